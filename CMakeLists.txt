@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.22)
+project(dryfit VERSION 0.1.0 LANGUAGES CXX)
+
+option(DRYFIT_TESTS "Build the tests and benchmarks" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+
+find_package(CURL REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+include(cmake/embed.cmake)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|vgpu)/[^/]+$")
+add_library(dryfit_core STATIC ${library_sources})
+target_include_directories(dryfit_core PUBLIC src)
+target_compile_definitions(dryfit_core PUBLIC DRYFIT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(dryfit_core PUBLIC fmt::fmt nlohmann_json::nlohmann_json PRIVATE CURL::libcurl)
+
+file(GLOB data_files CONFIGURE_DEPENDS data/*.json)
+embed_text(dryfit_core ${data_files})
+
+if(DRYFIT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,96 @@
+#pragma once
+
+// A Trace says when each tensor is born and freed, and what it is. It knows nothing of addresses:
+// placement belongs to the allocators in memory/.
+
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/bytes.h"
+#include "core/dtype.h"
+#include "core/shape.h"
+
+namespace dryfit {
+
+enum class Category : std::uint8_t {
+  Weights,
+  Gradients,
+  OptimizerState,
+  Activations,
+  Logits,
+  AutocastCopies,
+  KvCache,
+  Inputs,
+  Temporaries,
+  Workspaces,
+  Unknown,
+};
+inline constexpr std::size_t kCategoryCount = static_cast<std::size_t>(Category::Unknown) + 1;
+
+enum class Phase : std::uint8_t { Loading, Forward, Loss, Backward, Optimizer, Unknown };
+
+std::string_view name_of(Category category);
+std::string_view name_of(Phase phase);
+
+using TensorId = std::uint32_t;  // index into Trace::tensors
+using ModuleId = std::uint32_t;  // index into Trace::modules; 0 is "no module"
+using StreamId = std::uint8_t;   // 0 is the default stream
+
+struct TensorLabel {
+  Bytes bytes = 0;      // as requested, before the allocator rounds it
+  Shape shape;          // rank 0 also where the source does not know it
+  const char* op = "";  // what made it: a literal, or a string from Trace::intern
+  ModuleId module = 0;
+  DType dtype = DType::UInt8;
+  Category category = Category::Unknown;
+  StreamId stream = 0;
+};
+
+struct Event {
+  enum class Kind : std::uint8_t {
+    Alloc,
+    Free,
+    // Work on another stream still uses the tensor: it stops counting as allocated here, and its
+    // block can be used again only at its later Free.
+    FreeDeferred,
+    EmptyCache,
+  };
+  TensorId tensor = 0;
+  Kind kind = Kind::Alloc;
+  Phase phase = Phase::Unknown;
+  std::uint16_t step = 0;  // optimizer step, from 1; 0 before training or where unknown
+};
+
+// One kernel. Its operands are Trace::operands[first_operand ...], inputs and then outputs.
+struct Operator {
+  const char* name = "";
+  double flops = 0;
+  std::uint32_t event = 0;  // it runs just before this event
+  std::uint32_t first_operand = 0;
+  std::uint16_t inputs = 0;
+  std::uint16_t outputs = 0;
+};
+
+// A tensor's id may be allocated again after its Free: repeated steps share their labels.
+struct Trace {
+  std::vector<Event> events;
+  std::vector<TensorLabel> tensors;
+  std::vector<Operator> operators;
+  std::vector<TensorId> operands;
+  std::vector<std::string> modules = {""};
+
+  // Keeps `text` for as long as the trace lives.
+  const char* intern(std::string text) { return strings_.emplace_back(std::move(text)).c_str(); }
+
+  Trace() = default;
+  Trace(Trace&&) = default;
+  Trace& operator=(Trace&&) = default;
+
+ private:
+  std::deque<std::string> strings_;
+};
+
+}  // namespace dryfit

@@ -1,0 +1,12 @@
+find_package(GTest REQUIRED)
+find_path(RAPIDCHECK_INCLUDE rapidcheck.h REQUIRED)
+find_library(RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
+
+file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
+add_executable(unit_tests ${unit_sources})
+# Optimising the tests themselves would triple the build for no gain.
+target_compile_options(unit_tests PRIVATE -O0)
+target_include_directories(unit_tests PRIVATE . ${RAPIDCHECK_INCLUDE})
+target_link_libraries(unit_tests dryfit_core GTest::gmock GTest::gtest_main ${RAPIDCHECK_LIBRARY})
+add_test(NAME unit COMMAND unit_tests)
+set_tests_properties(unit PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
