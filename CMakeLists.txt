@@ -25,6 +25,8 @@ target_link_libraries(dryfit_core PUBLIC fmt::fmt nlohmann_json::nlohmann_json P
 file(GLOB data_files CONFIGURE_DEPENDS data/*.json)
 embed_text(dryfit_core ${data_files})
 
+add_subdirectory(src/vgpu)
+
 if(DRYFIT_TESTS)
   enable_testing()
   add_subdirectory(tests)

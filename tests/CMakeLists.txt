@@ -10,3 +10,11 @@ target_include_directories(unit_tests PRIVATE . ${RAPIDCHECK_INCLUDE})
 target_link_libraries(unit_tests dryfit_core GTest::gmock GTest::gtest_main ${RAPIDCHECK_LIBRARY})
 add_test(NAME unit COMMAND unit_tests)
 set_tests_properties(unit PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
+
+# Small programs through which the Python tests reach the library.
+file(GLOB tool_sources CONFIGURE_DEPENDS tools/*.cpp)
+foreach(source IN LISTS tool_sources)
+  get_filename_component(tool "${source}" NAME_WE)
+  add_executable(${tool} "${source}")
+  target_link_libraries(${tool} dryfit_core)
+endforeach()

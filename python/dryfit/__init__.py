@@ -1,0 +1,1 @@
+"""The part of dryfit that must run inside PyTorch."""

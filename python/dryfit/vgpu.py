@@ -1,0 +1,44 @@
+"""Starts processes in which stock CUDA PyTorch sees a GPU that is not there."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    capacity: int
+    capability: int  # 8.6 is 86
+    multiprocessors: int
+    outside: int = 0  # bytes in use before PyTorch asks for any
+
+
+def environment(library: Path, card: Card, scratch: Path) -> dict[str, str]:
+    """This process's environment, changed so that a child runs on `card`.
+
+    Compiled kernels go under `scratch`: autotuning sees false timings, which must not reach the
+    user's caches.
+    """
+    library = library.resolve()
+    aliases = str(library.parent / "vgpu")  # libcuda.so.1 and libnvidia-ml.so.1, opened by name
+
+    def prepended(variable: str, entry: str) -> str:
+        return os.pathsep.join(filter(None, [entry, os.environ.get(variable)]))
+
+    return {
+        **os.environ,
+        # LD_PRELOAD cannot hold a path with a space, so the loader finds it by name.
+        "LD_PRELOAD": prepended("LD_PRELOAD", "libcuda.so.1"),
+        "LD_LIBRARY_PATH": prepended("LD_LIBRARY_PATH", aliases),
+        "PYTHONPATH": prepended("PYTHONPATH", str(Path(__file__).parent.parent)),
+        "TRITON_LIBCUDA_PATH": aliases,
+        "TRITON_CACHE_DIR": str(scratch / "triton"),
+        "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor"),
+        "PYTORCH_KERNEL_CACHE_PATH": str(scratch),
+        "DRYFIT_VGPU_NAME": card.name,
+        "DRYFIT_VGPU_CAPACITY": str(card.capacity),
+        "DRYFIT_VGPU_OUTSIDE": str(card.outside),
+        "DRYFIT_VGPU_CAPABILITY": str(card.capability),
+        "DRYFIT_VGPU_MULTIPROCESSORS": str(card.multiprocessors),
+    }

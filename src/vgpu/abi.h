@@ -1,0 +1,75 @@
+#pragma once
+
+// The few CUDA layouts and codes that the virtual GPU needs, so that it builds with no toolkit.
+// tests/test_vgpu.py checks them against NVIDIA's headers.
+
+#include <cstddef>
+
+#define DRYFIT_EXPORT extern "C" __attribute__((visibility("default")))
+
+namespace dryfit::vgpu {
+
+// The runtime, the driver, cuBLAS, cuDNN and NVML agree on these.
+inline constexpr int kSuccess = 0;
+inline constexpr int kInvalidValue = 1;
+inline constexpr int kOutOfMemory = 2;
+inline constexpr int kNotSupported = 801;
+
+inline constexpr int kCudaVersion = 13020;
+
+// Byte offsets in CUDA 13's cudaDeviceProp, under NVIDIA's field names.
+namespace device_prop {
+inline constexpr std::size_t size = 1008;
+inline constexpr std::size_t name = 0;
+inline constexpr std::size_t totalGlobalMem = 288;
+inline constexpr std::size_t sharedMemPerBlock = 296;
+inline constexpr std::size_t regsPerBlock = 304;
+inline constexpr std::size_t warpSize = 308;
+inline constexpr std::size_t maxThreadsPerBlock = 320;
+inline constexpr std::size_t maxThreadsDim = 324;
+inline constexpr std::size_t maxGridSize = 336;
+inline constexpr std::size_t major = 360;
+inline constexpr std::size_t minor = 364;
+inline constexpr std::size_t multiProcessorCount = 384;
+inline constexpr std::size_t unifiedAddressing = 588;
+inline constexpr std::size_t maxThreadsPerMultiProcessor = 604;
+inline constexpr std::size_t sharedMemPerMultiprocessor = 624;
+inline constexpr std::size_t regsPerMultiprocessor = 632;
+inline constexpr std::size_t managedMemory = 636;
+inline constexpr std::size_t sharedMemPerBlockOptin = 672;
+inline constexpr std::size_t maxBlocksPerMultiProcessor = 688;
+}  // namespace device_prop
+
+// Byte offsets in cudaFuncAttributes. Later versions only add fields after these.
+namespace func_attributes {
+inline constexpr std::size_t maxThreadsPerBlock = 24;
+inline constexpr std::size_t numRegs = 28;
+inline constexpr std::size_t ptxVersion = 32;
+inline constexpr std::size_t binaryVersion = 36;
+inline constexpr std::size_t maxDynamicSharedSizeBytes = 44;
+}  // namespace func_attributes
+
+// cudaDeviceAttr, whose values CUdevice_attribute shares.
+namespace device_attr {
+inline constexpr int MaxThreadsPerBlock = 1;
+inline constexpr int MaxBlockDimX = 2;
+inline constexpr int MaxBlockDimY = 3;
+inline constexpr int MaxBlockDimZ = 4;
+inline constexpr int MaxGridDimX = 5;
+inline constexpr int MaxGridDimY = 6;
+inline constexpr int MaxGridDimZ = 7;
+inline constexpr int MaxSharedMemoryPerBlock = 8;
+inline constexpr int WarpSize = 10;
+inline constexpr int MaxRegistersPerBlock = 12;
+inline constexpr int MultiProcessorCount = 16;
+inline constexpr int MaxThreadsPerMultiProcessor = 39;
+inline constexpr int UnifiedAddressing = 41;
+inline constexpr int ComputeCapabilityMajor = 75;
+inline constexpr int ComputeCapabilityMinor = 76;
+inline constexpr int MaxSharedMemoryPerMultiprocessor = 81;
+inline constexpr int ManagedMemory = 83;
+inline constexpr int ConcurrentManagedAccess = 89;
+inline constexpr int MaxSharedMemoryPerBlockOptin = 97;
+}  // namespace device_attr
+
+}  // namespace dryfit::vgpu

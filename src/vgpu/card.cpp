@@ -1,0 +1,138 @@
+#include "card.h"
+
+#include <array>
+#include <climits>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+#include "abi.h"
+
+namespace dryfit::vgpu {
+namespace {
+
+// Limits from the technical specifications in the CUDA C++ Programming Guide. PyTorch sizes the
+// scratch buffers of its reductions from them.
+constexpr std::array<int, 3> kBlockDim = {1024, 1024, 64};
+constexpr std::array<int, 3> kGridDim = {INT_MAX, 65535, 65535};
+constexpr int kWarp = 32;
+constexpr int kRegisters = 65536;
+constexpr int kStaticSharedMemory = 48 * 1024;
+
+bool is_datacenter() { return card().capability % 10 == 0 && card().capability < 120; }
+
+int threads_per_multiprocessor() {
+  if (card().capability == 75) return 1024;
+  return is_datacenter() ? 2048 : 1536;
+}
+
+int shared_memory_per_block() {
+  const int capability = card().capability;
+  if (capability < 80) return (capability == 70 ? 96 : capability == 75 ? 64 : 48) * 1024;
+  return (!is_datacenter() ? 99 : capability == 80 ? 163 : 227) * 1024;
+}
+
+const char* required(const char* variable) {
+  const char* value = std::getenv(variable);
+  if (value == nullptr) {
+    std::fprintf(stderr, "dryfit: the virtual GPU was preloaded without %s\n", variable);
+    std::abort();
+  }
+  return value;
+}
+
+std::size_t required_number(const char* variable) {
+  return std::strtoull(required(variable), nullptr, 10);
+}
+
+template <typename T>
+void put(void* structure, std::size_t offset, const T& value) {
+  std::memcpy(static_cast<char*>(structure) + offset, &value, sizeof value);
+}
+
+}  // namespace
+
+const Card& card() {
+  static const Card kCard = {
+      .name = strdup(required("DRYFIT_VGPU_NAME")),
+      .capacity = required_number("DRYFIT_VGPU_CAPACITY"),
+      .outside = required_number("DRYFIT_VGPU_OUTSIDE"),
+      .capability = static_cast<int>(required_number("DRYFIT_VGPU_CAPABILITY")),
+      .multiprocessors = static_cast<int>(required_number("DRYFIT_VGPU_MULTIPROCESSORS")),
+  };
+  return kCard;
+}
+
+int card_attribute(int attribute) {
+  using namespace device_attr;
+  switch (attribute) {
+    case MaxThreadsPerBlock:
+      return kBlockDim[0];
+    case MaxBlockDimX:
+    case MaxBlockDimY:
+    case MaxBlockDimZ:
+      return kBlockDim[attribute - MaxBlockDimX];
+    case MaxGridDimX:
+    case MaxGridDimY:
+    case MaxGridDimZ:
+      return kGridDim[attribute - MaxGridDimX];
+    case MaxSharedMemoryPerBlock:
+      return kStaticSharedMemory;
+    case WarpSize:
+      return kWarp;
+    case MaxRegistersPerBlock:
+      return kRegisters;
+    case MultiProcessorCount:
+      return card().multiprocessors;
+    case MaxThreadsPerMultiProcessor:
+      return threads_per_multiprocessor();
+    case ComputeCapabilityMajor:
+      return card().capability / 10;
+    case ComputeCapabilityMinor:
+      return card().capability % 10;
+    case MaxSharedMemoryPerMultiprocessor:
+    case MaxSharedMemoryPerBlockOptin:
+      return shared_memory_per_block();
+    case UnifiedAddressing:
+    case ManagedMemory:
+    case ConcurrentManagedAccess:
+      return 1;
+    default:
+      return 0;
+  }
+}
+
+void describe_card(void* properties) {
+  using namespace device_prop;
+  std::memset(properties, 0, size);
+  std::snprintf(static_cast<char*>(properties) + name, 256, "%s", card().name);
+  put(properties, totalGlobalMem, card().capacity);
+  put(properties, sharedMemPerBlock, std::size_t{kStaticSharedMemory});
+  put(properties, regsPerBlock, kRegisters);
+  put(properties, warpSize, kWarp);
+  put(properties, maxThreadsPerBlock, kBlockDim[0]);
+  put(properties, maxThreadsDim, kBlockDim);
+  put(properties, maxGridSize, kGridDim);
+  put(properties, major, card().capability / 10);
+  put(properties, minor, card().capability % 10);
+  put(properties, multiProcessorCount, card().multiprocessors);
+  put(properties, unifiedAddressing, 1);
+  put(properties, maxThreadsPerMultiProcessor, threads_per_multiprocessor());
+  put(properties, sharedMemPerMultiprocessor, static_cast<std::size_t>(shared_memory_per_block()));
+  put(properties, regsPerMultiprocessor, kRegisters);
+  put(properties, managedMemory, 1);
+  put(properties, sharedMemPerBlockOptin, static_cast<std::size_t>(shared_memory_per_block()));
+  put(properties, maxBlocksPerMultiProcessor, is_datacenter() ? 32 : 16);
+}
+
+void describe_kernel(void* attributes) {
+  using namespace func_attributes;
+  std::memset(attributes, 0, maxDynamicSharedSizeBytes);
+  put(attributes, maxThreadsPerBlock, kBlockDim[0]);
+  put(attributes, numRegs, 32);
+  put(attributes, ptxVersion, card().capability);
+  put(attributes, binaryVersion, card().capability);
+  put(attributes, maxDynamicSharedSizeBytes, shared_memory_per_block());
+}
+
+}  // namespace dryfit::vgpu
