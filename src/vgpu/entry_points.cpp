@@ -184,7 +184,7 @@ ANSWERS_SECOND(nvmlDeviceGetComputeRunningProcesses, unsigned, 0)
 SUCCEEDS(nvmlInit)
 SUCCEEDS(nvmlInit_v2)
 SUCCEEDS(nvmlShutdown)
-UNSUPPORTED(nvmlDeviceGetGpuFabricInfoV)
+SUCCEEDS(nvmlDeviceGetGpuFabricInfoV)
 UNSUPPORTED(nvmlDeviceGetNvLinkRemoteDeviceType)
 UNSUPPORTED(nvmlDeviceGetNvLinkRemotePciInfo_v2)
 
@@ -243,10 +243,12 @@ DRYFIT_EXPORT int cudnnBackendGetAttribute(void*, int attribute, int type, std::
   constexpr int kHeuristicResults = 202;
   constexpr int kEngineCount = 802;
   constexpr int kInt64 = 3;
+  constexpr int kInt32 = 23;
   constexpr int kDescriptor = 15;
-  if (type == kInt64 && room > 0)
+  if (room > 0 && type == kInt32) answer(static_cast<int*>(out), 0);
+  if (room > 0 && type == kInt64) {
     answer(static_cast<std::int64_t*>(out), attribute == kEngineCount);
-  const bool one =
-      attribute == kHeuristicResults || type == kInt64 || (type == kDescriptor && room == 1);
-  return answer(count, one);
+  }
+  const bool scalar = type == kInt32 || type == kInt64 || (type == kDescriptor && room == 1);
+  return answer(count, scalar || attribute == kHeuristicResults);
 }
