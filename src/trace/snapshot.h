@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "core/bytes.h"
+#include "trace/trace.h"
+
+namespace dryfit {
+
+// One device's part of a file from torch.cuda.memory._dump_snapshot.
+struct Snapshot {
+  // Opens with an Alloc for each block that is older than the record. A request that failed is an
+  // Alloc and a Free. Labels have bytes, a stream and, as `op`, the Python line that asked.
+  Trace trace;
+
+  // The rest is what PyTorch recorded, and owes nothing to a model of the allocator.
+  int device = 0;
+  // Without a history, the trace holds only the blocks in use when the snapshot was taken.
+  bool has_history = false;
+  // Only then can a replay be exact: the layout of older blocks has causes outside the record.
+  bool starts_empty = false;
+  bool private_pools = false;  // of CUDA graphs or a MemPool; the trace does not set them apart
+  Bytes peak_requested = 0;    // live tensors before rounding, without requests that failed
+  Bytes peak_reserved = 0;
+  std::string alloc_conf;                   // for parse_allocator_config
+  std::optional<std::size_t> failed_event;  // the Alloc of the first request that failed
+  // What to replay at, if the device was ever full: reserved plus free memory at the first failure,
+  // or else the reserved peak of a run that had to retry.
+  std::optional<Bytes> capacity;
+};
+
+// Reads `device`, or by default the fullest: one that ran out, else the one that reserved most.
+// Throws Error if the file is not a snapshot or records no memory there.
+Snapshot load_snapshot(const std::filesystem::path& path, std::optional<int> device = {});
+
+// The trace alone.
+Trace read_snapshot(const std::filesystem::path& path, std::optional<int> device = {});
+
+}  // namespace dryfit
