@@ -14,8 +14,9 @@ namespace {
 
 nlohmann::json describe(const char* path, const char* capacity) {
   const Snapshot snapshot = load_snapshot(path);
-  const Replay result = replay(snapshot.trace, parse_allocator_config(snapshot.alloc_conf),
-      capacity != nullptr ? std::stoll(capacity) : snapshot.capacity.value_or(kUnlimited));
+  const Replay result =
+      replay(snapshot.trace, parse_allocator_config(snapshot.alloc_conf),
+             capacity != nullptr ? std::stoll(capacity) : snapshot.capacity.value_or(kUnlimited));
   nlohmann::json oom;
   if (result.oom) {
     oom = {{"requested", result.oom->requested},
