@@ -2,6 +2,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "core/bytes.h"
@@ -44,13 +45,8 @@ class Blocks {
 
   // A block with no neighbours.
   BlockId make(Extent extent, std::uint16_t pool, Block::State state) {
-    BlockId id = spare_;
-    if (id == kNoBlock) {
-      id = static_cast<BlockId>(blocks_.size());
-      blocks_.emplace_back();
-    }
+    const BlockId id = unused_id();
     Block& block = blocks_[id];
-    spare_ = block.after;
     block.extent = extent;
     block.before = block.after = kNoBlock;
     block.pool = pool;
@@ -69,17 +65,19 @@ class Blocks {
 
   // Makes a new block of the first `size` bytes of `id`, which keeps the rest.
   BlockId split_front(BlockId id, Bytes size) {
-    const Extent whole = blocks_[id].extent;
-    const BlockId front =
-        make({size, whole.segment, whole.offset}, blocks_[id].pool, blocks_[id].state);
+    const BlockId front_id = unused_id();
+    Block& front = blocks_[front_id];
     Block& rest = blocks_[id];
+    front.extent = {size, rest.extent.segment, rest.extent.offset};
+    front.before = rest.before;
+    front.after = id;
+    front.pool = rest.pool;
+    front.state = rest.state;
+    blocks_[rest.before].after = front_id;
+    rest.before = front_id;
     rest.extent.size -= size;
     rest.extent.offset += size;
-    blocks_[front].before = rest.before;
-    blocks_[front].after = id;
-    blocks_[rest.before].after = front;
-    rest.before = front;
-    return front;
+    return front_id;
   }
 
   // Grows `id` over one of its neighbours.
@@ -91,6 +89,12 @@ class Blocks {
   }
 
  private:
+  BlockId unused_id() {
+    if (spare_ != kNoBlock) return std::exchange(spare_, blocks_[spare_].after);
+    blocks_.emplace_back();
+    return static_cast<BlockId>(blocks_.size() - 1);
+  }
+
   std::vector<Block> blocks_{1};
   BlockId spare_ = kNoBlock;  // removed blocks, chained through `after`
 };

@@ -40,7 +40,8 @@ CachingAllocator::CachingAllocator(const AllocatorConfig& config, Bytes capacity
       pools_(2),
       block_of_(tensors, kNoBlock) {}
 
-Bytes CachingAllocator::allocate(TensorId tensor, Bytes bytes, StreamId stream) {
+// Nearly every event is a cached allocation or a free, so both are compiled without calls.
+[[gnu::flatten]] Bytes CachingAllocator::allocate(TensorId tensor, Bytes bytes, StreamId stream) {
   const Bytes size = round_request(bytes);
   const auto pool = static_cast<PoolId>(2 * stream + (size > kLargestSmallRequest ? 1 : 0));
   if (stream != 0 && pool >= pools_.size()) pools_.resize(pool + 1);
@@ -62,7 +63,7 @@ Bytes CachingAllocator::allocate(TensorId tensor, Bytes bytes, StreamId stream) 
   return blocks_[id].extent.size;
 }
 
-Bytes CachingAllocator::free(TensorId tensor) {
+[[gnu::flatten]] Bytes CachingAllocator::free(TensorId tensor) {
   const BlockId id = std::exchange(block_of_[tensor], kNoBlock);
   if (id == kNoBlock) return 0;
   const Bytes counted = blocks_[id].state == State::Used ? blocks_[id].extent.size : 0;
@@ -136,11 +137,13 @@ BlockId CachingAllocator::take_cached(PoolId pool, Bytes size) {
 void CachingAllocator::cache(BlockId id) {
   Block& block = blocks_[id];
   FreeBlocks& free = pools_[block.pool].free;
-  for (const BlockId neighbour : {block.before, block.after}) {
-    if (blocks_[neighbour].state != State::Free) continue;
+  const auto merge = [&](BlockId neighbour) {
+    if (blocks_[neighbour].state != State::Free) return;
     free.erase(blocks_, neighbour);
     blocks_.absorb(id, neighbour);
-  }
+  };
+  merge(block.before);
+  merge(block.after);
   block.state = State::Free;
   free.insert(blocks_, id);
   if (!block.listed && (config_.expandable_segments || is_whole_segment(block))) {
@@ -151,7 +154,7 @@ void CachingAllocator::cache(BlockId id) {
 
 // Segments.
 
-BlockId CachingAllocator::take_from_device(PoolId pool, Bytes size) {
+[[gnu::noinline]] BlockId CachingAllocator::take_from_device(PoolId pool, Bytes size) {
   const auto attempt = [&] {
     return config_.expandable_segments ? expand(pool, size) : add_segment(pool, size);
   };

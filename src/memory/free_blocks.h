@@ -89,11 +89,11 @@ class FreeBlocks {
 
   static std::uint64_t bit(std::size_t bin) { return std::uint64_t{1} << (bin % kWordBits); }
 
-  // The size's exponent, then its leading digits. No block is under 512 bytes.
+  // A double starts with its exponent and its leading digits, in the order of its value.
   static std::size_t bin_of(Bytes size) {
-    const auto bytes = static_cast<std::uint64_t>(size);
-    const std::size_t shift = std::bit_width(bytes) - 1 - kStepBits;
-    return (shift << kStepBits) + (bytes >> shift);
+    constexpr int kDroppedBits = std::numeric_limits<double>::digits - 1 - kStepBits;
+    const auto bits = std::bit_cast<std::uint64_t>(static_cast<double>(size));
+    return (bits - std::bit_cast<std::uint64_t>(1.0)) >> kDroppedBits;
   }
 
   // Returns the tree's new root: the block at `key`, or else one next to it in order.
