@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from dryfit import vgpu
 
 TESTS = Path(__file__).parent

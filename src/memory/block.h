@@ -20,6 +20,7 @@ struct Extent {
   std::uint32_t segment = 0;
   Bytes offset = 0;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): it mistakes the comparison with 0 for a pointer
   std::strong_ordering operator<=>(const Extent&) const = default;
 };
 

@@ -14,7 +14,6 @@
 #include <algorithm>
 #include <fstream>
 #include <limits>
-#include <ranges>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -48,10 +47,10 @@ struct Reserved {
   std::optional<Bytes> capacity;  // at the first failure
 
   explicit Reserved(const Device& device) : at_start(device.reserved), peak(device.reserved) {
-    for (const Entry& entry : std::views::reverse(device.history)) {
-      at_start = checked_total(at_start - reserved_change(entry));
+    for (auto entry = device.history.rbegin(); entry != device.history.rend(); ++entry) {
+      at_start = checked_total(at_start - reserved_change(*entry));
       peak = std::max(peak, at_start);
-      if (entry.action == Action::OutOfMemory) capacity = at_start + entry.device_free;
+      if (entry->action == Action::OutOfMemory) capacity = at_start + entry->device_free;
     }
   }
 };
@@ -145,6 +144,7 @@ class Converter {
     // A retry waits for deferred frees after the cache has failed it. Were they in the trace before
     // the request, it could take their blocks and skip the retry.
     std::vector<TensorId> awaited;
+    awaited.reserve(completed.size());
     for (const std::int64_t address : completed) awaited.push_back(forget(address));
     if (next_request != nullptr) request(*next_request);
     for (const TensorId tensor : awaited) emit(Event::Kind::Free, tensor);
