@@ -22,9 +22,6 @@ constexpr Bytes kSegmentUnit = 2 * kMiB;
 constexpr Bytes kAddressSpace = 4 * kLargestTotal;
 
 bool is_large(std::uint16_t pool) { return pool % 2 == 1; }
-bool is_vacant(const Block& block) {
-  return block.state == State::Free || block.state == State::Unmapped;
-}
 bool is_whole_segment(const Block& block) {
   return block.before == kNoBlock && block.after == kNoBlock;
 }
@@ -144,6 +141,11 @@ void CachingAllocator::cache(BlockId id) {
   };
   merge(block.before);
   merge(block.after);
+  if (config_.expandable_segments) {
+    Gaps& gaps = pools_[block.pool].gaps;
+    if (blocks_[block.before].state == State::Unmapped) gaps.reconsider(blocks_, block.before);
+    if (blocks_[block.after].state == State::Unmapped) gaps.reconsider(blocks_, block.after);
+  }
   block.state = State::Free;
   free.insert(blocks_, id);
   if (!block.listed && (config_.expandable_segments || is_whole_segment(block))) {
@@ -228,26 +230,12 @@ BlockId CachingAllocator::prefer_enclosed(FreeBlocks& free, BlockId id) {
   return id;
 }
 
-// The start of the lowest run of free and unmapped blocks that has a gap in it and holds `size`.
-BlockId CachingAllocator::find_room(PoolId pool, Bytes size) {
-  std::vector<BlockId>& gaps = pools_[pool].gaps;
-  if (gaps.empty()) gaps.push_back(blocks_.make({kAddressSpace}, pool, State::Unmapped));
-  for (const BlockId gap : gaps) {
-    const BlockId start = is_vacant(blocks_[blocks_[gap].before]) ? blocks_[gap].before : gap;
-    Bytes room = 0;
-    for (BlockId id = start; is_vacant(blocks_[id]); id = blocks_[id].after) {
-      room += blocks_[id].extent.size;
-      // The last gap keeps at least a page, so that it is never mapped whole.
-      const Bytes kept = blocks_[id].after == kNoBlock ? 2 * page_size(pool) : 0;
-      if (room - kept >= size) return start;
-    }
-  }
-  throw_too_large();
-}
-
 // Pages mapped before the device refuses the rest stay cached.
 BlockId CachingAllocator::expand(PoolId pool, Bytes size) {
-  BlockId id = find_room(pool, size);
+  Gaps& gaps = pools_[pool].gaps;
+  if (gaps.empty()) gaps.insert(blocks_, blocks_.make({kAddressSpace}, pool, State::Unmapped));
+  BlockId id = gaps.find_room(blocks_, size);
+  if (id == kNoBlock) throw_too_large();
   if (blocks_[id].state == State::Unmapped) id = map_pages(id, size);
   while (id != kNoBlock && blocks_[id].extent.size < size) {
     id = map_pages(blocks_[id].after, size - blocks_[id].extent.size);
@@ -265,7 +253,8 @@ BlockId CachingAllocator::map_pages(BlockId gap, Bytes size) {
   if (mapped < blocks_[gap].extent.size) {
     id = blocks_.split_front(gap, mapped);
   } else {
-    pools_[pool].gaps.erase(position_among_gaps(gap));
+    if (blocks_[gap].after == kNoBlock) throw_too_large();
+    pools_[pool].gaps.erase(blocks_, gap);
   }
   cache(id);
   return id;
@@ -292,15 +281,10 @@ void CachingAllocator::unmap_pages(BlockId id) {
   blocks_[gap].state = State::Unmapped;
   for (const BlockId neighbour : {blocks_[gap].before, blocks_[gap].after}) {
     if (blocks_[neighbour].state != State::Unmapped) continue;
-    pool.gaps.erase(position_among_gaps(neighbour));
+    pool.gaps.erase(blocks_, neighbour);
     blocks_.absorb(gap, neighbour);
   }
-  pool.gaps.insert(position_among_gaps(gap), gap);
-}
-
-std::vector<BlockId>::iterator CachingAllocator::position_among_gaps(BlockId id) {
-  return std::ranges::lower_bound(pools_[blocks_[id].pool].gaps, blocks_[id].extent.offset, {},
-                                  [&](BlockId gap) { return blocks_[gap].extent.offset; });
+  pool.gaps.insert(blocks_, gap);
 }
 
 }  // namespace dryfit

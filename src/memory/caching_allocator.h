@@ -19,6 +19,7 @@
 #include "memory/allocator_config.h"
 #include "memory/block.h"
 #include "memory/free_blocks.h"
+#include "memory/gaps.h"
 #include "trace/trace.h"
 
 namespace dryfit {
@@ -50,7 +51,7 @@ class CachingAllocator {
 
   struct Pool {
     FreeBlocks free;
-    std::vector<BlockId> gaps;  // unmapped blocks, by offset; the last has no end
+    Gaps gaps;
   };
 
   Bytes round_request(Bytes bytes) const;
@@ -65,11 +66,9 @@ class CachingAllocator {
   void release_segment(BlockId id);
 
   BlockId prefer_enclosed(FreeBlocks& free, BlockId id);
-  BlockId find_room(PoolId pool, Bytes size);
   BlockId expand(PoolId pool, Bytes size);
   BlockId map_pages(BlockId gap, Bytes size);
   void unmap_pages(BlockId id);
-  std::vector<BlockId>::iterator position_among_gaps(BlockId id);
 
   AllocatorConfig config_;
   bool rounds_to_divisions_;

@@ -159,6 +159,19 @@ TEST(Allocator, ExpandableSegmentsUnmapOnlyWholePages) {
   EXPECT_EQ(script.run(kExpandable).peak_reserved, 200 * kMiB);
 }
 
+TEST(Allocator, AmongManyShortGapsOneThatHasGrownIsFound) {
+  constexpr TensorId kGaps = 30'000;
+  Script script;
+  for (TensorId id = 0; id < 2 * kGaps; ++id) script.alloc(40 * kMiB);
+  for (TensorId id = 0; id < kGaps; ++id) script.free(2 * id);
+  script.empty_cache();
+  for (TensorId id = 0; id < kGaps; ++id) script.alloc(120 * kMiB);
+  const Bytes before = script.run(kExpandable).peak_reserved;
+  script.free(kGaps + 1);  // joins two gaps, and its own pages are still mapped
+  script.alloc(120 * kMiB);
+  EXPECT_EQ(script.run(kExpandable).peak_reserved, before + 80 * kMiB);
+}
+
 TEST(Replay, ThePeakIsTheFirstAndIsBrokenDownByBlock) {
   Script script;
   script.alloc(11 * kMiB, 0, Category::Weights);
