@@ -11,6 +11,8 @@ from dryfit import vgpu
 TESTS = Path(__file__).parent
 BUILD = TESTS.parent / "build"
 MIB = 1 << 20
+# Large even where the capacity is small: an expandable segment has addresses for 9/8 of the card,
+# and running out of them is not modelled.
 CARD_SIZE = 80 << 30
 
 CONFS = [
