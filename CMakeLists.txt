@@ -20,7 +20,8 @@ list(FILTER library_sources EXCLUDE REGEX "/src/(cli|vgpu)/[^/]+$")
 add_library(dryfit_core STATIC ${library_sources})
 target_include_directories(dryfit_core PUBLIC src)
 target_compile_definitions(dryfit_core PUBLIC DRYFIT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(dryfit_core PUBLIC fmt::fmt nlohmann_json::nlohmann_json PRIVATE CURL::libcurl)
+target_link_libraries(dryfit_core PUBLIC fmt::fmt nlohmann_json::nlohmann_json PRIVATE ${CMAKE_DL_LIBS})
+target_include_directories(dryfit_core SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})  # opened at run time
 
 file(GLOB data_files CONFIGURE_DEPENDS data/*.json)
 embed_text(dryfit_core ${data_files})

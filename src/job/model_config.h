@@ -76,6 +76,9 @@ struct ModelConfig {
   bool logit_softcap = false;
   bool long_rope = false;  // rope type "longrope"
   bool use_cache = true;
+  bool causal = true;  // false under `is_causal: false`, which never comes with sliding layers
+
+  std::string attn_implementation;  // the config's own choice, which replaces the default; or empty
 
   std::optional<DType> stored_dtype;  // `dtype` or `torch_dtype`
   std::optional<VisionTower> vision;

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "job/model_config.h"
+
+namespace dryfit {
+
+// One row of data/models.json.
+struct CatalogEntry {
+  std::vector<std::string> ids;  // Hub ids whose configs agree; the first is the row's name
+  std::string model_type;
+  std::string source;                 // where the dimensions were read
+  std::optional<ModelConfig> config;  // empty where the architecture is not modelled
+};
+
+std::vector<CatalogEntry> catalog_entries();
+
+// The modelled rows, each under its first id.
+std::vector<ModelConfig> catalog_models();
+
+// Ignores the case of `id`. Throws Error for a row that is not modelled.
+std::optional<ModelConfig> find_in_catalog(std::string_view id);
+
+std::string nearest_in_catalog(std::string_view id);
+
+}  // namespace dryfit

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "job/model_config.h"
+
+namespace dryfit {
+
+// `name` is tried as a config file, a folder, and then a Hub id: in the local Hub cache, in the
+// built-in catalog, and last on the Hub. Throws Error.
+ModelConfig load_model(const std::string& name);
+
+}  // namespace dryfit
