@@ -1,7 +1,7 @@
 """Starts processes in which stock CUDA PyTorch sees a GPU that is not there."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 
@@ -12,6 +12,10 @@ class Card:
     capability: int  # 8.6 is 86
     multiprocessors: int
     outside: int = 0  # bytes in use before PyTorch asks for any
+
+    def variables(self) -> dict[str, str]:
+        """What the preloaded library reads, at its first CUDA call."""
+        return {f"DRYFIT_VGPU_{key.upper()}": str(value) for key, value in asdict(self).items()}
 
 
 def environment(library: Path, card: Card, scratch: Path) -> dict[str, str]:
@@ -32,13 +36,10 @@ def environment(library: Path, card: Card, scratch: Path) -> dict[str, str]:
         "LD_PRELOAD": prepended("LD_PRELOAD", "libcuda.so.1"),
         "LD_LIBRARY_PATH": prepended("LD_LIBRARY_PATH", aliases),
         "PYTHONPATH": prepended("PYTHONPATH", str(Path(__file__).parent.parent)),
+        "USE_HUB_KERNELS": "NO",  # Transformers would download and run code
         "TRITON_LIBCUDA_PATH": aliases,
         "TRITON_CACHE_DIR": str(scratch / "triton"),
         "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor"),
         "PYTORCH_KERNEL_CACHE_PATH": str(scratch),
-        "DRYFIT_VGPU_NAME": card.name,
-        "DRYFIT_VGPU_CAPACITY": str(card.capacity),
-        "DRYFIT_VGPU_OUTSIDE": str(card.outside),
-        "DRYFIT_VGPU_CAPABILITY": str(card.capability),
-        "DRYFIT_VGPU_MULTIPROCESSORS": str(card.multiprocessors),
+        **card.variables(),
     }

@@ -1,5 +1,6 @@
 #include "card.h"
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <cstdio>
@@ -130,8 +131,10 @@ void describe_kernel(void* attributes) {
   std::memset(attributes, 0, maxDynamicSharedSizeBytes);
   put(attributes, maxThreadsPerBlock, kBlockDim[0]);
   put(attributes, numRegs, 32);
-  put(attributes, ptxVersion, card().capability);
-  put(attributes, binaryVersion, card().capability);
+  // The nearest architecture that PyTorch's wheels are compiled for. CUB refuses any other.
+  const int compiled_for = card().capability == 89 ? 86 : std::max(card().capability, 75);
+  put(attributes, ptxVersion, compiled_for);
+  put(attributes, binaryVersion, compiled_for);
   put(attributes, maxDynamicSharedSizeBytes, shared_memory_per_block());
 }
 
