@@ -14,6 +14,7 @@
 // after 9/8 of the card's size.
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "memory/allocator_config.h"
@@ -35,6 +36,9 @@ class CachingAllocator {
   Bytes free(TensorId tensor);
   Bytes defer_free(TensorId tensor);
   void empty_cache();
+  void rename(TensorId from, TensorId to) {
+    block_of_[to] = std::exchange(block_of_[from], kNoBlock);
+  }
 
   // What PyTorch's out-of-memory message says it tried to allocate for a tensor of this size.
   Bytes segment_for(Bytes bytes) const;

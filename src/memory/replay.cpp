@@ -1,70 +1,99 @@
 #include "memory/replay.h"
 
 #include "memory/caching_allocator.h"
+#include "trace/cycles.h"
 
 namespace dryfit {
 namespace {
 
 constexpr int kMostCapacityPasses = 6;
 
-// Replays the whole trace, raising the capacity whenever a request fails. Returns where it ended.
-Bytes grown_capacity(const Trace& trace, const AllocatorConfig& config, Bytes capacity) {
-  CachingAllocator allocator(config, capacity, trace.tensors.size());
-  for (const Event& event : trace.events) {
-    if (event.kind == Event::Kind::Alloc) {
-      const TensorLabel& tensor = trace.tensors[event.tensor];
-      while (tensor.bytes > 0 &&
-             allocator.allocate(event.tensor, tensor.bytes, tensor.stream) == 0) {
-        allocator.grow_capacity();
-      }
-    } else if (event.kind == Event::Kind::Free) {
-      allocator.free(event.tensor);
-    } else if (event.kind == Event::Kind::FreeDeferred) {
-      allocator.defer_free(event.tensor);
-    } else {
-      allocator.empty_cache();
-    }
+// A round of a cycle in which no segment came or went leaves the allocator as it found it, so all
+// later rounds are the same. A job that keeps emptying its cache never settles, and gets this many.
+constexpr int kMostExtraRounds = 6;
+
+enum class WhenFull : std::uint8_t { Stop, Grow };
+
+class Player {
+ public:
+  Player(const Trace& trace, const AllocatorConfig& config, Bytes capacity, WhenFull when_full)
+      : trace_(trace), allocator_(config, capacity, trace.tensors.size()), when_full_(when_full) {
+    result_.settled = true;
+    walk(*this, trace);
+    result_.peak_reserved = allocator_.peak_reserved();
+    result_.retries = allocator_.retries();
   }
-  return allocator.capacity();
-}
+
+  const Replay& result() const { return result_; }
+  Bytes capacity() const { return allocator_.capacity(); }
+
+  bool play(std::size_t begin, std::size_t end) {
+    for (std::size_t index = begin; index < end; ++index) {
+      const Event event = trace_.events[index];
+      if (event.kind == Event::Kind::EmptyCache) {
+        allocator_.empty_cache();
+      } else if (event.kind == Event::Kind::Free) {
+        count(event.tensor, -allocator_.free(event.tensor));
+      } else if (event.kind == Event::Kind::FreeDeferred) {
+        count(event.tensor, -allocator_.defer_free(event.tensor));
+      } else if (!allocate(index, event.tensor)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  std::pair<Bytes, int> mark() const { return {allocator_.reserved(), allocator_.retries()}; }
+
+  bool again(const Cycle& cycle, std::pair<Bytes, int> before) {
+    if (mark() == before) return false;
+    if (extra_rounds_++ >= kMostExtraRounds) return result_.settled = false;
+    for (const auto& [from, to] : cycle.handovers) allocator_.rename(from, to);
+    extra_steps_ += cycle.steps;
+    return true;
+  }
+
+ private:
+  void count(TensorId tensor, Bytes change) {
+    allocated_ += change;
+    by_category_[static_cast<std::size_t>(trace_.tensors[tensor].category)] += change;
+  }
+
+  bool allocate(std::size_t index, TensorId id) {
+    const TensorLabel& tensor = trace_.tensors[id];
+    if (tensor.bytes == 0) return true;
+    Bytes block = 0;
+    while ((block = allocator_.allocate(id, tensor.bytes, tensor.stream)) == 0) {
+      if (when_full_ == WhenFull::Stop) {
+        result_.oom = {index, allocator_.segment_for(tensor.bytes), allocated_,
+                       allocator_.reserved(), trace_.events[index].step + extra_steps_};
+        return false;
+      }
+      allocator_.grow_capacity();
+    }
+    count(id, block);
+    if (allocated_ > result_.peak_allocated) {
+      result_.peak_allocated = allocated_;
+      result_.peak_event = index;
+      result_.allocated_at_peak = by_category_;
+    }
+    return true;
+  }
+
+  const Trace& trace_;
+  CachingAllocator allocator_;
+  WhenFull when_full_;
+  Replay result_;
+  Bytes allocated_ = 0;
+  std::array<Bytes, kCategoryCount> by_category_{};
+  int extra_rounds_ = 0;
+  int extra_steps_ = 0;
+};
 
 }  // namespace
 
 Replay replay(const Trace& trace, const AllocatorConfig& config, Bytes capacity) {
-  CachingAllocator allocator(config, capacity, trace.tensors.size());
-  Replay result;
-  Bytes allocated = 0;
-  std::array<Bytes, kCategoryCount> by_category{};
-  for (std::size_t index = 0; index < trace.events.size(); ++index) {
-    const Event event = trace.events[index];
-    if (event.kind == Event::Kind::EmptyCache) {
-      allocator.empty_cache();
-      continue;
-    }
-    const TensorLabel& tensor = trace.tensors[event.tensor];
-    Bytes change = 0;
-    if (event.kind == Event::Kind::Free) {
-      change = -allocator.free(event.tensor);
-    } else if (event.kind == Event::Kind::FreeDeferred) {
-      change = -allocator.defer_free(event.tensor);
-    } else if (tensor.bytes > 0) {
-      change = allocator.allocate(event.tensor, tensor.bytes, tensor.stream);
-      if (change == 0) {
-        result.oom = {index, allocator.segment_for(tensor.bytes), allocated, allocator.reserved()};
-        break;
-      }
-    }
-    allocated += change;
-    by_category[static_cast<std::size_t>(tensor.category)] += change;
-    if (allocated > result.peak_allocated) {
-      result.peak_allocated = allocated;
-      result.peak_event = index;
-      result.allocated_at_peak = by_category;
-    }
-  }
-  result.peak_reserved = allocator.peak_reserved();
-  result.retries = allocator.retries();
-  return result;
+  return Player(trace, config, capacity, WhenFull::Stop).result();
 }
 
 // A pass that starts from a larger capacity empties the cache later, and may fragment in another
@@ -73,7 +102,7 @@ Bytes smallest_capacity(const Trace& trace, const AllocatorConfig& config,
                         const Replay& unlimited) {
   Bytes capacity = unlimited.peak_allocated;
   for (int pass = 0; pass < kMostCapacityPasses && capacity < unlimited.peak_reserved; ++pass) {
-    const Bytes grown = grown_capacity(trace, config, capacity);
+    const Bytes grown = Player(trace, config, capacity, WhenFull::Grow).capacity();
     if (grown == capacity) return capacity;
     capacity = grown;
   }

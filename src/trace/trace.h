@@ -74,9 +74,26 @@ struct Operator {
   std::uint16_t outputs = 0;
 };
 
-// A tensor's id may be allocated again after its Free: repeated steps share their labels.
+// A stretch of events that the job goes through again and again, and that is recorded once.
+struct Cycle {
+  // A tensor that one round leaves alive, under the id by which the next round frees it.
+  struct Handover {
+    TensorId from;
+    TensorId to;
+  };
+
+  std::size_t begin = 0;
+  std::size_t end = 0;
+  std::int64_t repeats = 0;  // rounds after the first
+  int steps = 0;             // optimizer steps in a round
+  std::vector<Handover> handovers;
+  std::vector<Cycle> inner;
+};
+
+// A tensor's id may be allocated again after its Free.
 struct Trace {
   std::vector<Event> events;
+  std::vector<Cycle> cycles;
   std::vector<TensorLabel> tensors;
   std::vector<Operator> operators;
   std::vector<TensorId> operands;
