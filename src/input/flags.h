@@ -1,0 +1,13 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "job/settings.h"
+
+namespace dryfit {
+
+// "--name value", "--name=value", a boolean alone, or a list as several words.
+Settings parse_flags(std::span<const std::string> words);
+
+}  // namespace dryfit

@@ -1,0 +1,64 @@
+// The rules of ATen/native/transformers/cuda/sdp_utils.cpp.
+
+#include "job/attention_kernel.h"
+
+#include <array>
+
+#include "job/releases.h"
+
+namespace dryfit {
+namespace {
+
+bool flash_can_run(const SdpaCall& call) {
+  if (call.capability < 80 || !is_half(call.dtype) || call.masked || call.head_dim > 256) {
+    return false;
+  }
+  const bool small_shared_memory =
+      call.capability == 86 || call.capability == 89 || call.capability >= 120;
+  return !small_shared_memory || call.head_dim <= 192 || (call.head_dim > 224 && !call.dropout);
+}
+
+bool efficient_can_run(const SdpaCall& call) {
+  if (call.dtype == DType::BFloat16 && call.capability < 80) return false;
+  if (call.grouped && call.torch < torch_since::kGroupedEfficientAttention) return false;
+  const bool tensor_cores = call.capability >= (is_half(call.dtype) ? 70 : 80);
+  return !tensor_cores || call.head_dim * size_of(call.dtype) % 16 == 0;
+}
+
+bool cudnn_can_run(const SdpaCall& call) {
+  const bool wide_heads =
+      call.head_dim == 256 && call.capability / 10 >= 9 && call.capability < 110;
+  return call.capability >= 80 && is_half(call.dtype) && !call.dropout && call.head_dim % 8 == 0 &&
+         (call.head_dim <= 128 || wide_heads);
+}
+
+}  // namespace
+
+std::string_view name_of(AttentionKernel kernel) {
+  static constexpr std::array<std::string_view, 4> kNames = {"flash", "efficient", "cudnn", "math"};
+  return kNames.at(static_cast<std::size_t>(kernel));
+}
+
+bool can_run(AttentionKernel kernel, const SdpaCall& call) {
+  switch (kernel) {
+    case AttentionKernel::Flash:
+      return flash_can_run(call);
+    case AttentionKernel::Efficient:
+      return efficient_can_run(call);
+    case AttentionKernel::Cudnn:
+      return cudnn_can_run(call);
+    case AttentionKernel::Math:
+      break;
+  }
+  return true;
+}
+
+AttentionKernel select_kernel(const SdpaCall& call) {
+  const bool prefers_cudnn = call.torch >= torch_since::kPrefersCudnnAttention &&
+                             call.capability >= 90 && call.capability < 110;
+  if (prefers_cudnn && cudnn_can_run(call)) return AttentionKernel::Cudnn;
+  if (flash_can_run(call)) return AttentionKernel::Flash;
+  return efficient_can_run(call) ? AttentionKernel::Efficient : AttentionKernel::Math;
+}
+
+}  // namespace dryfit

@@ -1,0 +1,31 @@
+#include "job/releases.h"
+
+#include <array>
+#include <utility>
+
+namespace dryfit {
+
+Version torch_of_its_time(Version transformers) {
+  // The first Transformers for each minor release of PyTorch 2, from 2.1.
+  static constexpr std::array<Version, 16> kFirst = {{{4, 35},
+                                                      {4, 38},
+                                                      {4, 41},
+                                                      {4, 44},
+                                                      {4, 46},
+                                                      {4, 49},
+                                                      {4, 52},
+                                                      {4, 54},
+                                                      {5, 0},
+                                                      {5, 2},
+                                                      {5, 4},
+                                                      {5, 9},
+                                                      {5, 14},
+                                                      {5, 17},
+                                                      {5, 22},
+                                                      {5, 27}}};
+  Version torch = kOldestTorch;
+  for (const Version first : kFirst) torch.minor += transformers >= first ? 1 : 0;
+  return torch;
+}
+
+}  // namespace dryfit

@@ -1,0 +1,48 @@
+#pragma once
+
+// The releases in which behaviour that memory depends on changed. docs/versions.md describes each.
+
+#include "core/version.h"
+
+namespace dryfit {
+
+// As pinned in tests/requirements.txt.
+inline constexpr Version kPinnedTransformers = {5, 27};
+inline constexpr Version kPinnedTorch = {2, 16};
+
+inline constexpr Version kOldestTransformers = {4, 30};
+inline constexpr Version kLastTransformers4 = {4, 57};
+inline constexpr Version kOldestTorch = {2, 0};
+
+namespace transformers_since {
+inline constexpr Version kUpcastInLoss = {4, 46};
+inline constexpr Version kPrefetchesAccumulation = {4, 46};
+inline constexpr Version kCacheObjectInOutput = {4, 48};
+inline constexpr Version kKeepsAttentionWeights = {4, 48};
+inline constexpr Version kShiftsLabels = {4, 49};
+inline constexpr Version kWarmsAllocator = {4, 50};
+inline constexpr Version kBooleanMasks = {4, 53};
+inline constexpr Version kGroupedSdpa = {4, 54};
+inline constexpr Version kFusedAdamW = {4, 54};
+inline constexpr Version kStridedSdpa = {4, 56};
+inline constexpr Version kCacheCopies = {4, 56};
+// Loads in the checkpoint's dtype, checkpoints without re-entry, and trains with no KV cache.
+inline constexpr Version kVersion5 = {5, 0};
+inline constexpr Version kSdpaRefusesSoftcap = {5, 21};
+inline constexpr Version kHubKernels = {5, 25};
+}  // namespace transformers_since
+
+namespace torch_since {
+inline constexpr Version kGroupedSdpa = {2, 5};
+inline constexpr Version kFusedAdamWDefault = {2, 8};
+inline constexpr Version kPrefersCudnnAttention = {2, 11};
+inline constexpr Version kGroupedEfficientAttention = {2, 14};
+inline constexpr Version kSharedLtWorkspace = {2, 12};
+inline constexpr Version kWorkspacePerCall = {2, 15};
+inline constexpr Version kMeanDividesFirst = {2, 16};
+}  // namespace torch_since
+
+// The PyTorch of a Transformers release's time, by their dates on PyPI.
+Version torch_of_its_time(Version transformers);
+
+}  // namespace dryfit

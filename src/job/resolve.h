@@ -1,0 +1,12 @@
+#pragma once
+
+#include "job/job.h"
+#include "job/settings.h"
+
+namespace dryfit {
+
+// Fills in every default, and notes those that move the answer. Throws Error where settings
+// contradict each other or the model.
+Job resolve_job(const Settings& settings, ModelConfig model, Device device);
+
+}  // namespace dryfit

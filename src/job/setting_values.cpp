@@ -1,0 +1,100 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "core/bytes.h"
+#include "core/error.h"
+#include "core/text.h"
+#include "job/settings.h"
+
+namespace dryfit {
+namespace {
+
+constexpr std::size_t kLongestValue = 4096;
+
+[[noreturn]] void refuse(const Setting& setting, std::string_view text, std::string_view advice) {
+  throw Error("--{} cannot be '{}'. {}", setting.name, printable(text), advice);
+}
+
+std::string folded(std::string_view text) {
+  std::string word = to_lower(trim(text));
+  std::ranges::replace(word, '-', '_');
+  return word;
+}
+
+std::int64_t parse_choice(const Setting& setting, std::string_view text) {
+  const Names choices = split(folded(setting.choices), " ");
+  const std::string word = folded(text);
+  for (std::size_t place = 0; place < choices.size(); ++place) {
+    if (std::ranges::count(split(choices[place], "="), word) > 0) {
+      return static_cast<std::int64_t>(place);
+    }
+  }
+  const Names names = setting.choice_names();
+  refuse(setting, text,
+         fmt::format("Did you mean {}? dryfit models {}.", nearest(text, names),
+                     fmt::join(names, ", ")));
+}
+
+// "5", "4.57", "v4.57.6", "2.6.0+cu124". A lone major release has a minor of -1.
+Version parse_release(const Setting& setting, std::string_view text) {
+  const std::string word = folded(text);
+  const Names parts = split(word.substr(word.starts_with('v') ? 1 : 0), ".");
+  const auto number = [&](std::size_t place) {
+    const bool digits = place < parts.size() && parts[place].size() <= 3 &&
+                        parts[place].find_first_not_of("0123456789") == std::string::npos;
+    if (!digits) refuse(setting, text, "Give a release such as 4.57 or 2.8.0.");
+    return std::stoi(parts[place]);
+  };
+  return {number(0), parts.size() == 1 || parts[1] == "x" ? -1 : number(1)};
+}
+
+template <typename T>
+T in_range(const Setting& setting, std::string_view text, std::optional<T> number,
+           std::string_view advice) {
+  if (!number || *number < setting.least || *number > setting.most) refuse(setting, text, advice);
+  return *number;
+}
+
+}  // namespace
+
+Value parse_value(const Setting& setting, std::string_view text) {
+  if (text.size() > kLongestValue) {
+    refuse(setting, text, fmt::format("A value has at most {} characters.", kLongestValue));
+  }
+  switch (setting.type) {
+    case Setting::Type::Boolean:
+      if (const std::optional<bool> value = parse_boolean(text)) return *value;
+      refuse(setting, text, "Give true or false.");
+    case Setting::Type::Integer:
+      return in_range(setting, text, parse_integer(text),
+                      fmt::format("Give a whole number from {} to {}.", setting.least,
+                                  with_commas(static_cast<std::int64_t>(setting.most))));
+    case Setting::Type::Number:
+      return in_range(setting, text, parse_number(text),
+                      fmt::format("Give a number from {} to {}, with a point for decimals.",
+                                  setting.least, setting.most));
+    case Setting::Type::Choice:
+      return parse_choice(setting, text);
+    case Setting::Type::List:
+      // Brackets and quotes come along when a list is pasted from Python or JSON.
+      if (Names names = split(text, ", []\"'"); !names.empty()) return names;
+      refuse(setting, text, "Give names apart by commas.");
+    case Setting::Type::Size:
+      if (const std::optional<Bytes> bytes = parse_size(text)) return *bytes;
+      refuse(setting, text, "Give a size with its unit, such as 1.5GiB or 800MiB.");
+    case Setting::Type::Release:
+      return parse_release(setting, text);
+    case Setting::Type::Text:
+      return std::string(trim(text));
+    case Setting::Type::NotModelled:
+      break;
+  }
+  throw Error(
+      "--{} is not modelled: dryfit plans decoder-only language models on one GPU. Leave it out "
+      "to plan such a job.",
+      setting.name);
+}
+
+}  // namespace dryfit

@@ -1,0 +1,79 @@
+#include "job/warnings.h"
+
+#include <fmt/format.h>
+
+#include "job/releases.h"
+
+namespace dryfit {
+namespace {
+
+bool has_head(Family family, Task task) {
+  if (family == Family::Granite) return task == Task::CausalLm;
+  const bool gemma =
+      family == Family::Gemma || family == Family::Gemma2 || family == Family::Gemma3;
+  return task != Task::QuestionAnswering || (!gemma && family != Family::Phi3);
+}
+
+}  // namespace
+
+std::vector<std::string> foreseeable_failures(const Job& job) {
+  std::vector<std::string> found;
+  const std::string& card = job.device.name;
+  const bool before_ampere = job.device.capability < 80;
+  const DType unquantised = job.upcast_unquantised ? DType::Float32 : job.dtype;
+
+  if (before_ampere && (job.autocast == DType::BFloat16 || job.dtype == DType::BFloat16)) {
+    found.push_back(fmt::format(
+        "The {} has no bf16 hardware: bf16 is refused or slowly emulated. Use {}.", card,
+        job.autocast == DType::BFloat16 ? "--fp16" : "--dtype fp16 with LoRA, or --dtype fp32"));
+  }
+  if (job.attention == Attention::FlashAttention2) {
+    if (before_ampere) {
+      found.push_back(fmt::format(
+          "FlashAttention-2 does not run on the {}. Use --attn_implementation sdpa.", card));
+    }
+    if (job.dtype == DType::Float32 && !job.autocast) {
+      found.emplace_back("FlashAttention-2 does not take fp32. Add --bf16, or load in 16 bits.");
+    }
+  }
+  if (job.attention == Attention::Sdpa && job.model.family == Family::Gemma2 &&
+      job.transformers >= transformers_since::kSdpaRefusesSoftcap) {
+    found.push_back(
+        fmt::format("Transformers {} refuses SDPA for Gemma 2. Use eager or flash_attention_2.",
+                    job.transformers.text()));
+  }
+  const bool trains_own_weights = !job.lora || !job.lora->modules_to_save.empty() ||
+                                  !job.trainable_modules.empty() || job.task != Task::CausalLm;
+  if (job.autocast == DType::Float16 && is_half(unquantised) && trains_own_weights) {
+    found.push_back(
+        fmt::format("--fp16's gradient scaler cannot unscale {} gradients. Use --dtype fp32.",
+                    name_of(unquantised)));
+  }
+  if (!has_head(job.model.family, job.task)) {
+    found.emplace_back(
+        "Transformers has no head for this task on this model. You must add your own.");
+  }
+  if (job.task == Task::QuestionAnswering && job.quantisation != Quantisation::None) {
+    found.emplace_back(
+        "PEFT cannot train a quantised QA head. Name qa_outputs in llm_int8_skip_modules.");
+  }
+  if (job.liger && job.model.vision && job.transformers == kPinnedTransformers) {
+    found.emplace_back("Liger 0.8.7 fails on a multimodal Gemma 3 when a batch has no image.");
+  }
+  if (job.liger && job.model.family == Family::Gpt2) {
+    found.emplace_back("Liger has no kernels for GPT-2, so --use_liger_kernel changes nothing.");
+  }
+  if (job.liger && job.model.family == Family::Granite) {
+    found.emplace_back(
+        "Liger's unfused loss for Granite is not modelled. The plain loss, which needs more, is "
+        "counted.");
+  }
+  if (job.length > job.model.max_positions) {
+    found.push_back(fmt::format(
+        "The model has {} positions, fewer than max_length {}{}.", job.model.max_positions,
+        job.length, job.model.rotary_dim == 0 ? ": its position table would be overrun" : ""));
+  }
+  return found;
+}
+
+}  // namespace dryfit

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "job/job.h"
+
+namespace dryfit {
+
+// What would stop the job for a reason other than memory, each with a way out.
+std::vector<std::string> foreseeable_failures(const Job& job);
+
+}  // namespace dryfit
