@@ -1,0 +1,123 @@
+#include "models/attention.h"
+
+#include "job/releases.h"
+#include "sim/autograd.h"
+#include "sim/ops.h"
+#include "sim/sdpa.h"
+
+namespace dryfit::models {
+
+using namespace sim;
+
+void KvCache::update(const Job& job, Tensor& key, Tensor& value) {
+  if (job.transformers >= transformers_since::kCacheCopies) {
+    const Tensor new_key = cat_last(key, {});
+    value = cat_last(value, {});
+    key = new_key;
+  }
+  for (const Tensor& tensor : {key, value}) {
+    relabel(tensor, Category::KvCache);
+    tensors.push_back(tensor);
+  }
+}
+
+Attended AttentionFunction::eager(const Tensor& query, const Tensor& key, const Tensor& value,
+                                  const Tensor& mask) const {
+  const bool gpt2 = job_.model.family == Family::Gpt2;
+  const Tensor keys = repeat_heads(key, query.size(1));
+  const Tensor values = repeat_heads(value, query.size(1));
+  Tensor weights = matmul(query, transpose(keys, 2, 3));
+  weights = scale(weights);
+  if (job_.model.attention_softcap) {
+    weights = scale(weights);
+    weights = tanh(weights);
+    weights = scale(weights);
+  }
+  if (gpt2 && job_.transformers < transformers_since::kVersion5) {
+    // Its own causal buffer, which is a weight and takes no more memory here.
+    weights = masked(weights, alias(mask, mask.layout()));
+  }
+  if (mask) weights = weights + mask;
+  if (gpt2) {
+    weights = softmax(weights);
+    weights = to(weights, value.dtype());
+  } else {
+    weights = to(softmax(weights, DType::Float32), query.dtype());
+  }
+  weights = dropout(weights, job_.model.attention_dropout);
+  const Tensor output = transpose(matmul(weights, values), 1, 2);
+  const bool returned = job_.transformers >= transformers_since::kKeepsAttentionWeights;
+  return {gpt2 ? output : contiguous(output), returned ? weights : Tensor()};
+}
+
+Tensor AttentionFunction::sdpa(const Tensor& query, Tensor key, Tensor value, const Tensor& mask) {
+  SdpaCall call = {
+      .capability = job_.device.capability,
+      .torch = job_.torch,
+      .dtype = state().autocast.value_or(query.dtype()),
+      .head_dim = query.size(3),
+      .masked = static_cast<bool>(mask),
+      .grouped = key.size(1) != query.size(1),
+      .dropout = job_.model.attention_dropout > 0,
+  };
+  const bool passes_groups = !mask && call.head_dim <= 256 &&
+                             job_.transformers >= transformers_since::kGroupedSdpa &&
+                             job_.torch >= torch_since::kGroupedSdpa;
+  // Whoever forces a kernel that cannot take grouped heads has to repeat them.
+  if (!passes_groups || (job_.sdpa_backend && !can_run(*job_.sdpa_backend, call))) {
+    key = repeat_heads(key, query.size(1));
+    value = repeat_heads(value, query.size(1));
+    call.grouped = false;
+  }
+  Tensor queries = query;
+  if (job_.transformers < transformers_since::kStridedSdpa) {
+    for (Tensor* operand : {&queries, &key, &value}) *operand = contiguous(*operand);
+  }
+
+  const bool forced = job_.sdpa_backend && can_run(*job_.sdpa_backend, call);
+  const AttentionKernel kernel = forced ? *job_.sdpa_backend : select_kernel(call);
+  choices.used.insert(kernel);
+  choices.forced_kernel_refused |= job_.sdpa_backend && !forced;
+  const Tensor output =
+      scaled_dot_product_attention(kernel, queries, key, value, mask, job_.model.attention_dropout);
+  return contiguous(transpose(output, 1, 2));
+}
+
+Tensor AttentionFunction::flash(const Tensor& query, const Tensor& key, const Tensor& value,
+                                const Tensor& mask) const {
+  std::array<Tensor, 3> operands = {transpose(query, 1, 2), transpose(key, 1, 2),
+                                    transpose(value, 1, 2)};
+  if (query.dtype() == DType::Float32) {
+    const DType half = state().autocast.value_or(is_half(job_.dtype) ? job_.dtype : DType::Float16);
+    for (Tensor& operand : operands) operand = to(operand, half);
+  }
+  const auto& [q, k, v] = operands;
+  const double probability = job_.model.attention_dropout;
+  if (!mask) return flash_attention(q, k, v, probability);
+
+  // Padding is gathered out and put back. The longest batch has next to none.
+  const std::int64_t tokens = job_.batch * (job_.length - 1);
+  const Tensor indices = empty("token indices", Shape{tokens}, DType::Int64);
+  const auto unpadded = [&](const Tensor& x) {
+    const Tensor flat = reshape(x, {x.size(0) * x.size(1), x.size(2), x.size(3)});
+    return gather(flat, indices, flat.shape().with(0, tokens));
+  };
+  const Tensor keys = unpadded(k);
+  const Tensor values = unpadded(v);
+  const Tensor queries = unpadded(q);
+  const Tensor output = flash_attention(queries, keys, values, probability, job_.batch);
+  return reshape(scatter(output, indices, output.shape().with(0, job_.batch * job_.length)),
+                 q.shape());
+}
+
+Attended AttentionFunction::operator()(const Tensor& query, const Tensor& key, const Tensor& value,
+                                       const Tensor& mask) {
+  Attended result = job_.attention == Attention::Eager  ? eager(query, key, value, mask)
+                    : job_.attention == Attention::Sdpa ? Attended{sdpa(query, key, value, mask)}
+                                                        : Attended{flash(query, key, value, mask)};
+  result.output =
+      reshape(result.output, {query.size(0), query.size(2), query.size(1) * query.size(3)});
+  return result;
+}
+
+}  // namespace dryfit::models

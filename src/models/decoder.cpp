@@ -1,0 +1,253 @@
+// Llama and its relatives: one forward pass, and a row of traits for each family.
+
+#include <algorithm>
+
+#include "job/releases.h"
+#include "models/backbone.h"
+#include "models/rotary.h"
+#include "sim/ops.h"
+
+namespace dryfit::models {
+namespace {
+
+using namespace sim;
+
+struct Traits {
+  Norm norm = Norm::LlamaRms;
+  bool scaled_embedding = false;
+  bool fused_projections = false;  // one matrix for q, k and v, and one for gate and up
+  bool head_norms = false;         // on queries and keys
+  bool sandwich_norms = false;     // after attention and after the MLP too
+  bool multipliers = false;        // on the embeddings and on each branch
+  bool mask_per_layer_type = false;
+  bool rotary_per_layer_type = false;
+};
+
+Traits traits_of(Family family) {
+  switch (family) {
+    case Family::Qwen2:
+      return {.mask_per_layer_type = true};
+    case Family::Qwen3:
+      return {.head_norms = true, .mask_per_layer_type = true};
+    case Family::Gemma:
+      return {.norm = Norm::GemmaRms, .scaled_embedding = true};
+    case Family::Gemma2:
+      return {.norm = Norm::GemmaRms,
+              .scaled_embedding = true,
+              .sandwich_norms = true,
+              .mask_per_layer_type = true};
+    case Family::Gemma3:
+      return {.norm = Norm::GemmaRms,
+              .scaled_embedding = true,
+              .head_norms = true,
+              .sandwich_norms = true,
+              .mask_per_layer_type = true,
+              .rotary_per_layer_type = true};
+    case Family::Phi3:
+      return {.fused_projections = true};
+    case Family::Granite:
+      return {.multipliers = true};
+    default:
+      return {};
+  }
+}
+
+struct DecoderBlock {
+  ModuleId id, attention_id, mlp_id;
+  bool sliding;
+  Module *q, *k, *v, *qkv, *o, *q_norm, *k_norm;
+  Module *gate, *up, *gate_up, *down;
+  Module *before_attention, *after_attention, *before_mlp, *after_mlp;
+};
+
+// What a block is given beside its input. A checkpoint holds it until the block's backward.
+struct Positions {
+  Tensor mask;
+  RotaryTables rotary;
+};
+
+class Decoder final : public Backbone {
+ public:
+  Decoder(Parts& parts, const std::string& prefix)
+      : Backbone(parts), traits_(traits_of(config_.family)) {
+    Modules& modules = parts.modules;
+    embedding = modules.embedding(prefix + "embed_tokens", config_.vocab, config_.hidden,
+                                  traits_.scaled_embedding);
+    for (std::size_t i = 0; i < config_.sliding_layers.size(); ++i) {
+      blocks_.push_back(
+          make_block(prefix + "layers." + std::to_string(i), config_.sliding_layers[i]));
+    }
+    norm_ = modules.norm(prefix + "norm", traits_.norm, config_.hidden);
+    Module* rotary = modules.holder(prefix + "rotary_emb");
+    for (int i = traits_.rotary_per_layer_type ? 4 : 2; i > 0; --i) {
+      Modules::add_buffer(*rotary, "inv_freq", {config_.rotary_dim / 2}, DType::Float32);
+    }
+  }
+
+  Tensor forward(const Tensor& ids, KvCache* cache) const override {
+    Tensor embeddings = embed(ids);
+    if (traits_.multipliers) embeddings = scale(embeddings);
+    const std::array<Positions, 2> positions = make_positions(embeddings);
+    Tensor hidden = embeddings;
+    for (const DecoderBlock& block : blocks_) {
+      hidden = run_block([this, &block, given = positions[block.sliding],
+                          cache](const Tensor& x) { return layer(block, x, given, cache); },
+                         hidden);
+    }
+    return (*norm_)(hidden);
+  }
+
+ private:
+  DecoderBlock make_block(const std::string& name, bool sliding) {
+    Modules& modules = parts_.modules;
+    const std::int64_t hidden = config_.hidden;
+    const std::int64_t inner = config_.intermediate;
+    const std::int64_t queries = config_.heads * config_.head_dim;
+    const std::int64_t keys = config_.kv_heads * config_.head_dim;
+    const auto norm = [&](const char* part, std::int64_t width) {
+      return modules.norm(name + part, traits_.norm, width);
+    };
+
+    DecoderBlock block = {state().add_module(name), state().add_module(name + ".self_attn"),
+                          state().add_module(name + ".mlp"), sliding};
+    if (traits_.fused_projections) {
+      block.o = modules.linear(name + ".self_attn.o_proj", queries, hidden, false);
+      block.qkv = modules.linear(name + ".self_attn.qkv_proj", hidden, queries + 2 * keys, false);
+      block.gate_up = modules.linear(name + ".mlp.gate_up_proj", hidden, 2 * inner, false);
+    } else {
+      block.q = modules.linear(name + ".self_attn.q_proj", hidden, queries, config_.qkv_bias);
+      block.k = modules.linear(name + ".self_attn.k_proj", hidden, keys, config_.qkv_bias);
+      block.v = modules.linear(name + ".self_attn.v_proj", hidden, keys, config_.qkv_bias);
+      block.o = modules.linear(name + ".self_attn.o_proj", queries, hidden, config_.output_bias);
+      if (traits_.head_norms) {
+        block.q_norm = norm(".self_attn.q_norm", config_.head_dim);
+        block.k_norm = norm(".self_attn.k_norm", config_.head_dim);
+      }
+      block.gate = modules.linear(name + ".mlp.gate_proj", hidden, inner, config_.mlp_bias);
+      block.up = modules.linear(name + ".mlp.up_proj", hidden, inner, config_.mlp_bias);
+    }
+    block.down = modules.linear(name + ".mlp.down_proj", inner, hidden, config_.mlp_bias);
+    block.before_attention = norm(".input_layernorm", hidden);
+    block.before_mlp = norm(".post_attention_layernorm", hidden);
+    if (traits_.sandwich_norms) {
+      block.after_attention =
+          std::exchange(block.before_mlp, norm(".pre_feedforward_layernorm", hidden));
+      block.after_mlp = norm(".post_feedforward_layernorm", hidden);
+    }
+    return block;
+  }
+
+  // For the layers that see every earlier token, and for those that see a window.
+  std::array<Positions, 2> make_positions(const Tensor& embeddings) const {
+    const Job& job = parts_.job;
+    const bool any_sliding = std::ranges::count(config_.sliding_layers, true) > 0;
+    const bool any_full = std::ranges::count(config_.sliding_layers, false) > 0;
+    const bool separate =
+        traits_.mask_per_layer_type && job.transformers >= transformers_since::kBooleanMasks;
+    Positions full;
+    Positions sliding;
+    if (separate) full.mask = make_mask(job, embeddings, false);
+    if (any_sliding || !separate) sliding.mask = make_mask(job, embeddings, any_sliding);
+    if (!separate) full.mask = sliding.mask;
+    full.rotary = sliding.rotary = make_rotary_tables(job, embeddings.dtype());
+    if (traits_.rotary_per_layer_type && any_sliding && any_full) {
+      sliding.rotary = make_rotary_tables(job, embeddings.dtype());
+    }
+    return {full, sliding};
+  }
+
+  // Before masking_utils, each of Gemma's sliding layers cut its own copy of the mask.
+  Tensor mask_for(const DecoderBlock& block, const Tensor& mask) const {
+    const Job& job = parts_.job;
+    if (!traits_.sandwich_norms || !block.sliding || job.attention == Attention::FlashAttention2 ||
+        job.transformers >= transformers_since::kBooleanMasks) {
+      return mask;
+    }
+    Tensor outside = empty_like("mask", mask, DType::Bool);
+    outside = pointwise("mask", outside);
+    return pointwise("mask", mask, outside);
+  }
+
+  Tensor layer(const DecoderBlock& block, const Tensor& x, const Positions& positions,
+               KvCache* cache) const {
+    const auto scope = inside(block.id);
+    const Tensor mask = mask_for(block, positions.mask);
+    Attended attended = attend(block, (*block.before_attention)(x), mask, positions.rotary, cache);
+    const Tensor residual = join(x, block.after_attention, std::move(attended.output));
+    Tensor branch = mlp(block, (*block.before_mlp)(residual));
+    return join(residual, block.after_mlp, std::move(branch));
+  }
+
+  Tensor join(const Tensor& residual, const Module* norm, Tensor branch) const {
+    if (norm != nullptr) branch = (*norm)(branch);
+    return residual +
+           (traits_.multipliers ? scale(branch) : dropout(branch, config_.residual_dropout));
+  }
+
+  Attended attend(const DecoderBlock& block, const Tensor& x, const Tensor& mask,
+                  const RotaryTables& rotary, KvCache* cache) const {
+    const auto scope = inside(block.attention_id);
+    // Qwen3 normalises each projection at once; Gemma 3 after all three, with the heads first.
+    const bool norms_early = traits_.head_norms && traits_.norm == Norm::LlamaRms;
+    const auto project = [&](const Module& projection, const Module* norm) {
+      const Tensor heads = split_heads(projection(x));
+      return transpose(norms_early && norm != nullptr ? (*norm)(heads) : heads, 1, 2);
+    };
+    Tensor query, key, value, qkv;
+    if (traits_.fused_projections) {
+      qkv = (*block.qkv)(x);
+      query = slice(qkv, -1, config_.heads * config_.head_dim);
+      key = slice(qkv, -1, config_.kv_heads * config_.head_dim);
+      value = slice(qkv, -1, config_.kv_heads * config_.head_dim);
+      for (Tensor* part : {&query, &key, &value}) *part = transpose(split_heads(*part), 1, 2);
+    } else {
+      query = project(*block.q, block.q_norm);
+      key = project(*block.k, block.k_norm);
+      value = project(*block.v, nullptr);
+    }
+    if (traits_.head_norms && !norms_early) {
+      query = (*block.q_norm)(query);
+      key = (*block.k_norm)(key);
+    }
+
+    if (parts_.hooks.rotate != nullptr) {
+      parts_.hooks.rotate(query, key, rotary.cos, rotary.sin);
+    } else {
+      rotate(query, key, rotary, traits_.fused_projections);
+    }
+    if (cache != nullptr) cache->update(parts_.job, key, value);
+    Attended attended = parts_.attention(query, key, value, mask);
+    attended.output = (*block.o)(attended.output);
+    return attended;
+  }
+
+  Tensor mlp(const DecoderBlock& block, const Tensor& x) const {
+    const auto scope = inside(block.mlp_id);
+    const auto fused_gate = parts_.hooks.gated_activation;
+    if (traits_.fused_projections) {
+      const auto [gate, up, none] = split_last((*block.gate_up)(x), 2);
+      const Tensor hidden = fused_gate != nullptr ? fused_gate(gate, up) : up * activate(gate);
+      return (*block.down)(hidden);
+    }
+    Tensor hidden = (*block.gate)(x);
+    if (fused_gate != nullptr) {
+      hidden = fused_gate(hidden, (*block.up)(x));
+    } else {
+      hidden = activate(hidden);
+      hidden = hidden * (*block.up)(x);
+    }
+    return (*block.down)(hidden);
+  }
+
+  Traits traits_;
+  std::vector<DecoderBlock> blocks_;
+  Module* norm_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Backbone> make_decoder(Parts& parts, const std::string& prefix) {
+  return std::make_unique<Decoder>(parts, prefix);
+}
+
+}  // namespace dryfit::models

@@ -1,0 +1,37 @@
+#include "models/backbone.h"
+
+namespace dryfit::models {
+
+void add_idle_vision_tower(Parts& parts, const VisionTower& tower, const std::string& prefix) {
+  using Kind = Parameter::Kind;
+  Modules& modules = parts.modules;
+  const std::string root = prefix + "vision_tower.";
+  const std::int64_t hidden = tower.hidden;
+  const std::int64_t side = tower.image_size / tower.patch_size;
+
+  Module* patches = modules.holder(root + "embeddings.patch_embedding");
+  modules.add_parameter(*patches, "weight",
+                        {hidden, tower.channels, tower.patch_size, tower.patch_size}, Kind::Matrix);
+  modules.add_parameter(*patches, "bias", {hidden}, Kind::Vector);
+  modules.embedding(root + "embeddings.position_embedding", side * side, hidden);
+  Modules::add_buffer(*modules.holder(root + "embeddings"), "position_ids", {side * side},
+                      DType::Int64);
+  for (std::int64_t i = 0; i < tower.layers; ++i) {
+    const std::string name = root + "encoder.layers." + std::to_string(i);
+    modules.norm(name + ".layer_norm1", Norm::Layer, hidden);
+    for (const char* projection : {"k_proj", "v_proj", "q_proj", "out_proj"}) {
+      modules.linear(name + ".self_attn." + projection, hidden, hidden, true);
+    }
+    modules.norm(name + ".layer_norm2", Norm::Layer, hidden);
+    modules.linear(name + ".mlp.fc1", hidden, tower.intermediate, true);
+    modules.linear(name + ".mlp.fc2", tower.intermediate, hidden, true);
+  }
+  modules.norm(root + "post_layernorm", Norm::Layer, hidden);
+
+  modules.norm(prefix + "multi_modal_projector.mm_soft_emb_norm", Norm::GemmaRms, hidden);
+  modules.add_parameter(*modules.holder(prefix + "multi_modal_projector"),
+                        "mm_input_projection_weight", {hidden, parts.job.model.hidden},
+                        Kind::Matrix);
+}
+
+}  // namespace dryfit::models

@@ -1,0 +1,59 @@
+#pragma once
+
+// PyTorch's differentiable operators, under its names. Each says once what it returns, what it
+// saves and which temporaries it makes, in the order in which PyTorch allocates them.
+
+#include <array>
+
+#include "sim/tensor.h"
+
+namespace dryfit::sim {
+
+// Views, and the copies that stand in for them (view_ops.cpp).
+Tensor reshape(const Tensor& x, const Shape& shape);
+Tensor transpose(const Tensor& x, int a, int b);
+Tensor expand(const Tensor& x, const Shape& shape);
+Tensor slice(const Tensor& x, int dim, std::int64_t size);
+std::array<Tensor, 3> split_last(const Tensor& x, int parts);
+Tensor contiguous(const Tensor& x);
+Tensor cat_last(const Tensor& a, const Tensor& b);
+Tensor pad_last(const Tensor& x, std::int64_t size);
+// x[indices], giving `shape`; and its inverse, zeros(shape)[indices] = x.
+Tensor gather(const Tensor& x, const Tensor& indices, const Shape& shape);
+Tensor scatter(const Tensor& x, const Tensor& indices, const Shape& shape);
+
+// Pointwise (pointwise_ops.cpp).
+Tensor to(const Tensor& x, DType dtype);
+Tensor clone(const Tensor& x);
+Tensor operator+(const Tensor& a, const Tensor& b);
+Tensor operator*(const Tensor& a, const Tensor& b);
+Tensor add_scalar(const Tensor& x);
+Tensor scale(const Tensor& x);  // by a Python number: times, divided by or negated
+Tensor pow(const Tensor& x);
+Tensor rsqrt(const Tensor& x);
+Tensor tanh(const Tensor& x);
+Tensor relu(const Tensor& x);
+Tensor silu(const Tensor& x);
+Tensor gelu(const Tensor& x);
+Tensor dropout(const Tensor& x, double probability);
+Tensor masked(const Tensor& x, const Tensor& condition);  // where(condition, x, a number)
+
+// Reductions (reduce_ops.cpp).
+Tensor mean_last(const Tensor& x);  // keeps the dimension
+// Not differentiable: reduces `x` over the dimensions along which `shape` would broadcast to it.
+Tensor sum_to(const Tensor& x, const Shape& shape);
+
+// Matrix products (matmul_ops.cpp).
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
+Tensor matmul(const Tensor& a, const Tensor& b);  // [batch, heads, m, k] by [batch, heads, k, n]
+// Not differentiable: one cuBLAS call that writes `result`, summing over `depth`.
+void gemm(const Tensor& result, const Tensor& a, const Tensor& b, std::int64_t depth);
+Tensor gemm(const Shape& shape, const Tensor& a, const Tensor& b, std::int64_t depth);
+
+// Layers (nn_ops.cpp).
+Tensor embedding(const Tensor& ids, const Tensor& weight);
+Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias);
+Tensor softmax(const Tensor& x, std::optional<DType> dtype = std::nullopt);
+Tensor cross_entropy(const Tensor& logits, const Tensor& labels);
+
+}  // namespace dryfit::sim

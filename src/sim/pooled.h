@@ -1,0 +1,62 @@
+#pragma once
+
+// Intrusive reference counts and recycled storage, for the tens of thousands of small objects that
+// one simulated step makes and drops.
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+namespace dryfit::sim {
+
+// A counted reference to a T, which has an `int references` and a `static void destroy(T*)`.
+template <typename T>
+class Ref {
+ public:
+  Ref() = default;
+  explicit Ref(T* object) : object_(object) { ++object_->references; }
+  Ref(const Ref& other) : object_(other.object_) {
+    if (object_ != nullptr) ++object_->references;
+  }
+  Ref(Ref&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
+  Ref& operator=(Ref other) noexcept {
+    std::swap(object_, other.object_);
+    other.reset();
+    return *this;
+  }
+  ~Ref() { reset(); }
+
+  void reset() {
+    T* object = std::exchange(object_, nullptr);
+    if (object != nullptr && --object->references == 0) T::destroy(object);
+  }
+  explicit operator bool() const { return object_ != nullptr; }
+  T* get() const { return object_; }
+  T* operator->() const { return object_; }
+
+ private:
+  T* object_ = nullptr;
+};
+
+// Objects are constructed once and handed out again as they were left.
+template <typename T>
+class Pool {
+ public:
+  T* take() {
+    if (spare_.empty()) {
+      T* chunk = chunks_.emplace_back(new T[kChunk]).get();
+      for (std::size_t i = kChunk; i-- > 0;) spare_.push_back(chunk + i);
+    }
+    T* object = spare_.back();
+    spare_.pop_back();
+    return object;
+  }
+  void give_back(T* object) { spare_.push_back(object); }
+
+ private:
+  static constexpr std::size_t kChunk = 128;
+  std::vector<T*> spare_;
+  std::vector<std::unique_ptr<T[]>> chunks_;
+};
+
+}  // namespace dryfit::sim

@@ -1,0 +1,209 @@
+// The kernels behind F.scaled_dot_product_attention, from ATen/native/transformers.
+
+#include "sim/sdpa.h"
+
+#include "sim/autocast.h"
+#include "sim/autograd.h"
+#include "sim/ops.h"
+
+namespace dryfit::sim {
+namespace {
+
+double forward_flops(const Tensor& query) {
+  return 4.0 * static_cast<double>(query.numel()) * static_cast<double>(query.size(2));
+}
+
+// Shaped as `x` is, and stored as [batch, length, heads, head_dim].
+Tensor token_major(const char* op, const Tensor& x) {
+  Layout layout = contiguous_layout({x.size(0), x.size(2), x.size(1), x.size(3)});
+  layout.shape = x.shape();
+  std::swap(layout.strides[1], layout.strides[2]);
+  return empty(op, layout, x.dtype());
+}
+
+Shape per_row(const Tensor& query) { return {query.size(0), query.size(1), query.size(2)}; }
+
+// The tiles of the memory-efficient backward kernel: the first in kernels/cutlassB.h that takes the
+// head and fits the card's shared memory.
+struct Tiles {
+  std::int64_t queries;
+  std::int64_t keys;
+};
+
+Tiles backward_tiles(const Tensor& query, bool has_dropout) {
+  const int capability = state().platform.capability;
+  const std::int64_t head_dim = query.size(3);
+  const bool small_shared_memory = capability == 86 || capability == 89 || capability >= 120;
+  if (head_dim <= 64 || capability < 70) return {64, 64};
+  if (!is_half(query.dtype())) return {capability >= 80 && !small_shared_memory ? 128 : 64, 64};
+  if (capability < 80 || head_dim > 128) return {128, 64};
+  if (!small_shared_memory) return {128, 128};
+  return {head_dim <= 96 && !has_dropout ? 128 : 64, 64};
+}
+
+Bytes efficient_workspace_bytes(const Tensor& query, bool has_dropout) {
+  constexpr std::int64_t kTileHeader = 4;
+  constexpr std::int64_t kMostBlocksWhenSplit = 200;
+  const Tiles tiles = backward_tiles(query, has_dropout);
+  const std::int64_t length = query.size(2);
+  const std::int64_t head_dim = query.size(3);
+  const std::int64_t batch_heads = query.size(0) * query.size(1);
+  std::int64_t floats = ceil_div(length, tiles.queries) * ceil_div(head_dim, tiles.keys) *
+                        (kTileHeader + tiles.queries * tiles.keys);
+  if (is_half(query.dtype()) && head_dim > tiles.queries) {
+    const std::int64_t splits = std::clamp<std::int64_t>(kMostBlocksWhenSplit / batch_heads, 1,
+                                                         ceil_div(length, tiles.keys));
+    floats += 2 * splits * tiles.keys * round_up(head_dim, tiles.queries);
+  }
+  return checked_mul(batch_heads, floats * size_of(DType::Float32));
+}
+
+void launch_backward(const char* name, Node& node) {
+  const auto& saved = node.saved;
+  const auto& grads = node.input_grads;
+  launch(name, {&node.grad(), &saved[0], &saved[1], &saved[2], &saved[3], &saved[4]},
+         {&grads[0], &grads[1], &grads[2]}, 2.5 * forward_flops(saved[0]));
+}
+
+void efficient_derivative(Node& node) {
+  const Tensor& query = node.saved[0];
+  const Tensor grad = contiguous(transpose(node.grad(), 1, 2));
+  for (const int i : {0, 1, 2}) {
+    node.input_grads[i] = token_major("grad", node.saved[i]);
+    node.input_grads[i]->is_view = true;
+  }
+  const bool grouped = node.saved[1].size(1) != query.size(1);
+  const Tensor key_per_head = grouped ? empty_like("grad", query) : Tensor();
+  const Tensor value_per_head = grouped ? empty_like("grad", query) : Tensor();
+  Tensor row_sums;
+  if (is_half(query.dtype())) {
+    row_sums = empty("row sums", per_row(query), DType::Float32);
+  } else {
+    const Tensor product = empty_like("mul", query);
+    const Tensor transposed = empty("row sums", per_row(query), DType::Float32);
+    row_sums = empty_like("row sums", transposed);
+  }
+  const Tensor buffer =
+      scratch("attention workspace", efficient_workspace_bytes(query, node.argument(0) != 0));
+  launch_backward("efficient attention grad", node);
+}
+
+Tensor efficient(const Tensor& query, const Tensor& key, const Tensor& value, Tensor mask,
+                 bool has_dropout) {
+  if (mask) mask = pad_last(mask, round_up(mask.size(-1), 8));
+  Op op(query, key, value);
+  for (const Tensor* operand : {&query, &key, &value, &std::as_const(mask)}) op.save(*operand);
+  const Shape counter = {has_dropout ? 0 : 1};  // with dropout they stay on the host
+  const Tensor seed = empty("random state", counter, DType::Int64);
+  const Tensor offset = empty("random state", counter, DType::Int64);
+  Tensor result = token_major("efficient attention", query);
+  const Tensor log_sum =
+      empty("log-sum-exp", per_row(query).with(2, round_up(query.size(2), 32)), DType::Float32);
+  if (is_half(query.dtype()) && query.size(3) > 128) {
+    empty("output accumulator", query.shape(), DType::Float32);
+  }
+  launch("efficient attention", {&query, &key, &value, &mask}, {&result}, forward_flops(query));
+  op.save_result(result);
+  for (const Tensor* extra : {&log_sum, &seed, &offset}) op.save(*extra);
+  return op.done(std::move(result), efficient_derivative, has_dropout);
+}
+
+// The workspace is the part that cuDNN's open front end asks for. Its closed engines may add to it.
+void cudnn_derivative(Node& node) {
+  const Tensor& query = node.saved[0];
+  const Tensor& result = node.saved[4];
+  for (const int i : {0, 1, 2}) node.input_grads[i] = empty_like("grad", node.saved[i]);
+  const bool same_order = is_contiguous(transpose(node.grad(), 1, 2).layout()) ==
+                          is_contiguous(transpose(result, 1, 2).layout());
+  const Tensor grad = same_order ? node.grad() : empty_like("grad", result);
+  const Bytes floats = query.numel() + per_row(query).numel();
+  const Tensor buffer = scratch("attention workspace", floats * size_of(DType::Float32));
+  launch_backward("cuDNN attention grad", node);
+}
+
+Tensor cudnn(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask) {
+  Op op(query, key, value);
+  for (const Tensor* operand : {&query, &key, &value, &mask}) op.save(*operand);
+  const Tensor seed = empty("random state", Shape{1}, DType::Int64);
+  const Tensor offset = empty_like("random state", seed);
+  Tensor result = empty_like("cuDNN attention", query);
+  const Tensor log_sum = empty("log-sum-exp", per_row(query), DType::Float32);
+  launch("cuDNN attention", {&query, &key, &value, &mask}, {&result}, forward_flops(query));
+  op.save_result(result);
+  for (const Tensor* extra : {&log_sum, &seed, &offset}) op.save(*extra);
+  return op.done(std::move(result), cudnn_derivative);
+}
+
+Tensor flash(const Tensor& query, const Tensor& key, const Tensor& value, double probability) {
+  const Tensor by_token_query = transpose(query, 1, 2);
+  const Tensor by_token_key = transpose(key, 1, 2);
+  const Tensor by_token_value = transpose(value, 1, 2);
+  return transpose(flash_attention(by_token_query, by_token_key, by_token_value, probability), 1,
+                   2);
+}
+
+// Softmax that gives zeros for a row that is masked out whole.
+Tensor safe_softmax(const Tensor& scores) {
+  Tensor probabilities = softmax(scores);
+  const Tensor excluded = pointwise("isneginf", scores, DType::Bool);
+  compute("all", scores.shape().with(-1, 1), DType::Bool, {&excluded});
+  return probabilities;
+}
+
+// Ordinary operators in fp32, which keep the whole matrix of probabilities.
+Tensor math(const Tensor& query, const Tensor& key, const Tensor& value, Tensor mask,
+            double probability) {
+  const Autocast off(std::nullopt);
+  const Tensor wide_query = to(query, DType::Float32);
+  const Tensor wide_key = to(key, DType::Float32);
+  const Tensor wide_value = to(value, DType::Float32);
+  const Tensor scaled_query = scale(wide_query);
+  if (!mask) {
+    Tensor causal = empty("ones", Shape{query.size(2), key.size(2)}, DType::Bool);
+    causal = pointwise("tril", causal);
+    mask = pointwise("mask", causal, DType::Float32);
+  }
+  const Tensor keys = repeat_heads(wide_key, query.size(1));
+  const Tensor values = repeat_heads(wide_value, query.size(1));
+  Tensor weights = matmul(scaled_query, scale(transpose(keys, 2, 3)));
+  in_place("add", weights, mask);
+  weights = safe_softmax(weights);
+  weights = dropout(weights, probability);
+  const Tensor returned_weights = to(weights, query.dtype());
+  return to(matmul(weights, values), query.dtype());
+}
+
+}  // namespace
+
+Tensor repeat_heads(const Tensor& x, std::int64_t heads) {
+  if (x.size(1) == heads) return x;
+  const Shape grouped = {x.size(0), x.size(1), 1, x.size(2), x.size(3)};
+  return reshape(expand(reshape(x, grouped), grouped.with(2, heads / x.size(1))),
+                 x.shape().with(1, heads));
+}
+
+Tensor scaled_dot_product_attention(AttentionKernel kernel, const Tensor& query, const Tensor& key,
+                                    const Tensor& value, const Tensor& mask,
+                                    double dropout_probability) {
+  const Tensor given_mask = Autocast::lowered(mask);
+  const Tensor v = Autocast::lowered(value);
+  const Tensor k = Autocast::lowered(key);
+  const Tensor q = Autocast::lowered(query);
+  // Every call makes its own additive copy of a boolean mask.
+  Tensor bias = mask && mask.dtype() == DType::Bool
+                    ? compute("mask", mask.shape(), q.dtype(), {&mask})
+                    : given_mask;
+  switch (kernel) {
+    case AttentionKernel::Flash:
+      return flash(q, k, v, dropout_probability);
+    case AttentionKernel::Efficient:
+      return efficient(q, k, v, std::move(bias), dropout_probability > 0);
+    case AttentionKernel::Cudnn:
+      return cudnn(q, k, v, bias);
+    case AttentionKernel::Math:
+      break;
+  }
+  return math(q, k, v, bias, dropout_probability);
+}
+
+}  // namespace dryfit::sim

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "job/attention_kernel.h"
+#include "sim/tensor.h"
+
+namespace dryfit::sim {
+
+// Query, key and value are [batch, heads, length, head_dim]; key and value may have fewer heads.
+// With no mask, attention is causal.
+Tensor scaled_dot_product_attention(AttentionKernel kernel, const Tensor& query, const Tensor& key,
+                                    const Tensor& value, const Tensor& mask,
+                                    double dropout_probability);
+
+// The flash-attn package, of which SDPA's flash kernel is a copy. Its operands are
+// [batch, length, heads, head_dim], or [tokens, heads, head_dim] for that many unpadded
+// `sequences`.
+Tensor flash_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                       double dropout_probability, std::int64_t sequences = 0);
+
+// Copies each of the heads of `x` so that it has `heads`.
+Tensor repeat_heads(const Tensor& x, std::int64_t heads);
+
+}  // namespace dryfit::sim

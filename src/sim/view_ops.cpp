@@ -1,0 +1,100 @@
+#include "sim/autograd.h"
+#include "sim/ops.h"
+
+namespace dryfit::sim {
+namespace {
+
+Tensor view(const Tensor& x, const Layout& layout) {
+  Tensor result = alias(x, layout);
+  result->is_view = true;
+  return result;
+}
+
+Tensor narrowed(const Tensor& x, int dim, std::int64_t size) {
+  return view(x, {x.shape().with(dim, size), x.layout().strides});
+}
+
+// The gradient of taking a part of a tensor is a whole new tensor.
+void grad_into_zeros(Node& node) {
+  const Tensor& grad = node.grad();
+  node.input_grads[0] = compute("zero-padded grad", node.input(0).shape, grad.dtype(), {&grad});
+}
+
+}  // namespace
+
+Tensor reshape(const Tensor& x, const Shape& shape) {
+  const std::optional<Layout> layout = viewed_layout(x.layout(), shape);
+  return Op(x).done(
+      layout ? view(x, *layout) : compute("reshape", shape, x.dtype(), {&x}),
+      [](Node& node) { node.input_grads[0] = reshape(node.grad(), node.input(0).shape); });
+}
+
+Tensor transpose(const Tensor& x, int a, int b) {
+  Layout layout = x.layout();
+  std::swap(layout.shape[a], layout.shape[b]);
+  std::swap(layout.strides[a], layout.strides[b]);
+  const Derivative derivative = [](Node& node) {
+    node.input_grads[0] = transpose(node.grad(), node.argument(0), node.argument(1));
+  };
+  return Op(x).done(view(x, layout), derivative, a, b);
+}
+
+Tensor expand(const Tensor& x, const Shape& shape) {
+  return Op(x).done(view(x, expanded_layout(x.layout(), shape)),
+                    [](Node& node) { node.input_grads[0] = node.grad(); });
+}
+
+Tensor slice(const Tensor& x, int dim, std::int64_t size) {
+  const Derivative whole = [](Node& node) { node.input_grads[0] = node.grad(); };
+  return Op(x).done(narrowed(x, dim, size), size == x.size(dim) ? whole : grad_into_zeros);
+}
+
+std::array<Tensor, 3> split_last(const Tensor& x, int parts) {
+  Op op(x);
+  std::array<Tensor, 3> pieces;
+  for (int i = 0; i < parts; ++i) {
+    pieces[i] = op.done(narrowed(x, -1, x.size(-1) / parts), [](Node& node) {
+      node.input_grads[0] = compute("cat", node.input(0).shape, node.input(0).dtype,
+                                    {&node.grad(0), &node.grad(1), &node.grad(2)});
+    });
+  }
+  return pieces;
+}
+
+Tensor contiguous(const Tensor& x) {
+  if (is_contiguous(x.layout())) return x;
+  return Op(x).done(compute("contiguous", x.shape(), x.dtype(), {&x}),
+                    [](Node& node) { node.input_grads[0] = node.grad(); });
+}
+
+Tensor cat_last(const Tensor& a, const Tensor& b) {
+  const Shape shape = a.shape().with(-1, a.size(-1) + (b ? b.size(-1) : 0));
+  const DType dtype = b ? promote(a.dtype(), b.dtype()) : a.dtype();
+  return Op(a, b).done(compute("cat", shape, dtype, {&a, &b}), [](Node& node) {
+    for (const int i : {0, 1}) {
+      if (node.needs(i)) node.input_grads[i] = narrowed(node.grad(), -1, node.input(i).shape[-1]);
+    }
+  });
+}
+
+Tensor pad_last(const Tensor& x, std::int64_t size) {
+  if (size == x.size(-1)) return x;
+  return Op(x).done(compute("pad", x.shape().with(-1, size), x.dtype(), {&x}), grad_into_zeros);
+}
+
+Tensor gather(const Tensor& x, const Tensor& indices, const Shape& shape) {
+  Op op(x);
+  op.save(indices);
+  return op.done(compute("index", shape, x.dtype(), {&x, &indices}), grad_into_zeros);
+}
+
+Tensor scatter(const Tensor& x, const Tensor& indices, const Shape& shape) {
+  Tensor result = compute("index_put", shape, x.dtype(), {&x, &indices});
+  Op op(x);
+  op.save(indices);
+  return op.done(std::move(result), [](Node& node) {
+    node.input_grads[0] = gather(node.grad(), node.saved[0], node.input(0).shape);
+  });
+}
+
+}  // namespace dryfit::sim

@@ -1,0 +1,158 @@
+// The custom functions of liger_kernel/ops. They save their tensors after they have run.
+
+#include "training/liger.h"
+
+#include <bit>
+
+#include "sim/autocast.h"
+#include "sim/ops.h"
+
+namespace dryfit::training {
+namespace {
+
+using namespace sim;
+using models::StockLayer;
+
+Tensor contiguous_input(const Tensor& x) {
+  const auto recording = no_grad();
+  return contiguous(x);
+}
+
+Tensor view_of(const Tensor& x) { return reshape(x, x.shape()); }
+
+void rms_norm_derivative(Node& node) {
+  const bool overwrites_grad = node.argument(0) != 0;
+  const Tensor grad = contiguous(node.grad());
+  const std::int64_t partials = node.needs(1) ? state().platform.multiprocessors : 0;
+  const Tensor partial_sums = empty("partial sums", Shape{partials, grad.size(-1)}, DType::Float32);
+  node.input_grads[0] = view_of(overwrites_grad ? grad : empty_like("grad", grad));
+  launch("rms_norm grad", {&grad, &node.saved[0]}, {&node.input_grads[0]});
+  if (node.needs(1)) node.input_grads[1] = sum_to(partial_sums, node.input(1).shape);
+}
+
+template <bool kOverwritesGrad>
+Tensor rms_norm(const StockLayer& layer, const Tensor& x) {
+  const Tensor weight = layer.tensor(0);
+  Op op(x, weight);
+  const Tensor input = contiguous_input(x);
+  Tensor result = pointwise("rms_norm", input);
+  const Tensor deviation = empty("deviation", x.shape().with(-1, 1), DType::Float32);
+  for (const Tensor* saved : {&input, &weight, &deviation}) op.save(*saved);
+  return op.done(std::move(result), rms_norm_derivative, kOverwritesGrad);
+}
+
+// In place, once the tokens are outermost.
+Tensor rotated(const Tensor& x) {
+  const auto recording = no_grad();
+  const Tensor by_token = contiguous(transpose(x, 1, 2));
+  in_place("rope", by_token);
+  return transpose(by_token, 1, 2);
+}
+
+void rotate(Tensor& query, Tensor& key, const Tensor& cos, const Tensor& sin) {
+  Op op(query, key);
+  const Tensor new_query = rotated(query);
+  const Tensor new_key = rotated(key);
+  op.save(cos);
+  op.save(sin);
+  op.output(new_query);
+  key = op.done(new_key, [](Node& node) {
+    for (const int i : {0, 1}) node.input_grads[i] = rotated(node.grad(i));
+  });
+  query = new_query;
+}
+
+Tensor gated_activation(const Tensor& gate, const Tensor& up) {
+  Op op(gate, up);
+  const Tensor a = contiguous_input(gate);
+  const Tensor b = contiguous_input(up);
+  Tensor result = pointwise("gated activation", a, b, a.dtype());
+  op.save(a);
+  op.save(b);
+  // The gradients overwrite the saved inputs.
+  return op.done(std::move(result), [](Node& node) {
+    const Tensor grad = contiguous(node.grad());
+    launch("gated activation grad", {&grad}, {&node.saved[0], &node.saved[1]});
+    for (const int i : {0, 1}) node.input_grads[i] = view_of(node.saved[i]);
+  });
+}
+
+Tensor product(const Shape& shape, const Tensor& a, const Tensor& b, std::int64_t depth) {
+  const Tensor right = Autocast::lowered(b);
+  const Tensor left = Autocast::lowered(a);
+  return gemm(shape, left, right, depth);
+}
+
+// The loss of some rows, and at once their part of both gradients.
+void loss_of_chunk(const Tensor& rows, const Tensor& weight, const Tensor& shared_logits,
+                   const Tensor& input_grad, const Tensor& weight_grad) {
+  const std::int64_t count = rows.size(0);
+  const std::int64_t vocab = weight.size(0);
+  Tensor logits;
+  if (shared_logits) {
+    logits = slice(shared_logits, 0, count);
+    gemm(logits, rows, weight, rows.size(1));
+    gemm(slice(input_grad, 0, count), logits, weight, vocab);
+  } else {
+    logits = product({count, vocab}, rows, transpose(weight, 0, 1), rows.size(1));
+    in_place("copy", input_grad, product(rows.shape(), logits, weight, vocab));
+  }
+  if (!weight_grad) return;
+  const bool accumulates = state().platform.capability >= 80 && is_half(logits.dtype()) &&
+                           (weight.dtype() == DType::Float32 || weight.dtype() == logits.dtype());
+  if (accumulates) return gemm(weight_grad, logits, to(rows, logits.dtype()), count);
+  const Tensor part = product(weight.shape(), logits, rows, count);
+  in_place("add", weight_grad, to(part, DType::Float32));
+}
+
+Tensor fused_head_and_loss(const Tensor& hidden, const Tensor& weight, const Tensor& labels) {
+  const Tensor padded_labels = pad_last(labels, labels.size(1) + 1);
+  const Tensor targets = contiguous(slice(padded_labels, 1, labels.size(1)));
+  const Tensor input = reshape(hidden, {labels.numel(), hidden.size(-1)});
+  Op op(input, weight);
+  const auto recording = no_grad();
+
+  const std::int64_t tokens = input.size(0);
+  const auto even_share =
+      static_cast<std::uint64_t>(ceil_div(tokens, ceil_div(weight.size(0), weight.size(1))));
+  const auto chunk = std::min(tokens, static_cast<std::int64_t>(std::bit_ceil(even_share)));
+  const Tensor input_grad = empty_like("grad", input);
+  const Tensor weight_grad = weight.requires_grad() ? empty_like("grad", weight) : Tensor();
+  const Tensor losses = empty("losses", Shape{tokens}, DType::Float32);
+  const bool one_dtype =
+      input.dtype() == weight.dtype() && state().autocast.value_or(input.dtype()) == input.dtype();
+  const Tensor shared_logits =
+      one_dtype ? empty("logits", Shape{chunk, weight.size(0)}, input.dtype()) : Tensor();
+
+  // Real models have a few hundred chunks at most, and further ones would change nothing.
+  constexpr std::int64_t kMostChunks = 1024;
+  for (std::int64_t done = 0; done < std::min(tokens, kMostChunks * chunk); done += chunk) {
+    loss_of_chunk(slice(input, 0, std::min(chunk, tokens - done)), weight, shared_logits,
+                  input_grad, weight_grad);
+  }
+
+  op.save(input_grad);
+  op.save(weight_grad);
+  return op.done(compute("loss", {}, DType::Float32, {&losses}), [](Node& node) {
+    for (const int i : {0, 1}) node.input_grads[i] = node.saved[i];
+  });
+}
+
+}  // namespace
+
+void apply_liger(models::Model& model) {
+  const Family family = model.parts.job.model.family;
+  if (family == Family::Gpt2) return;
+  // Where a norm's result is added to the residual, its gradient is shared and must be kept.
+  const bool sandwich = family == Family::Gemma2 || family == Family::Gemma3;
+  for (models::Module& module : model.parts.modules) {
+    if (module.role != models::Module::Role::RmsNorm) continue;
+    module.stock->function = sandwich ? rms_norm<false> : rms_norm<true>;
+  }
+  models::Hooks& hooks = model.parts.hooks;
+  hooks.rotate = rotate;
+  hooks.gated_activation = gated_activation;
+  if (family != Family::Granite) hooks.head_and_loss = fused_head_and_loss;
+}
+
+}  // namespace dryfit::training

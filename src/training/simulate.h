@@ -1,0 +1,28 @@
+#pragma once
+
+#include "job/job.h"
+#include "models/attention.h"
+#include "trace/trace.h"
+
+namespace dryfit {
+
+// Logical elements: adapters included, tied weights once, quantised weights unpacked.
+struct ParameterCount {
+  std::int64_t total = 0;
+  std::int64_t trainable = 0;
+};
+
+struct SimulatedJob {
+  Trace trace;
+  ParameterCount parameters;
+  Bytes paged_bytes = 0;
+  models::SdpaChoices sdpa;
+};
+
+// Loads the model and trains it into its steady state.
+SimulatedJob simulate(const Job& job);
+
+// Of the model as its config has it, with no adapters.
+std::int64_t count_parameters(const ModelConfig& config);
+
+}  // namespace dryfit
