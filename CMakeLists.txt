@@ -26,6 +26,10 @@ target_include_directories(dryfit_core SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})  # o
 file(GLOB data_files CONFIGURE_DEPENDS data/*.json)
 embed_text(dryfit_core ${data_files})
 
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+add_executable(dryfit ${cli_sources})
+target_link_libraries(dryfit PRIVATE dryfit_core)
+
 add_subdirectory(src/vgpu)
 
 if(DRYFIT_TESTS)

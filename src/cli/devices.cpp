@@ -1,0 +1,36 @@
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "job/device.h"
+
+namespace dryfit::cli {
+
+int run_devices(const Arguments& arguments) {
+  if (arguments.json) {
+    nlohmann::ordered_json report = {{"schema", 1}};
+    for (const Device& card : device_catalog()) {
+      report["devices"].push_back({{"id", card.id},
+                                   {"name", card.name},
+                                   {"capacity_bytes", card.capacity},
+                                   {"capability", card.capability},
+                                   {"multiprocessors", card.multiprocessors},
+                                   {"outside_bytes", {card.outside.low, card.outside.high}}});
+    }
+    fmt::print("{}\n", report.dump(2));
+    return 0;
+  }
+  constexpr std::string_view kRow = "{:<14}{:<16}{:>10}{:>12}   {}\n";
+  fmt::print(kRow, "--gpu", "card", "capacity", "capability", "outside PyTorch");
+  for (const Device& card : device_catalog()) {
+    fmt::print(kRow, card.id, card.name,
+               fmt::format("{:.2f} GiB", static_cast<double>(card.capacity) / kGiB),
+               fmt::format("{}.{}", card.capability / 10, card.capability % 10),
+               fmt::format("{} to {} MiB", card.outside.low / kMiB, card.outside.high / kMiB));
+  }
+  fmt::print("\nA size, such as --gpu 24GB, is an Ampere card sold as that size.\n");
+  return 0;
+}
+
+}  // namespace dryfit::cli

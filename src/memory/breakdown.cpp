@@ -1,0 +1,70 @@
+#include "memory/breakdown.h"
+
+#include <algorithm>
+
+namespace dryfit {
+namespace {
+
+// The last of these that a module's name contains names its kind.
+std::string_view kind_of_module(std::string_view name) {
+  static constexpr std::pair<std::string_view, std::string_view> kKinds[] = {{"attn", "attention"},
+                                                                             {"mlp", "MLP"},
+                                                                             {"norm", "norms"},
+                                                                             {".ln_", "norms"},
+                                                                             {"lora", "LoRA"}};
+  std::string_view kind = "residuals";
+  for (const auto& [word, label] : kKinds) {
+    if (name.find(word) != std::string_view::npos) kind = label;
+  }
+  return kind;
+}
+
+void add(std::vector<Share>& shares, std::string_view name, Bytes bytes) {
+  if (bytes == 0) return;
+  const auto found = std::ranges::find(shares, name, &Share::name);
+  (found == shares.end() ? shares.emplace_back(Share{std::string(name)}) : *found).bytes += bytes;
+}
+
+void sort(std::vector<Share>& shares) {
+  std::ranges::stable_sort(shares, std::greater(), &Share::bytes);
+}
+
+// Activations are told apart by the kind of module that made them, and the rest by dtype.
+std::array<std::vector<Share>, kCategoryCount> parts_at(const Trace& trace, std::size_t event) {
+  std::vector<char> live(trace.tensors.size());
+  for (std::size_t i = 0; i <= event && i < trace.events.size(); ++i) {
+    const Event& happened = trace.events[i];
+    if (happened.kind != Event::Kind::EmptyCache) {
+      live[happened.tensor] = static_cast<char>(happened.kind == Event::Kind::Alloc);
+    }
+  }
+  std::array<std::vector<Share>, kCategoryCount> parts;
+  for (std::size_t id = 0; id < live.size(); ++id) {
+    if (live[id] == 0) continue;
+    const TensorLabel& tensor = trace.tensors[id];
+    const std::string_view name = tensor.category == Category::Activations
+                                      ? kind_of_module(trace.modules[tensor.module])
+                                      : name_of(tensor.dtype);
+    add(parts.at(static_cast<std::size_t>(tensor.category)), name, tensor.bytes);
+  }
+  return parts;
+}
+
+}  // namespace
+
+std::vector<Share> break_down(const Trace& trace, const Replay& replay, Bytes outside) {
+  auto parts = parts_at(trace, replay.peak_event);
+  std::vector<Share> shares;
+  for (std::size_t i = 0; i < kCategoryCount; ++i) {
+    if (replay.allocated_at_peak.at(i) == 0) continue;
+    sort(parts.at(i));
+    shares.push_back({std::string(name_of(static_cast<Category>(i))),
+                      replay.allocated_at_peak.at(i), std::move(parts.at(i))});
+  }
+  add(shares, "fragmentation", replay.peak_reserved - replay.peak_allocated);
+  add(shares, "outside PyTorch", outside);
+  sort(shares);
+  return shares;
+}
+
+}  // namespace dryfit
