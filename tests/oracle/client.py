@@ -1,0 +1,51 @@
+"""Runs jobs through the real libraries, on the virtual GPU or on a real one."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from dryfit import vgpu
+
+ROOT = Path(__file__).parents[2]
+LIBRARY = ROOT / "build" / "libdryfit_vgpu.so"
+
+
+class Oracle:
+    def __init__(self, scratch, *, real_gpu=False, packages=None):
+        """`packages` is a folder of libraries that replace the pinned ones."""
+        self.real_gpu = real_gpu
+        unused = vgpu.Card("replaced by each job's", 1 << 30, 80, 1)
+        env = dict(os.environ) if real_gpu else vgpu.environment(LIBRARY, unused, scratch)
+        paths = [packages, ROOT / "python", ROOT / "tests"]
+        env["PYTHONPATH"] = os.pathsep.join(str(path) for path in paths if path)
+        env["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # looking for a GPU must not forbid the fork
+        env["PYTHONHASHSEED"] = "0"
+        env["HF_HUB_OFFLINE"] = "1"
+        env["OMP_NUM_THREADS"] = "1"
+        self.server = subprocess.Popen(
+            [sys.executable, "-m", "oracle.server"],
+            env=env,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def run(self, folder, job, card):
+        """Trains the model in `folder`, leaves snapshot.pickle there, and returns the peaks."""
+        request = {"job": job, "card": {} if self.real_gpu else card.variables()}
+        (folder / "request.json").write_text(json.dumps(request))
+        (folder / "result.json").unlink(missing_ok=True)
+        print(folder, file=self.server.stdin, flush=True)
+        if not self.server.stdout.readline():
+            raise RuntimeError("the oracle's server stopped")
+        if not (folder / "result.json").exists():
+            raise RuntimeError(f"the job failed:\n{(folder / 'log.txt').read_text()[-3000:]}")
+        return json.loads((folder / "result.json").read_text())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.server.communicate()

@@ -1,0 +1,57 @@
+"""Runs the job in each folder named on standard input, and names the folder when it is done.
+
+Importing the libraries takes far longer than a job, so they are imported once and each job gets a
+fork, with an allocator and a card of its own.
+"""
+
+import json
+import os
+import sys
+import traceback
+from pathlib import Path
+
+import torch
+
+from dryfit import values
+from oracle import train
+
+
+def measure(folder):
+    request = json.loads((folder / "request.json").read_text())
+    os.environ.update(request["card"])
+    if request["card"]:
+        values.install()
+    if "alloc_conf" in request["job"]:
+        torch._C._accelerator_setAllocatorSettings(request["job"]["alloc_conf"])
+    torch.cuda.memory._record_memory_history(stacks=os.environ.get("ORACLE_STACKS", "python"))
+    result = {"oom": None, "parameters": None}
+    try:
+        result["parameters"] = train.train(folder, request["job"])
+    except torch.OutOfMemoryError as error:
+        result["oom"] = str(error)
+    result["allocated"] = torch.cuda.max_memory_allocated()
+    result["reserved"] = torch.cuda.max_memory_reserved()
+    torch.cuda.memory._dump_snapshot(str(folder / "snapshot.pickle"))
+    (folder / "result.json").write_text(json.dumps(result))
+
+
+def main():
+    for line in sys.stdin:
+        folder = Path(line.strip())
+        if os.fork() == 0:
+            with open(folder / "log.txt", "w") as log:
+                os.dup2(log.fileno(), 1)
+                os.dup2(log.fileno(), 2)
+            try:
+                measure(folder)
+            except BaseException:
+                traceback.print_exc()
+            sys.stderr.flush()
+            os._exit(0)
+        os.wait()
+        (folder / "model.safetensors").unlink(missing_ok=True)
+        print(folder, flush=True)
+
+
+if __name__ == "__main__":
+    main()
