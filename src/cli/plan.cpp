@@ -1,8 +1,8 @@
 #include <fmt/ranges.h>
 
 #include "cli/commands.h"
-#include "input/flags.h"
-#include "report/report.h"
+#include "dryfit.h"
+#include "job/settings.h"
 #include "report/wrap.h"
 
 namespace dryfit::cli {
@@ -38,9 +38,9 @@ int run_plan(const Arguments& arguments) {
     print_help();
     return 0;
   }
-  const Plan result = plan(parse_flags(arguments.words));
-  fmt::print("{}", arguments.json ? json_report(result) : text_report(result));
-  return result.verdict.value_or(Verdict::Fits) == Verdict::Fits ? kFits : kDoesNotFit;
+  const Answer answer = plan(arguments.words);
+  fmt::print("{}", arguments.json ? answer.json : answer.text);
+  return answer.fits.value_or(true) ? kFits : kDoesNotFit;
 }
 
 }  // namespace dryfit::cli

@@ -15,6 +15,7 @@ namespace dryfit {
 enum class Loop : std::uint8_t { Trainer, Plain };
 enum class KeepOutputs : std::uint8_t { No, Backward, NextStep };
 enum class Attention : std::uint8_t { Eager, Sdpa, FlashAttention2 };
+enum class Upcast : std::uint8_t { All, Norms, None };
 enum class Optimizer : std::uint8_t {
   AdamW,
   FusedAdamW,
@@ -60,7 +61,7 @@ struct Job {
   DType dtype = DType::Float32;  // of the weights as loaded
   std::optional<DType> autocast;
   Quantisation quantisation = Quantisation::None;
-  bool upcast_unquantised = false;  // prepare_model_for_kbit_training
+  Upcast upcast = Upcast::None;
 
   Attention attention = Attention::Sdpa;
   std::optional<AttentionKernel> sdpa_backend;

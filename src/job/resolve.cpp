@@ -174,9 +174,10 @@ class Resolver {
       job_.quantisation = nested ? Quantisation::NestedFourBit : Quantisation::FourBit;
     }
     const bool quantised = job_.quantisation != Quantisation::None;
-    job_.upcast_unquantised =
-        quantised &&
-        value<bool>("prepare_for_kbit", "PEFT casts the embeddings, norms and head to fp32");
+    if (quantised) {
+      job_.upcast =
+          value<Upcast>("kbit_upcast", "PEFT casts the embeddings, norms and head to fp32");
+    }
 
     enum class Loaded : std::uint8_t { Fp32, Bf16, Fp16, Auto };
     const Loaded loaded =

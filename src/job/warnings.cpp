@@ -20,7 +20,7 @@ std::vector<std::string> foreseeable_failures(const Job& job) {
   std::vector<std::string> found;
   const std::string& card = job.device.name;
   const bool before_ampere = job.device.capability < 80;
-  const DType unquantised = job.upcast_unquantised ? DType::Float32 : job.dtype;
+  const DType unquantised = job.upcast == Upcast::All ? DType::Float32 : job.dtype;
 
   if (before_ampere && (job.autocast == DType::BFloat16 || job.dtype == DType::BFloat16)) {
     found.push_back(fmt::format(
@@ -56,6 +56,10 @@ std::vector<std::string> foreseeable_failures(const Job& job) {
   if (job.task == Task::QuestionAnswering && job.quantisation != Quantisation::None) {
     found.emplace_back(
         "PEFT cannot train a quantised QA head. Name qa_outputs in llm_int8_skip_modules.");
+  }
+  if (job.task == Task::QuestionAnswering && job.lora && job.lora->targets.empty()) {
+    found.emplace_back(
+        "PEFT refuses all-linear with a QA head. Name the layers in --lora_target_modules.");
   }
   if (job.liger && job.model.vision && job.transformers == kPinnedTransformers) {
     found.emplace_back("Liger 0.8.7 fails on a multimodal Gemma 3 when a batch has no image.");

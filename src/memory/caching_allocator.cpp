@@ -168,21 +168,26 @@ void CachingAllocator::cache(BlockId id) {
   return attempt();
 }
 
-bool CachingAllocator::reserve(Bytes bytes) {
+bool CachingAllocator::reserve(PoolId pool, Bytes bytes) {
   const Bytes total = reserved_ + bytes;
   if (total > kAddressSpace) throw_too_large();
   if (total > capacity_) {
     refused_total_ = total;
     return false;
   }
-  reserved_ = total;
+  count_reserved(pool, bytes);
   peak_reserved_ = std::max(peak_reserved_, total);
   return true;
 }
 
+void CachingAllocator::count_reserved(PoolId pool, Bytes change) {
+  reserved_ += change;
+  if (is_large(pool)) reserved_for_large_ += change;
+}
+
 BlockId CachingAllocator::add_segment(PoolId pool, Bytes size) {
   const Bytes segment = segment_for(size);
-  if (!reserve(segment)) return kNoBlock;
+  if (!reserve(pool, segment)) return kNoBlock;
   return blocks_.make({segment, segments_made_++, 0}, pool, State::Free);
 }
 
@@ -207,7 +212,7 @@ bool CachingAllocator::release_oversize(PoolId pool, Bytes size) {
 
 void CachingAllocator::release_segment(BlockId id) {
   pools_[blocks_[id].pool].free.erase(blocks_, id);
-  reserved_ -= blocks_[id].extent.size;
+  count_reserved(blocks_[id].pool, -blocks_[id].extent.size);
   blocks_.remove(id);
 }
 
@@ -248,7 +253,7 @@ BlockId CachingAllocator::expand(PoolId pool, Bytes size) {
 BlockId CachingAllocator::map_pages(BlockId gap, Bytes size) {
   const PoolId pool = blocks_[gap].pool;
   const Bytes mapped = std::min(round_up(size, page_size(pool)), blocks_[gap].extent.size);
-  if (!reserve(mapped)) return kNoBlock;
+  if (!reserve(pool, mapped)) return kNoBlock;
   BlockId id = gap;
   if (mapped < blocks_[gap].extent.size) {
     id = blocks_.split_front(gap, mapped);
@@ -270,7 +275,7 @@ void CachingAllocator::unmap_pages(BlockId id) {
   const Bytes pages = (extent.size - head) / page * page;
   if (pages == 0) return;
 
-  reserved_ -= pages;
+  count_reserved(blocks_[id].pool, -pages);
   pool.free.erase(blocks_, id);
   if (head > 0) pool.free.insert(blocks_, blocks_.split_front(id, head));
   BlockId gap = id;

@@ -47,6 +47,7 @@ class CachingAllocator {
 
   Bytes capacity() const { return capacity_; }
   Bytes reserved() const { return reserved_; }
+  Bytes reserved_for_large() const { return reserved_for_large_; }
   Bytes peak_reserved() const { return peak_reserved_; }
   int retries() const { return retries_; }
 
@@ -64,7 +65,8 @@ class CachingAllocator {
   void cache(BlockId id);
 
   BlockId take_from_device(PoolId pool, Bytes size);
-  bool reserve(Bytes bytes);
+  bool reserve(PoolId pool, Bytes bytes);
+  void count_reserved(PoolId pool, Bytes change);
   BlockId add_segment(PoolId pool, Bytes size);
   bool release_oversize(PoolId pool, Bytes size);
   void release_segment(BlockId id);
@@ -78,6 +80,7 @@ class CachingAllocator {
   bool rounds_to_divisions_;
   Bytes capacity_;
   Bytes reserved_ = 0;
+  Bytes reserved_for_large_ = 0;
   Bytes peak_reserved_ = 0;
   Bytes refused_total_ = 0;
   int retries_ = 0;

@@ -8,8 +8,8 @@ namespace {
 
 constexpr int kMostCapacityPasses = 6;
 
-// A round of a cycle in which no segment came or went leaves the allocator as it found it, so all
-// later rounds are the same. A job that keeps emptying its cache never settles, and gets this many.
+// A cycle is repeated until a round leaves the large pools at the size at which it found them. A
+// job that keeps emptying its cache may never get there, and has this many rounds more.
 constexpr int kMostExtraRounds = 6;
 
 enum class WhenFull : std::uint8_t { Stop, Grow };
@@ -18,7 +18,6 @@ class Player {
  public:
   Player(const Trace& trace, const AllocatorConfig& config, Bytes capacity, WhenFull when_full)
       : trace_(trace), allocator_(config, capacity, trace.tensors.size()), when_full_(when_full) {
-    result_.settled = true;
     walk(*this, trace);
     result_.peak_reserved = allocator_.peak_reserved();
     result_.retries = allocator_.retries();
@@ -43,11 +42,10 @@ class Player {
     return true;
   }
 
-  std::pair<Bytes, int> mark() const { return {allocator_.reserved(), allocator_.retries()}; }
+  Bytes mark() const { return allocator_.reserved_for_large(); }
 
-  bool again(const Cycle& cycle, std::pair<Bytes, int> before) {
-    if (mark() == before) return false;
-    if (extra_rounds_++ >= kMostExtraRounds) return result_.settled = false;
+  bool again(const Cycle& cycle, Bytes before) {
+    if (grew_ || mark() == before || extra_rounds_++ >= kMostExtraRounds) return false;
     for (const auto& [from, to] : cycle.handovers) allocator_.rename(from, to);
     extra_steps_ += cycle.steps;
     return true;
@@ -70,6 +68,7 @@ class Player {
         return false;
       }
       allocator_.grow_capacity();
+      grew_ = true;
     }
     count(id, block);
     if (allocated_ > result_.peak_allocated) {
@@ -86,6 +85,7 @@ class Player {
   Replay result_;
   Bytes allocated_ = 0;
   std::array<Bytes, kCategoryCount> by_category_{};
+  bool grew_ = false;  // such a pass proves nothing, so it need not go on
   int extra_rounds_ = 0;
   int extra_steps_ = 0;
 };
@@ -102,9 +102,10 @@ Bytes smallest_capacity(const Trace& trace, const AllocatorConfig& config,
                         const Replay& unlimited) {
   Bytes capacity = unlimited.peak_allocated;
   for (int pass = 0; pass < kMostCapacityPasses && capacity < unlimited.peak_reserved; ++pass) {
-    const Bytes grown = Player(trace, config, capacity, WhenFull::Grow).capacity();
-    if (grown == capacity) return capacity;
-    capacity = grown;
+    const Player player(trace, config, capacity, WhenFull::Grow);
+    // With only as much as it reserved, the same requests are granted and refused.
+    if (player.capacity() == capacity) return player.result().peak_reserved;
+    capacity = player.capacity();
   }
   return unlimited.peak_reserved;
 }

@@ -24,8 +24,8 @@ struct Replay {
   Bytes peak_reserved = 0;     // torch.cuda.max_memory_reserved
   std::size_t peak_event = 0;  // the Alloc that first reaches peak_allocated
   std::array<Bytes, kCategoryCount> allocated_at_peak{};  // sums to peak_allocated
-  int retries = 0;       // times the cache was emptied to make room: PyTorch's num_alloc_retries
-  bool settled = false;  // false where further steps might still change the outcome
+  int retries = 0;  // times the cache was emptied to make room: PyTorch's num_alloc_retries
+
   std::optional<OutOfMemory> oom;
 };
 

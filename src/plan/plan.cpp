@@ -150,12 +150,12 @@ std::vector<Device> cards_that_fit(const Settings& settings, const Plan& referen
 
 }  // namespace
 
-Plan plan(Job job) {
+Plan plan_job(Job job) {
   const Bytes capacity = job.device.capacity;
   return assess(std::move(job), capacity);
 }
 
-Plan plan(const Settings& settings) {
+Plan plan_settings(const Settings& settings) {
   const auto model = settings.get<std::string>("model");
   if (!model)
     throw Error(
@@ -168,7 +168,7 @@ Plan plan(const Settings& settings) {
                 printable(gpu.value_or("")), hardware.device.id);
   }
   Job job = resolve_job(settings, load_model(*model), hardware.device);
-  if (gpu) return plan(std::move(job));
+  if (gpu) return plan_job(std::move(job));
 
   job.assumptions.push_back(
       {"gpu", hardware.device.id, "no card given; its kernels and context stand in"});

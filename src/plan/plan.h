@@ -44,9 +44,9 @@ struct Plan {
   std::vector<Device> cards;       // without a card: the smallest common ones that take the job
 };
 
-Plan plan(Job job);
+Plan plan_job(Job job);
 
 // Finds the model and the card that the settings name.
-Plan plan(const Settings& settings);
+Plan plan_settings(const Settings& settings);
 
 }  // namespace dryfit

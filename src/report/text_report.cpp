@@ -109,7 +109,7 @@ std::string figures(const Plan& plan) {
   if (plan.verdict != Verdict::Tight) {
     const std::string least = format_bytes(peak.needs_at_least);
     const std::string most = format_bytes(peak.needs_at_most);
-    text += fmt::format("The smallest card that runs it has {}.\n",
+    text += fmt::format("Least capacity found to run it: {}.\n",
                         least == most ? least : least + " to " + most);
   }
   return text + fmt::format("{} parameters, {} trainable.\n", with_commas(plan.parameters.total),

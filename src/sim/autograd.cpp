@@ -63,7 +63,9 @@ void accumulate_into_leaf(Node& leaf) {
   if (leaf.leaf_grad) return in_place("add", leaf.leaf_grad, grad);
   const bool stolen = is_only_handle(grad) && is_contiguous(grad.layout());
   leaf.leaf_grad = stolen ? detach(grad) : compute("grad", grad.shape(), grad.dtype(), {&grad});
-  if (leaf.site.category == Category::Weights) relabel(leaf.leaf_grad, Category::Gradients);
+  if (leaf.site.category != Category::Weights) return;
+  relabel(leaf.leaf_grad, Category::Gradients);
+  if (const auto& hook = state().on_first_gradient) hook(leaf, stolen);
 }
 
 void differentiate(Node& node) {

@@ -92,6 +92,8 @@ class Op {
     }
   }
 
+  bool is_active() const { return active_; }
+
   // An absent tensor keeps its place in Node::saved.
   void save(const Tensor& tensor) {
     if (active_) save_active(tensor);

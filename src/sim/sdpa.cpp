@@ -76,10 +76,13 @@ void efficient_derivative(Node& node) {
   const Tensor key_per_head = grouped ? empty_like("grad", query) : Tensor();
   const Tensor value_per_head = grouped ? empty_like("grad", query) : Tensor();
   Tensor row_sums;
-  if (is_half(query.dtype())) {
+  const bool volta_wide = state().platform.capability == 70 && query.size(3) > 128;
+  if (is_half(query.dtype()) && !volta_wide) {
     row_sums = empty("row sums", per_row(query), DType::Float32);
   } else {
-    const Tensor product = empty_like("mul", query);
+    const Tensor wide_output = to(node.saved[4], DType::Float32);
+    const Tensor wide_grad = to(grad, DType::Float32);
+    const Tensor product = empty_like("mul", query, DType::Float32);
     const Tensor transposed = empty("row sums", per_row(query), DType::Float32);
     row_sums = empty_like("row sums", transposed);
   }
@@ -97,8 +100,8 @@ Tensor efficient(const Tensor& query, const Tensor& key, const Tensor& value, Te
   const Tensor seed = empty("random state", counter, DType::Int64);
   const Tensor offset = empty("random state", counter, DType::Int64);
   Tensor result = token_major("efficient attention", query);
-  const Tensor log_sum =
-      empty("log-sum-exp", per_row(query).with(2, round_up(query.size(2), 32)), DType::Float32);
+  const std::int64_t rows = op.is_active() ? round_up(query.size(2), 32) : 0;
+  const Tensor log_sum = empty("log-sum-exp", per_row(query).with(2, rows), DType::Float32);
   if (is_half(query.dtype()) && query.size(3) > 128) {
     empty("output accumulator", query.shape(), DType::Float32);
   }
@@ -111,11 +114,9 @@ Tensor efficient(const Tensor& query, const Tensor& key, const Tensor& value, Te
 // The workspace is the part that cuDNN's open front end asks for. Its closed engines may add to it.
 void cudnn_derivative(Node& node) {
   const Tensor& query = node.saved[0];
-  const Tensor& result = node.saved[4];
+
   for (const int i : {0, 1, 2}) node.input_grads[i] = empty_like("grad", node.saved[i]);
-  const bool same_order = is_contiguous(transpose(node.grad(), 1, 2).layout()) ==
-                          is_contiguous(transpose(result, 1, 2).layout());
-  const Tensor grad = same_order ? node.grad() : empty_like("grad", result);
+
   const Bytes floats = query.numel() + per_row(query).numel();
   const Tensor buffer = scratch("attention workspace", floats * size_of(DType::Float32));
   launch_backward("cuDNN attention grad", node);
@@ -163,8 +164,12 @@ Tensor math(const Tensor& query, const Tensor& key, const Tensor& value, Tensor 
     causal = pointwise("tril", causal);
     mask = pointwise("mask", causal, DType::Float32);
   }
-  const Tensor keys = repeat_heads(wide_key, query.size(1));
-  const Tensor values = repeat_heads(wide_value, query.size(1));
+  // repeat_interleave copies even a single head, for which a view would do.
+  const auto interleaved = [&](const Tensor& x) {
+    return x.size(1) == query.size(1) ? x : contiguous(repeat_heads(x, query.size(1)));
+  };
+  const Tensor keys = interleaved(wide_key);
+  const Tensor values = interleaved(wide_value);
   Tensor weights = matmul(scaled_query, scale(transpose(keys, 2, 3)));
   in_place("add", weights, mask);
   weights = safe_softmax(weights);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bitset>
+#include <functional>
 #include <limits>
 #include <optional>
 #include <utility>
@@ -13,6 +14,7 @@
 namespace dryfit::sim {
 
 class Frame;
+struct Node;
 
 // What PyTorch's choice of kernels and scratch buffers depends on.
 struct Platform {
@@ -65,6 +67,17 @@ class Simulation {
   // Set where PyTorch would have raised out of the code that is running: nothing is allocated.
   bool unwinding = false;
   std::bitset<4> cached_workspaces;
+  // Called when a parameter with no gradient gets one; `adopted` unless it had to be copied.
+  std::function<void(Node& leaf, bool adopted)> on_first_gradient;
+
+  // Growing the trace would copy it several times, and room that is never touched costs nothing.
+  void reserve(std::size_t tensors) {
+    trace.tensors.reserve(tensors);
+    trace.events.reserve(8 * tensors);
+    trace.operators.reserve(tensors);
+    trace.operands.reserve(3 * tensors);
+    holders_.reserve(tensors);
+  }
 
   TensorId allocate(const char* op, const Shape& shape, DType dtype) {
     const Bytes bytes = checked_mul(shape.numel(), size_of(dtype));
@@ -87,6 +100,7 @@ class Simulation {
     emit(Event::Kind::Free, id);
   }
 
+  bool is_alive(TensorId id) const { return holders_[id] > 0; }
   bool is_shared(TensorId id) const { return id != kNoStorage && holders_[id] > 1; }
 
   void empty_cache() { emit(Event::Kind::EmptyCache, 0); }

@@ -8,7 +8,12 @@ thread_local Pool<TensorData> pool;
 // Takes over one hold on `storage`.
 Tensor handle(TensorId storage, const Layout& layout, DType dtype) {
   TensorData* data = pool.take();
-  *data = {.layout = layout, .storage = storage, .dtype = dtype};
+  data->layout = layout;
+  data->storage = storage;
+  data->dtype = dtype;
+  data->producer = nullptr;
+  data->output = 0;
+  data->requires_grad = data->is_leaf = data->is_view = false;
   return Tensor(data);
 }
 

@@ -15,7 +15,6 @@
 
 namespace dryfit::sim {
 
-struct Node;
 void hold_node(Node* node);
 void release_node(Node* node);
 

@@ -164,6 +164,7 @@ void move_beside_quantised_base(models::Modules& modules, const Job& job) {
     for (const auto& parameter : module.layer->parameters) {
       if (parameter->tensor) continue;
       if (four_bit) parameter->dtype = job.dtype;
+      if (module.role == Role::Embedding) parameter->dtype = module.weight().dtype;
       parameter->move_to_device();
       adapters.push_back(parameter.get());
     }

@@ -4,6 +4,7 @@
 #include "job/releases.h"
 #include "sim/autocast.h"
 #include "sim/ops.h"
+#include "sim/recording.h"
 #include "trace/cycles.h"
 
 namespace dryfit::training {
@@ -95,7 +96,7 @@ Tensor compute_loss(const Model& model, const Batch& batch) {
   return output.loss;
 }
 
-void run_trainer(const Model& model, Updater& updater) {
+void run_trainer(const Model& model, Updater& updater, Repeats repeats) {
   const Job& job = model.parts.job;
   const std::int64_t distinct = std::min(job.accumulation, kDistinctMicroBatches);
   const bool prefetches = job.transformers >= transformers_since::kPrefetchesAccumulation;
@@ -108,8 +109,14 @@ void run_trainer(const Model& model, Updater& updater) {
     further = fetch_further_batches(job, prefetches ? job.accumulation - distinct : 0);
     batches = std::move(next);
   };
-  run_steps(job, updater, fetch,
-            [&](std::size_t i) { backward_from(compute_loss(model, batches[i])); });
+  state().empty_cache();  // Accelerator.free_memory
+  std::optional<Recording> first;
+  run_steps(job, updater, fetch, [&](std::size_t i) {
+    const auto pass = [&] { backward_from(compute_loss(model, batches[i])); };
+    if (repeats == Repeats::Simulated) return pass();
+    if (first) return first->repeat();
+    first.emplace(pass);
+  });
 }
 
 void run_plain_loop(const Model& model, Updater& updater) {
@@ -131,8 +138,8 @@ void run_plain_loop(const Model& model, Updater& updater) {
 
 }  // namespace
 
-void train(const Model& model, Updater& updater) {
-  model.parts.job.loop == Loop::Trainer ? run_trainer(model, updater)
+void train(const Model& model, Updater& updater, Repeats repeats) {
+  model.parts.job.loop == Loop::Trainer ? run_trainer(model, updater, repeats)
                                         : run_plain_loop(model, updater);
 }
 

@@ -5,7 +5,10 @@
 
 namespace dryfit::training {
 
-// Runs the job's loop. The trace's last cycle is its steady step.
-void train(const models::Model& model, Updater& updater);
+// How the Trainer's micro-batches after the first get into the trace. The events are the same.
+enum class Repeats : std::uint8_t { Copied, Simulated };
+
+// The first steps of the job's loop, the last of them as a cycle.
+void train(const models::Model& model, Updater& updater, Repeats repeats);
 
 }  // namespace dryfit::training

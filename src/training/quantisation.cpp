@@ -212,6 +212,11 @@ void upcast_unquantised(models::Model& model) {
     parameter->cast(DType::Float32);
   }
   state().empty_cache();
+  if (model.parts.job.upcast == Upcast::All) return;
+  for (const Module& module : model.parts.modules) {
+    if (module.role != Module::Role::Embedding && module.role != Module::Role::Head) continue;
+    module.weight().cast(model.parts.job.dtype);
+  }
 }
 
 }  // namespace dryfit::training

@@ -8,7 +8,7 @@ namespace dryfit::training {
 // but the head on arrival.
 void load_quantised(models::Model& model);
 
-// prepare_model_for_kbit_training's cast of everything else to fp32.
+// prepare_model_for_kbit_training's cast of everything else to fp32, and TRL's cast back.
 void upcast_unquantised(models::Model& model);
 
 }  // namespace dryfit::training

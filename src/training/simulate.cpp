@@ -12,11 +12,13 @@ namespace {
 
 using models::Parameter;
 
+constexpr std::size_t kAmpleTensorsPerLayer = 800;
+
 // In the order of a training script: load, adapt, patch, and move what is still on the host.
 void prepare(models::Model& model) {
   const Job& job = model.parts.job;
   if (job.quantisation != Quantisation::None) training::load_quantised(model);
-  if (job.upcast_unquantised) training::upcast_unquantised(model);
+  if (job.upcast != Upcast::None) training::upcast_unquantised(model);
   training::add_adapters(model);
   training::select_trainable(model);
   if (job.liger) training::apply_liger(model);
@@ -42,8 +44,9 @@ ParameterCount count(const std::vector<Parameter*>& parameters) {
 
 }  // namespace
 
-SimulatedJob simulate(const Job& job) {
+SimulatedJob simulate(const Job& job, training::Repeats repeats) {
   sim::Simulation simulation({job.device.capability, job.device.multiprocessors, job.torch});
+  simulation.reserve(kAmpleTensorsPerLayer * job.model.sliding_layers.size());
   SimulatedJob result;
 
   {
@@ -51,7 +54,7 @@ SimulatedJob simulate(const Job& job) {
     prepare(model);
     const std::vector<Parameter*> parameters = model.parts.modules.parameters();
     training::Updater updater(job, parameters);
-    training::train(model, updater);
+    training::train(model, updater, repeats);
 
     result = {{}, count(parameters), updater.paged_bytes(), model.parts.attention.choices};
   }

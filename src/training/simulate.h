@@ -3,6 +3,7 @@
 #include "job/job.h"
 #include "models/attention.h"
 #include "trace/trace.h"
+#include "training/loop.h"
 
 namespace dryfit {
 
@@ -20,7 +21,7 @@ struct SimulatedJob {
 };
 
 // Loads the model and trains it into its steady state.
-SimulatedJob simulate(const Job& job);
+SimulatedJob simulate(const Job& job, training::Repeats repeats = training::Repeats::Copied);
 
 // Of the model as its config has it, with no adapters.
 std::int64_t count_parameters(const ModelConfig& config);

@@ -59,6 +59,11 @@ def catalog_config(model, layers=None):
         config["torch_dtype"] = config.pop("dtype")
     text = config.get("text_config", config)
     text["pad_token_id"] = 0
+    if "longrope" in (rope := text.get("rope_scaling") or {}).values():
+        # The catalog leaves these out, because their values take no memory.
+        head_dim = text["hidden_size"] // text["num_attention_heads"]
+        pairs = int(head_dim * text.get("partial_rotary_factor", 1)) // 2
+        rope["short_factor"] = rope["long_factor"] = [1.0] * pairs
     if layers:
         text["n_layer" if config["model_type"] == "gpt2" else "num_hidden_layers"] = layers
         text.pop("layer_types", None)
@@ -77,15 +82,16 @@ def choose_precision(rng, gpu):
     )
 
 
-def choose_adapters(rng, family, task):
+def choose_adapters(rng, family, task, autocast):
     method = rng.choice(["full", "full", "lora", "lora", "4bit", "4bit", "8bit"])
     if method == "full":
         return {}
     settings = {"lora_r": rng.choice([8, 16, 64])}
     embedding, attention = ("wte", "c_attn") if family == "gpt2" else ("embed_tokens", "o_proj")
+    every = attention if task == "qa" else "all-linear"  # PEFT refuses the latter for a QA head
     if family in WITHOUT_DEFAULT_TARGETS or rng.random() < 0.6:
         settings["lora_target_modules"] = rng.choice(
-            ["all-linear", "all-linear", attention, f"{attention},{embedding}"]
+            [every, every, attention, f"{attention},{embedding}"]
         )
     if rng.random() < 0.5:
         settings["lora_dropout"] = 0.05
@@ -100,8 +106,8 @@ def choose_adapters(rng, family, task):
         settings |= {"load_in_4bit": True, "use_bnb_nested_quant": rng.random() < 0.5}
     if method == "8bit":
         settings["load_in_8bit"] = True
-    if method != "lora" and rng.random() < 0.25:
-        settings["prepare_for_kbit"] = False
+    if method != "lora" and rng.random() < 0.35:
+        settings["kbit_upcast"] = rng.choice(["none", "norms"] if autocast else ["none"])
     return settings
 
 
@@ -133,8 +139,8 @@ def make_case(seed, models=MODELS, pinned=True):
         "packing": rng.random() < 0.4,
         "optim": rng.choice(OPTIMIZERS),
         **choose_precision(rng, gpu),
-        **choose_adapters(rng, family, task),
     }
+    settings |= choose_adapters(rng, family, task, autocast=settings.get("bf16"))
     settings |= choose_attention(rng, family, gpu, settings, flash=pinned)
     if rng.random() < 0.5:
         settings |= {"gradient_checkpointing": True, "use_reentrant": rng.random() < 0.4}

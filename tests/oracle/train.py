@@ -77,8 +77,13 @@ def load_model(folder, job):
     model = auto_class.from_pretrained(folder, **options)
     if wants_flash:
         flash.enable(model)
-    if quantised and job.get("prepare_for_kbit", True):
+    if quantised and job.get("kbit_upcast") != "none":
+        loaded = model.dtype
         model = peft.prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)
+        if job.get("kbit_upcast") == "norms":
+            for name, module in model.named_modules():
+                if isinstance(module, torch.nn.Embedding) or name in ("lm_head", "score"):
+                    module.to(loaded)
 
     def names(setting):
         value = job.get(setting)

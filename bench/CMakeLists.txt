@@ -1,0 +1,6 @@
+find_package(benchmark REQUIRED)
+
+add_executable(plan_bench plan_bench.cpp)
+target_link_libraries(plan_bench dryfit_core benchmark::benchmark_main)
+target_compile_definitions(plan_bench PRIVATE DRYFIT_PROGRAM="$<TARGET_FILE:dryfit>")
+add_dependencies(plan_bench dryfit)
