@@ -1,16 +1,14 @@
 """Runs build/tests/show_model, which prints what dryfit reads from a model's config."""
 
 import json
-import os
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).parent.parent
-TOOL = ROOT / "build" / "tests" / "show_model"
-# Nothing of the user's cache, token or network reaches a test.
-OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HOME": os.devnull}
+from program import BUILD, OFFLINE
+
+TOOL = BUILD / "tests" / "show_model"
 
 
 def run(model: str | Path, env: Mapping[str, str]) -> subprocess.CompletedProcess[str]:

@@ -6,10 +6,13 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from dryfit import vgpu
+from program import BUILD, VGPU
+
+pytestmark = pytest.mark.slow
 
 TESTS = Path(__file__).parent
-BUILD = TESTS.parent / "build"
 MIB = 1 << 20
 # Large even where the capacity is small: an expandable segment has addresses for 9/8 of the card,
 # and running out of them is not modelled.
@@ -45,7 +48,7 @@ def record(capacity, folder):
     output = subprocess.check_output(
         [sys.executable, TESTS / "allocator_workload.py"],
         input=json.dumps(scenarios).encode(),
-        env=vgpu.environment(BUILD / "libdryfit_vgpu.so", card, folder),
+        env=vgpu.environment(VGPU, card, folder),
     )
     runs = {conf: [] for conf in CONFS}
     for scenario, counters in zip(scenarios, json.loads(output), strict=True):

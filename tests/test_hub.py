@@ -9,6 +9,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+
 from model_tool import TOOL, load, refusal
 
 CONFIG = json.dumps({"model_type": "llama", "num_hidden_layers": 3}).encode()

@@ -1,14 +1,16 @@
 """The config reader against what the real Transformers classes build and run."""
 
 import json
-import os
-from pathlib import Path
 
 import pytest
 import torch
 import transformers
-from model_tool import ROOT, load, refusal
 from torch.overrides import TorchFunctionMode
+
+from model_tool import load, refusal
+from program import ROOT
+
+pytestmark = pytest.mark.slow
 
 MODEL_TYPES = [
     *("llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2"),
@@ -264,15 +266,13 @@ def test_catalog_rows_have_their_known_size(tmp_path, model_id):
 
 
 @pytest.fixture
-def corpus():
-    if "DRYFIT_CORPUS" not in os.environ:
-        pytest.skip("DRYFIT_CORPUS is not set")
-    folder = Path(os.environ["DRYFIT_CORPUS"]) / "configs"
+def real_configs(corpus):
+    folder = corpus / "configs"
     return {path: json.loads(path.read_text())["model_type"] for path in folder.glob("*.json")}
 
 
-def test_catalog_rows_agree_with_real_configs(corpus):
-    modelled = [path for path, model_type in corpus.items() if model_type in MODEL_TYPES]
+def test_catalog_rows_agree_with_real_configs(real_configs):
+    modelled = [path for path, model_type in real_configs.items() if model_type in MODEL_TYPES]
     assert modelled
     for path in modelled:
         listed, real = load(path.stem.replace("--", "/")), load(path)
@@ -280,8 +280,8 @@ def test_catalog_rows_agree_with_real_configs(corpus):
             assert listed[field] == real[field], (path.name, field)
 
 
-def test_real_configs_of_other_families_are_refused(corpus):
-    others = {path: kind for path, kind in corpus.items() if kind not in MODEL_TYPES}
+def test_real_configs_of_other_families_are_refused(real_configs):
+    others = {path: kind for path, kind in real_configs.items() if kind not in MODEL_TYPES}
     assert others
     for path, model_type in others.items():
         assert f'model_type is "{model_type}", which is not modelled' in refusal(path)

@@ -62,6 +62,17 @@ def _on_host(value: Any) -> Any:
     return value
 
 
+def _without_masks(index: Any) -> Any:
+    """An index with each known mask turned into positions, whose number a kernel would count."""
+    if isinstance(index, tuple):
+        parts = [_without_masks(part) for part in index]
+        return tuple(x for part in parts for x in (part if isinstance(part, tuple) else (part,)))
+    is_mask = isinstance(index, torch.Tensor) and index.dtype == torch.bool and index.dim() > 0
+    if is_mask and index.is_cuda and _is_known(index):
+        return tuple(x.cuda() for x in _alias(index).nonzero(as_tuple=True))
+    return index
+
+
 def _as_tuple(value: Any) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, (tuple, list)) else (value,)
 
@@ -91,6 +102,8 @@ class TruthfulValues(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name in NEEDS_NO_KERNEL:
             return func(*args, **kwargs)
+        if name in ("__getitem__", "__setitem__"):
+            args = (args[0], _without_masks(args[1]), *args[2:])
         operands = list(_tensors((args, kwargs)))
         known = [_is_known(operand) for operand in operands]
 
@@ -138,7 +151,7 @@ def install() -> None:
     """Turns true values on for this thread and for the backward passes that it starts."""
     mode = TruthfulValues()
     mode.__enter__()
-    run_backward = torch.autograd._engine_run_backward
+    run_backward = torch.autograd.graph._engine_run_backward
 
     # A mode is off inside the call that it intercepts, and checkpointing reruns the model there.
     def run_backward_in_mode(*args: Any, **kwargs: Any) -> Any:
@@ -147,4 +160,4 @@ def install() -> None:
         with mode:
             return run_backward(*args, **kwargs)
 
-    torch.autograd._engine_run_backward = run_backward_in_mode
+    torch.autograd._engine_run_backward = run_backward_in_mode  # type: ignore[attr-defined]

@@ -21,6 +21,7 @@ inline constexpr Version kCacheObjectInOutput = {4, 48};
 inline constexpr Version kKeepsAttentionWeights = {4, 48};
 inline constexpr Version kShiftsLabels = {4, 49};
 inline constexpr Version kWarmsAllocator = {4, 50};
+inline constexpr Version kFullEmbeddingState = {4, 52};
 inline constexpr Version kBooleanMasks = {4, 53};
 inline constexpr Version kGroupedSdpa = {4, 54};
 inline constexpr Version kFusedAdamW = {4, 54};
@@ -28,7 +29,9 @@ inline constexpr Version kStridedSdpa = {4, 56};
 inline constexpr Version kCacheCopies = {4, 56};
 // Loads in the checkpoint's dtype, checkpoints without re-entry, and trains with no KV cache.
 inline constexpr Version kVersion5 = {5, 0};
+inline constexpr Version kSharedMultimodalLoss = {5, 17};
 inline constexpr Version kSdpaRefusesSoftcap = {5, 21};
+inline constexpr Version kCacheKeepsValueType = {5, 24};
 inline constexpr Version kHubKernels = {5, 25};
 }  // namespace transformers_since
 

@@ -129,6 +129,9 @@ class Resolver {
     } else {
       job_.use_cache = flag_or("use_cache", job_.model.use_cache, "from the config");
     }
+    if (job_.transformers >= transformers_since::kHubKernels && job_.model.rotary_dim > 0) {
+      value<std::int64_t>("use_kernels", "the rotary kernel from the Hub is not modelled");
+    }
     job_.liger = value<bool>("use_liger_kernel");
     if (job_.liger && job_.task != Task::CausalLm) {
       throw Error("--use_liger_kernel patches only a causal-lm head. Leave it out for this task.");

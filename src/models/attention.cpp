@@ -12,7 +12,9 @@ using namespace sim;
 void KvCache::update(const Job& job, Tensor& key, Tensor& value) {
   if (job.transformers >= transformers_since::kCacheCopies) {
     const Tensor new_key = cat_last(key, {});
-    value = cat_last(value, {});
+    const bool widened =
+        job.transformers < transformers_since::kCacheKeepsValueType && value.dtype() != key.dtype();
+    value = widened ? to(value, key.dtype()) : cat_last(value, {});
     key = new_key;
   }
   for (const Tensor& tensor : {key, value}) {

@@ -69,12 +69,23 @@ void Model::predict_next_tokens(const Tensor& hidden, const Tensor& labels, Outp
     logits = tanh(logits);
     logits = scale(logits);
   }
-  if (job.transformers < transformers_since::kUpcastInLoss) logits = to(logits, DType::Float32);
+  // These two were late to take the loss that the other models share.
+  const bool own_narrow_loss =
+      job.model.family == Family::Gpt2 && job.transformers < transformers_since::kShiftsLabels;
+  const bool own_masked_loss =
+      job.model.vision && job.transformers < transformers_since::kSharedMultimodalLoss;
+  const DType loss_dtype = own_narrow_loss ? logits.dtype() : DType::Float32;
+  if (own_masked_loss || job.transformers < transformers_since::kUpcastInLoss)
+    logits = to(logits, loss_dtype);
   output.logits = {logits};
 
-  const Tensor wide = to(logits, DType::Float32);
-  const bool shifts_labels = job.transformers >= transformers_since::kShiftsLabels;
-  const Tensor predictions = shifts_labels ? wide : contiguous(slice(wide, 1, job.length - 1));
+  const Tensor wide = to(logits, loss_dtype);
+  const bool shifts_labels =
+      !own_masked_loss && job.transformers >= transformers_since::kShiftsLabels;
+  Tensor predictions = shifts_labels ? wide : slice(wide, 1, job.length - 1);
+  const std::int64_t unpadded = std::max<std::int64_t>(job.length - (job.padded ? 2 : 1), 1);
+  predictions = own_masked_loss ? gather(predictions, labels, predictions.shape().with(1, unpadded))
+                                : contiguous(predictions);
   const Tensor padded_labels = shifts_labels ? pad_last(labels, job.length + 1) : labels;
   const Tensor targets = contiguous(slice(padded_labels, 1, predictions.size(1)));
   output.loss = cross_entropy(predictions, targets);

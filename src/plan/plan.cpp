@@ -7,7 +7,6 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "input/model_source.h"
-#include "job/releases.h"
 #include "job/resolve.h"
 
 namespace dryfit {
@@ -42,10 +41,6 @@ void note_findings(Job& job, const SimulatedJob& simulated) {
         fmt::format("{} of paged optimizer state is not counted: the driver moves it to host RAM "
                     "when the card is full.",
                     format_bytes(simulated.paged_bytes)));
-  }
-  if (job.transformers >= transformers_since::kHubKernels && job.model.rotary_dim > 0) {
-    job.assumptions.push_back(
-        {"use_kernels", "false", "the rotary kernel from the Hub is not modelled"});
   }
 }
 

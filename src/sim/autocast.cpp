@@ -11,7 +11,7 @@ Tensor Autocast::lowered(const Tensor& tensor) {
                          state().trace.tensors[tensor->storage].category == Category::Weights;
   const auto label = labelled(is_weight ? Category::AutocastCopies : state().site.category);
   if (!tensor->is_leaf || tensor.dtype() != DType::Float32) return to(tensor, *dtype);
-  Tensor& cached = current_->cache_[tensor.get()];
+  Tensor& cached = current_->cache_[tensor->storage];
   if (!cached) cached = to(tensor, *dtype);
   return cached;
 }

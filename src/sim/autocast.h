@@ -1,6 +1,6 @@
 #pragma once
 
-#include <unordered_map>
+#include <map>
 
 #include "sim/tensor.h"
 
@@ -22,7 +22,7 @@ class Autocast {
   static inline thread_local Autocast* current_ = nullptr;
   Scoped<std::optional<DType>> dtype_;
   Scoped<Autocast*> installed_;
-  std::unordered_map<const TensorData*, Tensor> cache_;
+  std::map<TensorId, Tensor> cache_;
 };
 
 }  // namespace dryfit::sim

@@ -60,10 +60,12 @@ void accumulate(Tensor& sum, Tensor grad) {
 
 void accumulate_into_leaf(Node& leaf) {
   const Tensor grad = std::move(leaf.grad());
+  const bool of_parameter = leaf.site.category == Category::Weights;
+  if (of_parameter) relabel(grad, Category::Gradients);
   if (leaf.leaf_grad) return in_place("add", leaf.leaf_grad, grad);
   const bool stolen = is_only_handle(grad) && is_contiguous(grad.layout());
   leaf.leaf_grad = stolen ? detach(grad) : compute("grad", grad.shape(), grad.dtype(), {&grad});
-  if (leaf.site.category != Category::Weights) return;
+  if (!of_parameter) return;
   relabel(leaf.leaf_grad, Category::Gradients);
   if (const auto& hook = state().on_first_gradient) hook(leaf, stolen);
 }

@@ -33,11 +33,10 @@ void Recording::repeat() const {
       events.push_back(event);
     } else if (role != kMadeOnce) {
       const Gradient& gradient = gradients_[role];
-      const bool is_first = !gradient.leaf->leaf_grad;
-      if (!is_first && !gradient.adopted) return;
+      if (gradient.leaf->leaf_grad && !gradient.adopted) return;
       TensorLabel label = simulation.trace.tensors[gradient.original];
-      const Scoped site(simulation.site,
-                        {label.module, is_first ? label.category : Category::Temporaries});
+      const Scoped site(simulation.site, {label.module, label.category});
+      const Scoped made_in(simulation.phase, event.phase);
       incoming[role] = alias(empty(label.op, label.shape, label.dtype), gradient.layout);
     }
   };

@@ -1,5 +1,6 @@
 #include "training/optimizers.h"
 
+#include "job/releases.h"
 #include "sim/autograd.h"
 #include "sim/ops.h"
 
@@ -97,10 +98,11 @@ void Updater::start(Entry& entry) {
 void Updater::start_bitsandbytes(Entry& entry) {
   const Shape& shape = entry.parameter->shape;
   const std::int64_t count = shape.numel();
-  // The Trainer asks for 32 bits for embeddings.
+  const bool spares_embeddings =
+      job_.loop == Loop::Trainer && job_.transformers >= transformers_since::kFullEmbeddingState;
   const bool quantised = job_.optimizer != Optimizer::PagedAdamW32bit &&
                          count >= kSmallest8bitState &&
-                         (job_.loop != Loop::Trainer || entry.parameter->kind != Kind::Table);
+                         !(spares_embeddings && entry.parameter->kind == Kind::Table);
   const DType dtype = quantised ? DType::UInt8 : DType::Float32;
   while (quantised && code_books_.size() < 2) {
     code_books_.push_back(empty("code book", Shape{256}, DType::Float32));

@@ -156,20 +156,24 @@ std::string loading_key(const Parameter& parameter) {
 }
 
 // One block as large as the loaded model is allocated and freed, so that the weights share it.
-void warm_allocator(const Job& job, const std::vector<Parameter*>& parameters) {
+// Transformers 4 guesses that size: half of what all but the head would take unquantised.
+void warm_allocator(const Job& job, const std::vector<Parameter*>& parameters, ModuleId head) {
+  const bool exact = job.transformers >= transformers_since::kVersion5;
   constexpr auto kLeftFree = static_cast<Bytes>(1.2 * kGiB);
   const Bytes most = std::max<Bytes>(job.device.capacity - kLeftFree, 0);
   Bytes bytes = 0;
   for (const Parameter* parameter : parameters) {
     const std::int64_t count = parameter->shape.numel();
-    if (parameter->kind == Parameter::Kind::Quantised) {
+    if (!exact) {
+      if (parameter->module != head) bytes += count * size_of(parameter->dtype);
+    } else if (parameter->kind == Parameter::Kind::Quantised) {
       bytes += job.quantisation == Quantisation::Int8 ? count : count / 2;
     } else if (parameter->kind != Parameter::Kind::Buffer) {
       bytes += count * size_of(parameter->dtype);
     }
     bytes = std::min(bytes, most);
   }
-  scratch("allocator warm-up", bytes / 2 * 2);
+  scratch("allocator warm-up", bytes / (exact ? 2 : 4) * 2);
 }
 
 }  // namespace
@@ -177,7 +181,9 @@ void warm_allocator(const Job& job, const std::vector<Parameter*>& parameters) {
 void load_quantised(models::Model& model) {
   const Job& job = model.parts.job;
   std::vector<QuantisedLinear*> layers(state().trace.modules.size());
+  ModuleId head = 0;
   for (Module& module : model.parts.modules) {
+    if (module.role == Module::Role::Head) head = module.id;
     if (module.role != Module::Role::Linear) continue;
     std::unique_ptr<QuantisedLinear> layer;
     if (job.quantisation == Quantisation::Int8) {
@@ -193,7 +199,8 @@ void load_quantised(models::Model& model) {
   }
 
   const std::vector<Parameter*> parameters = model.parts.modules.parameters();
-  if (job.transformers >= transformers_since::kWarmsAllocator) warm_allocator(job, parameters);
+  if (job.transformers >= transformers_since::kWarmsAllocator)
+    warm_allocator(job, parameters, head);
   std::vector<std::pair<std::string, Parameter*>> queue;
   queue.reserve(parameters.size());
   for (Parameter* parameter : parameters) queue.emplace_back(loading_key(*parameter), parameter);

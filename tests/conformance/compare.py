@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import subprocess
 from dataclasses import dataclass
 
@@ -13,12 +14,16 @@ from dryfit import vgpu
 SMALL = 1 << 20
 ROOMY = 1 << 40
 
+ALLOCATED_TOLERANCE = 0.01  # for each job
+RESERVED_TOLERANCE = 0.03  # on average
+
 
 @dataclass
 class Comparison:
     name: str
     planned: dict
     measured: dict
+    same_outcome: bool  # it runs, or dies on the request that the plan names
     parting: str | None  # where the traces first differ
 
     def error(self, figure):
@@ -27,6 +32,11 @@ class Comparison:
     @property
     def parameters_agree(self):
         return self.planned["parameters"] == self.measured["parameters"]
+
+    @property
+    def conforms(self):
+        close = abs(self.error("allocated")) <= ALLOCATED_TOLERANCE
+        return close and self.parameters_agree and self.same_outcome
 
 
 def large_events(*arguments):
@@ -62,16 +72,34 @@ def card_of(gpu, room):
     )
 
 
-def compare(oracle, case, folder, versions=None):
-    """Where the job does not fit its card, dryfit's peak is for no limit, and so is the run's."""
+def dies_as_planned(planned, message):
+    """Whether PyTorch's message names the request that the plan does, to its printed digits."""
+    asked = re.search(r"Tried to allocate ([\d.]+) ([MG])iB", message or "")
+    if not asked:
+        return False
+    unit = 1 << {"M": 20, "G": 30}[asked[2]]
+    return f"{planned['oom']['requested_bytes'] / unit:.2f}" == asked[1]
+
+
+def settings_of(case, folder, versions):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(case.config))
-    settings = {"model": folder, "gpu": case.gpu, "outside_memory": 0}
-    settings |= case.settings | (versions or {})
+    return {"model": folder, "gpu": case.gpu, **case.settings, **versions}
+
+
+def compare(oracle, case, folder):
+    """A job that does not fit runs twice: to its death on the card, and whole with no limit."""
+    settings = settings_of(case, folder, oracle.versions)
+    if not oracle.real_gpu:
+        settings["outside_memory"] = 0
     planned = program.plan(**settings)
-    room = planned["capacity_bytes"] if planned["verdict"] == "fits" else ROOMY
-    measured = oracle.run(folder, case.settings, card_of(case.gpu, room))
+    measured = oracle.run(folder, case.settings, card_of(case.gpu, planned["capacity_bytes"]))
+    if planned["verdict"] == "oom":
+        same_outcome = dies_as_planned(planned, measured["oom"])
+        measured = oracle.run(folder, case.settings, card_of(case.gpu, ROOMY))
+    else:
+        same_outcome = measured["oom"] is None
     parting = first_parting(
         large_events(*program.as_flags(settings)), large_events(folder / "snapshot.pickle")
     )
-    return Comparison(case.name, planned, measured, parting)
+    return Comparison(case.name, planned, measured, same_outcome, parting)

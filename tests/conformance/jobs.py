@@ -122,12 +122,13 @@ def choose_attention(rng, family, gpu, settings, flash):
     return chosen
 
 
-def make_case(seed, models=MODELS, pinned=True):
+def make_case(seed, gpu=None, pinned=True):
     """Liger and FlashAttention-2 are drawn only for the `pinned` Transformers."""
     rng = random.Random(seed)
-    model = models[seed % len(models)]
+    model = MODELS[seed % len(MODELS)]
     config = catalog_config(model, layers=rng.choice([2, 3, 4]))
-    family, gpu = config["model_type"], rng.choice(CARDS)
+    family, drawn_gpu = config["model_type"], rng.choice(CARDS)
+    gpu = gpu or drawn_gpu
     tasks = ["causal-lm"] * 6 + ["seq-cls"] * (family not in ("granite", "gemma3"))
     task = rng.choice(tasks + ["qa"] * (family in WITH_QA_HEAD))
     lengths = [384, 1000, 1024] if family == "gpt2" else [512, 1001, 1024, 2048, 3000, 4096]
@@ -161,3 +162,47 @@ def make_case(seed, models=MODELS, pinned=True):
     ):
         settings["use_liger_kernel"] = rng.random() < 0.3
     return Case(f"{seed}-{model.split('/')[1]}", config, gpu, settings)
+
+
+def whole_models():
+    """Common jobs at their full depth."""
+
+    def case(name, model, gpu, batch, length, **settings):
+        sizes = {"per_device_train_batch_size": batch, "max_length": length}
+        return Case(name, catalog_config(model), gpu, sizes | settings)
+
+    qlora = {"lora_r": 16, "lora_target_modules": "all-linear", "load_in_4bit": True}
+    return [
+        case("whole-gpt2", "openai-community/gpt2", "t4", 8, 1024, fp16=True),
+        case(
+            "whole-Llama-3.1-8B-lora",
+            "meta-llama/Llama-3.1-8B",
+            "rtx4090",
+            2,
+            4096,
+            lora_r=16,
+            bf16=True,
+        ),
+        case(
+            "whole-Qwen2.5-7B-qlora",
+            "Qwen/Qwen2.5-7B-Instruct",
+            "rtx4090",
+            1,
+            2048,
+            **qlora,
+            bf16=True,
+            gradient_checkpointing=True,
+            gradient_accumulation_steps=4,
+        ),
+        # It reserves more than the card has when it may, and runs by emptying its cache.
+        case(
+            "whole-Mistral-7B-full",
+            "mistralai/Mistral-7B-v0.1",
+            "a100-80gb",
+            4,
+            4096,
+            packing=True,
+            gradient_checkpointing=True,
+            optim="adamw_torch",
+        ),
+    ]

@@ -4,12 +4,9 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 from dryfit import vgpu
-
-ROOT = Path(__file__).parents[2]
-LIBRARY = ROOT / "build" / "libdryfit_vgpu.so"
+from program import ROOT, VGPU
 
 
 class Oracle:
@@ -17,7 +14,7 @@ class Oracle:
         """`packages` is a folder of libraries that replace the pinned ones."""
         self.real_gpu = real_gpu
         unused = vgpu.Card("replaced by each job's", 1 << 30, 80, 1)
-        env = dict(os.environ) if real_gpu else vgpu.environment(LIBRARY, unused, scratch)
+        env = dict(os.environ) if real_gpu else vgpu.environment(VGPU, unused, scratch)
         paths = [packages, ROOT / "python", ROOT / "tests"]
         env["PYTHONPATH"] = os.pathsep.join(str(path) for path in paths if path)
         env["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # looking for a GPU must not forbid the fork
@@ -31,6 +28,7 @@ class Oracle:
             stdout=subprocess.PIPE,
             text=True,
         )
+        self.versions = json.loads(self.server.stdout.readline())
 
     def run(self, folder, job, card):
         """Trains the model in `folder`, leaves snapshot.pickle there, and returns the peaks."""

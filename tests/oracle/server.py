@@ -1,4 +1,4 @@
-"""Runs the job in each folder named on standard input, and names the folder when it is done.
+"""Prints its versions, then runs the job in each folder named on standard input and names it back.
 
 Importing the libraries takes far longer than a job, so they are imported once and each job gets a
 fork, with an allocator and a card of its own.
@@ -11,6 +11,7 @@ import traceback
 from pathlib import Path
 
 import torch
+import transformers
 
 from dryfit import values
 from oracle import train
@@ -36,6 +37,11 @@ def measure(folder):
 
 
 def main():
+    versions = {
+        "transformers_version": transformers.__version__,
+        "torch_version": torch.__version__,
+    }
+    print(json.dumps(versions), flush=True)
     for line in sys.stdin:
         folder = Path(line.strip())
         if os.fork() == 0:

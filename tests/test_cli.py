@@ -1,0 +1,165 @@
+"""The program as a user calls it: reports, exit statuses and refusals."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+import program
+from program import ROOT, dryfit
+
+LLAMA = ["plan", "--model", "meta-llama/Llama-3.1-8B"]
+SMALL = ["plan", "--model", "Qwen/Qwen3-0.6B", "--batch_size", "1", "--lora_r", "8"]
+
+
+def test_json_has_the_keys_of_the_contract():
+    done = dryfit(*LLAMA, "--gpu", "t4", "--json")
+    report = json.loads(done.stdout)
+    assert (done.returncode, done.stderr) == (1, "")
+    assert (report["schema"], report["verdict"]) == (1, "oom")
+    assert report["capacity_bytes"] == program.devices()["t4"]["capacity_bytes"]
+    assert report["parameters"] == {"total": 8_030_261_248, "trainable": 8_030_261_248}
+    assert set(report["peak"]) == {
+        *("allocated_bytes", "reserved_bytes", "device_bytes", "range_bytes", "phase")
+    }
+    assert {"requested_bytes", "tensor_bytes", "allocated_bytes", "tensor"} < set(report["oom"])
+    assert report["oom"]["phase"] == "loading"
+    assert sum(share["bytes"] for share in report["breakdown"]) == report["peak"]["device_bytes"]
+    assert all(set(entry) == {"setting", "value", "why"} for entry in report["assumptions"])
+
+
+def test_a_job_that_fits_exits_with_0():
+    done = dryfit(*SMALL, "--gpu", "h100")
+    assert done.returncode == 0
+    assert done.stdout.startswith("Fits: ")
+
+
+def test_a_tight_job_exits_with_1():
+    job = {"model": "Qwen/Qwen3-0.6B", "gpu": "40GB", "alloc_conf": "expandable_segments:True"}
+    job |= {"batch_size": 4, "max_length": 1024}
+    verdicts = [
+        program.plan(**job | {"gpu": f"{mib}MiB"})["verdict"] for mib in range(20000, 30000, 50)
+    ]
+    assert list(dict.fromkeys(verdicts)) == ["oom", "tight", "fits"]
+    tight = job | {"gpu": f"{20000 + 50 * verdicts.index('tight')}MiB"}
+    done = dryfit("plan", *program.as_flags(tight))
+    assert done.returncode == 1
+    assert done.stdout.startswith("Tight: ")
+
+
+def test_without_a_card_it_names_those_that_fit():
+    job = {"model": "meta-llama/Llama-3.1-8B", "lora_r": 8, "batch_size": 1}
+    report = program.plan(**job)
+    assert (report["verdict"], report["capacity_bytes"]) == (None, None)
+    assert report["cards"]
+    assert all(program.plan(**job, gpu=card)["verdict"] == "fits" for card in report["cards"])
+
+
+def test_stating_the_assumptions_changes_nothing():
+    job = {"model": "Qwen/Qwen3-0.6B", "gpu": "a100", "lora_r": 8, "load_in_4bit": True}
+    report = program.plan(**job)
+    stated = {entry["setting"]: entry["value"] for entry in report["assumptions"]}
+    del stated["outside_memory"]  # a range, until it is stated
+    assert program.plan(**job, **stated)["peak"] == report["peak"]
+
+
+def test_transformers_4_loads_in_fp32():
+    def weights(**settings):
+        report = program.plan(model="meta-llama/Llama-3.2-1B", gpu="h100", **settings)
+        return next(share["bytes"] for share in report["breakdown"] if share["name"] == "weights")
+
+    assert weights(transformers_version="4.57") == pytest.approx(2 * weights(), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("flags", "warning"),
+    [
+        ("--gpu t4 --bf16", "no bf16 hardware"),
+        ("--gpu t4 --dtype fp16 --attn_implementation flash_attention_2", "does not run on the T4"),
+        ("--gpu t4 --dtype fp16 --sdpa_backend flash", "flash kernel cannot run"),
+        ("--gpu h100 --dtype fp32 --attn_implementation flash_attention_2", "does not take fp32"),
+        ("--gpu h100 --max_length 100000", "fewer than max_length"),
+        ("--gpu h100 --optim paged_adamw_32bit --lora_r 128", "paged optimizer state"),
+    ],
+)
+def test_warns_of_what_would_fail_for_another_reason(flags, warning):
+    assert re.search(f"^Warning: .*{warning}", dryfit(*SMALL, *flags.split()).stdout, re.M)
+
+
+def test_an_ordinary_job_gets_no_warning():
+    assert program.plan(model="Qwen/Qwen3-0.6B", gpu="h100", bf16=True)["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--model meta-llama/Llama-3.1-8", "'meta-llama/Llama-3.1-8B'"),
+        ("--gpu rtx409", "rtx4090"),
+        ("--gpu 8xh100", "several GPUs are not modelled"),
+        ("--optim adamw_8bt", "adamw_8bit"),
+        ("--gradient_checkpoint", "--gradient_checkpointing"),
+        ("--batch_size 0", "cannot be '0'"),
+        ("--batch_size -1", "cannot be '-1'"),
+        ("--max_length 99999999999999999999", "Give a whole number"),
+        ("--batch_size 1000000 --max_length 16000000", "petabytes"),
+        ("--bf16 --fp16", "contradict"),
+        ("--load_in_4bit", "Add --lora_r"),
+        ("--lora_dropout 0.1", "needs --lora_r"),
+        ("--lora_r 8 --lora_target_modules q_prj", "Did you mean q_proj"),
+        ("--global_batch_size 10 --batch_size 4", "is not 4 sequences times"),
+        ("--transformers_version 3.5", "is not modelled"),
+        ("--alloc_conf expandable_segment:True", "expandable_segments"),
+        ("--task masked-lm", "dryfit models causal-lm"),
+    ],
+)
+def test_bad_input_exits_with_2_and_says_what_to_do(flags, message):
+    done = dryfit(*LLAMA, "--json", *flags.split())
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"model_type": "llama", "hidden_size": ', "config.json"),
+        ('{"model_type": "llama", "num_hidden_layers": 0}', "num_hidden_layers"),
+        ('{"model_type": "llama", "num_hidden_layers": 1e12}', "num_hidden_layers"),
+        ('{"model_type": "olmo2", "hidden_size": 4096}', "not modelled"),
+    ],
+)
+def test_a_broken_or_foreign_config_is_refused(tmp_path, text, message):
+    (tmp_path / "config.json").write_text(text)
+    done = dryfit("plan", "--model", tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr
+
+
+def test_an_unknown_command_gets_the_nearest():
+    done = dryfit("paln")
+    assert done.returncode == 2
+    assert "`dryfit plan`" in done.stderr
+
+
+def test_every_listed_model_plans_with_its_listed_size():
+    models = json.loads(dryfit("models", "--json").stdout)["models"]
+    modelled = [model for model in models if model["parameters"]]
+    assert len(modelled) >= 40
+    for model in modelled:
+        report = program.plan(model=model["id"], gpu="h100")
+        assert report["parameters"]["total"] == model["parameters"], model["id"]
+
+
+def test_every_listed_device_is_accepted():
+    for name, card in program.devices().items():
+        assert name in dryfit("devices").stdout
+        assert program.plan(model="gpt2", gpu=name)["capacity_bytes"] == card["capacity_bytes"]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/settings.md"])
+def test_the_output_in_the_docs_is_real(page):
+    text = (ROOT / page).read_text().replace("\\\n", "")
+    shown = re.findall(r"^\$ (?:build/)?dryfit (plan .*)\n([^`]+)", text, re.M)
+    assert shown
+    for command, output in shown:
+        assert dryfit(*shlex.split(command)).stdout == output
