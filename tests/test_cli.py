@@ -135,6 +135,13 @@ def test_a_broken_or_foreign_config_is_refused(tmp_path, text, message):
     assert message in done.stderr
 
 
+def test_a_configs_own_attention_replaces_the_default(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "gpt2", "attn_implementation": "eager"}')
+    eager = program.plan(model=tmp_path)["peak"]
+    assert eager == program.plan(model=tmp_path, attn_implementation="eager")["peak"]
+    assert eager != program.plan(model=tmp_path, attn_implementation="sdpa")["peak"]
+
+
 def test_an_unknown_command_gets_the_nearest():
     done = dryfit("paln")
     assert done.returncode == 2

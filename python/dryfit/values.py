@@ -150,7 +150,7 @@ class TruthfulValues(TorchFunctionMode):
 def install() -> None:
     """Turns true values on for this thread and for the backward passes that it starts."""
     mode = TruthfulValues()
-    mode.__enter__()
+    torch.overrides._push_mode(mode)
     run_backward = torch.autograd.graph._engine_run_backward
 
     # A mode is off inside the call that it intercepts, and checkpointing reruns the model there.

@@ -26,7 +26,7 @@ void print_help() {
       text += fmt::format(" [{}]", fallback);
     }
     if (!setting.aliases.empty())
-      text += fmt::format(" Also --{}.", fmt::join(split(setting.aliases, " "), ", --"));
+      text += fmt::format(" (also --{})", fmt::join(split(setting.aliases, " "), ", --"));
     fmt::print("  --{:<{}}{}", setting.name, kHelpColumn - 4, wrap(text, kHelpColumn, kHelpColumn));
   }
 }

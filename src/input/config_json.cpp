@@ -347,10 +347,7 @@ void read_run_options(const ConfigKeys& keys, const ConfigKeys& decoder, const F
         "shapes.");
   }
   model.attn_implementation = printable(keys.text("attn_implementation"));
-  if (!model.attn_implementation.empty()) {
-    model.notes.push_back(
-        fmt::format("The config asks for attn_implementation '{}'.", model.attn_implementation));
-  }
+
   if (keys.flag("gradient_checkpointing", false)) {
     model.notes.emplace_back(
         "The config turns gradient checkpointing on. Pass --gradient_checkpointing to count it.");

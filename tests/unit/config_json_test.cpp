@@ -128,7 +128,7 @@ TEST(ConfigJson, WhatTheUserShouldKnowIsNoted) {
   EXPECT_THAT(parse(small("qwen2")).notes, IsEmpty());
   EXPECT_THAT(notes(R"("auto_map": {"AutoModel": "a.B"})"), Contains(HasSubstr("remote code")));
   EXPECT_THAT(notes(R"("is_causal": false)"), Contains(HasSubstr("is_causal")));
-  EXPECT_THAT(notes(R"("attn_implementation": "eager")"), Contains(HasSubstr("'eager'")));
+
   EXPECT_THAT(notes(R"("gradient_checkpointing": true)"), Contains(HasSubstr("checkpointing")));
   EXPECT_THAT(parse(R"({"model_type": "qwen2"})").notes, Contains(HasSubstr("hidden_size 4096")));
 }
