@@ -16,7 +16,7 @@ find_package(nlohmann_json REQUIRED)
 include(cmake/embed.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER library_sources EXCLUDE REGEX "/src/(cli|vgpu)/[^/]+$")
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|guard|vgpu)/[^/]+$")
 add_library(dryfit_core STATIC ${library_sources})
 target_include_directories(dryfit_core PUBLIC include src)
 target_compile_definitions(dryfit_core PUBLIC DRYFIT_VERSION="${PROJECT_VERSION}")
@@ -30,7 +30,7 @@ file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(dryfit ${cli_sources})
 target_link_libraries(dryfit PRIVATE dryfit_core)
 
-add_subdirectory(src/vgpu)
+include(cmake/preloads.cmake)
 
 if(DRYFIT_TESTS)
   enable_testing()

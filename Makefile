@@ -14,7 +14,7 @@ VENV := .venv/installed
 all:
 	@scripts/install-packages $(BUILD_PACKAGES)
 	@[ -f build/build.ninja ] || cmake --preset release
-	@cmake --build build --target dryfit dryfit_vgpu
+	@cmake --build build --target dryfit
 
 # The job does not fit, so 1 is the expected status.
 demo: all

@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 BUILD = ROOT / "build"
-VGPU = BUILD / "libdryfit_vgpu.so"
+
 # No test may depend on what this machine has cached, or reach the Hub.
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HOME": os.devnull}
 

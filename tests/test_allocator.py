@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from dryfit import vgpu
-from program import BUILD, VGPU
+import vgpu
+from program import BUILD
 
 pytestmark = pytest.mark.slow
 
@@ -48,7 +48,7 @@ def record(capacity, folder):
     output = subprocess.check_output(
         [sys.executable, TESTS / "allocator_workload.py"],
         input=json.dumps(scenarios).encode(),
-        env=vgpu.environment(VGPU, card, folder),
+        env=vgpu.environment(card, folder),
     )
     runs = {conf: [] for conf in CONFS}
     for scenario, counters in zip(scenarios, json.loads(output), strict=True):

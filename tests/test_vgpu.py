@@ -9,8 +9,8 @@ from pathlib import Path
 import nvidia
 import pytest
 
-from dryfit import vgpu
-from program import ROOT, VGPU
+import vgpu
+from program import ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +22,7 @@ def run(script, scratch, **variables):
     path = scratch / "script.py"
     prelude = "import pytest, torch\nfrom dryfit import values\nvalues.install()\nGIB = 1 << 30\n"
     path.write_text(prelude + textwrap.dedent(script))
-    env = vgpu.environment(VGPU, CARD, scratch) | variables
+    env = vgpu.environment(CARD, scratch) | variables
     done = subprocess.run([sys.executable, path], env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 

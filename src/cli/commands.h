@@ -3,18 +3,30 @@
 #include <string>
 #include <vector>
 
+#include "job/settings.h"
+
 namespace dryfit::cli {
 
-enum ExitStatus : int { kFits = 0, kDoesNotFit = 1, kBadInput = 2 };
+enum ExitStatus : int {
+  kFits = 0,
+  kDoesNotFit = 1,
+  kBadInput = 2,
+  kScriptFailed = 3,
+  kInterrupted = 130
+};
 
 // The words after the subcommand, less the flags that every subcommand takes.
 struct Arguments {
   std::vector<std::string> words;
+  std::vector<std::string> command;  // after "--"
   bool json = false;
   bool help = false;
 };
 
+void print_settings(std::span<const Setting> table);
+
 int run_plan(const Arguments& arguments);
+int run_script(const Arguments& arguments);
 int run_models(const Arguments& arguments);
 int run_devices(const Arguments& arguments);
 

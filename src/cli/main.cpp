@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "core/error.h"
 #include "core/text.h"
+#include "run/run.h"
 
 namespace dryfit::cli {
 namespace {
@@ -19,6 +20,8 @@ struct Command {
 constexpr std::array kCommands = {
     Command{"plan", "how much memory a job takes, where it goes, and whether it fits", run_plan,
             true},
+    Command{"run", "the same for your own script, run on a GPU that is not there", run_script,
+            true},
     Command{"models", "the models that are built in", run_models},
     Command{"devices", "the cards that --gpu knows", run_devices},
 };
@@ -28,7 +31,9 @@ void print_usage(std::FILE* stream) {
   for (const Command& command : kCommands) {
     fmt::print(stream, "  dryfit {:<9}{}\n", command.name, command.summary);
   }
-  fmt::print(stream, "\nEach takes --json. `dryfit plan --help` lists a job's settings.\n");
+  fmt::print(
+      stream,
+      "\nEach takes --json. `dryfit plan --help` and `dryfit run --help` list the settings.\n");
 }
 
 int dispatch(std::vector<std::string> words) {
@@ -43,6 +48,11 @@ int dispatch(std::vector<std::string> words) {
     return 0;
   }
   Arguments arguments;
+  const auto dashes = std::ranges::find(words, "--");
+  if (name == "run" && dashes != words.end()) {
+    arguments.command.assign(dashes + 1, words.end());
+    words.erase(dashes, words.end());
+  }
   arguments.json = std::erase(words, "--json") > 0;
   arguments.help = std::erase(words, "--help") + std::erase(words, "-h") > 0;
   arguments.words = std::move(words);
@@ -76,6 +86,9 @@ int main(int argc, char** argv) try {
   if (std::fflush(stdout) == 0) return status;
   std::perror("dryfit: cannot write the report");
   return dryfit::cli::kBadInput;
+} catch (const dryfit::ScriptFailure& failure) {
+  std::fprintf(stderr, "dryfit: %s\n", failure.what());
+  return failure.interrupted ? dryfit::cli::kInterrupted : dryfit::cli::kScriptFailed;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "dryfit: %s\n", error.what());
   return dryfit::cli::kBadInput;

@@ -5,16 +5,16 @@
 
 namespace dryfit {
 
-Settings parse_flags(std::span<const std::string> words) {
+Settings parse_flags(std::span<const std::string> words, std::span<const Setting> table) {
   Settings settings;
   for (auto word = words.begin(); word != words.end();) {
     const std::string_view flag = *word++;
     if (!flag.starts_with("--") || flag == "--") {
-      throw Error("expected a flag, not '{}'. Describe the job as --model NAME --gpu NAME ...",
+      throw Error("expected a flag, not '{}'. Flags are given as --name value; --help lists them.",
                   printable(flag));
     }
     const std::size_t equals = flag.find('=');
-    const Setting& setting = find_setting(flag.substr(0, equals).substr(2));
+    const Setting& setting = find_setting(flag.substr(0, equals).substr(2), table);
     const auto value_follows = [&] { return word != words.end() && !word->starts_with("--"); };
 
     std::string value;
@@ -28,7 +28,7 @@ Settings parse_flags(std::span<const std::string> words) {
       throw Error("--{} needs a value: {}.", setting.name, setting.help);
     }
     while (setting.type == Setting::Type::List && value_follows()) value += ',' + *word++;
-    settings.set(setting.name, value);
+    settings.set(setting, value);
   }
   return settings;
 }

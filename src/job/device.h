@@ -14,6 +14,10 @@ struct ByteRange {
   Bytes high = 0;
 };
 
+// What NCCL adds outside PyTorch. Two out-of-memory messages from A100s show 0.66 and 1.17 GiB, and
+// Stas Bekman's ml-engineering book gives 1 to 2.
+inline constexpr ByteRange kNcclMemory = {660 * kMiB, 1200 * kMiB, 2 * kGiB};
+
 // An NVIDIA card.
 struct Device {
   std::string id;      // "a100-40gb"

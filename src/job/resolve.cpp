@@ -265,14 +265,7 @@ class Resolver {
 
   void card() {
     job_.alloc_conf = settings_.get<std::string>("alloc_conf").value_or("");
-    ByteRange& outside = job_.device.outside;
-    if (const auto given = settings_.get<Bytes>("outside_memory")) {
-      outside = {*given, *given, *given};
-    } else {
-      assume("outside_memory", format_bytes(outside.typical),
-             fmt::format("the CUDA context: {} to {} on this card", format_bytes(outside.low),
-                         format_bytes(outside.high)));
-    }
+    settle_outside_memory(settings_, 1, job_.device, job_.assumptions);
   }
 
   const Settings& settings_;
@@ -280,6 +273,23 @@ class Resolver {
 };
 
 }  // namespace
+
+void settle_outside_memory(const Settings& settings, int ranks, Device& card,
+                           std::vector<Assumption>& assumptions) {
+  ByteRange& outside = card.outside;
+  if (const auto given = settings.get<Bytes>("outside_memory")) {
+    outside = {*given, *given, *given};
+    return;
+  }
+  if (ranks > 1) {
+    outside = {outside.low + kNcclMemory.low, outside.typical + kNcclMemory.typical,
+               outside.high + kNcclMemory.high};
+  }
+  assumptions.push_back(
+      {"outside_memory", format_bytes(outside.typical),
+       fmt::format("the CUDA context{}: {} to {} on this card", ranks > 1 ? " and NCCL" : "",
+                   format_bytes(outside.low), format_bytes(outside.high))});
+}
 
 Job resolve_job(const Settings& settings, ModelConfig model, Device device) {
   Job job{.model = std::move(model), .device = std::move(device)};

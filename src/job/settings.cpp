@@ -79,20 +79,19 @@ Names Setting::choice_names() const {
 
 std::span<const Setting> all_settings() { return kSettings; }
 
-const Setting& find_setting(std::string_view name) {
+const Setting& find_setting(std::string_view name, std::span<const Setting> table) {
   std::string key = to_lower(name);
   std::ranges::replace(key, '-', '_');
-  if (const auto* found = std::ranges::find(kSettings, key, &Setting::name);
-      found != std::end(kSettings)) {
+  if (const auto found = std::ranges::find(table, key, &Setting::name); found != table.end()) {
     return *found;
   }
   Names known;
-  for (const Setting& setting : kSettings) {
+  for (const Setting& setting : table) {
     if (std::ranges::count(split(setting.aliases, " "), key) > 0) return setting;
     known.emplace_back(setting.name);
   }
-  throw Error("unknown flag --{}. Did you mean --{}? `dryfit plan --help` lists them all.",
-              printable(name), nearest(key, known));
+  throw Error("unknown flag --{}. Did you mean --{}? --help lists them all.", printable(name),
+              nearest(key, known));
 }
 
 }  // namespace dryfit

@@ -46,7 +46,7 @@ struct Setting {
 std::span<const Setting> all_settings();
 
 // By name or alias, in any case and with "-" for "_". Throws Error with the nearest name.
-const Setting& find_setting(std::string_view name);
+const Setting& find_setting(std::string_view name, std::span<const Setting> table = all_settings());
 
 // A Choice is held as its place among the choices.
 using Value = std::variant<bool, std::int64_t, double, Names, Version, std::string>;
@@ -57,8 +57,7 @@ Value parse_value(const Setting& setting, std::string_view text);
 // What the user said, checked one value at a time. A later value replaces an earlier one.
 class Settings {
  public:
-  void set(std::string_view name, std::string_view text) {
-    const Setting& setting = find_setting(name);
+  void set(const Setting& setting, std::string_view text) {
     values_[setting.name] = parse_value(setting, text);
   }
 

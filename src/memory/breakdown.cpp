@@ -7,12 +7,10 @@ namespace {
 
 // The last of these that a module's name contains names its kind.
 std::string_view kind_of_module(std::string_view name) {
-  static constexpr std::pair<std::string_view, std::string_view> kKinds[] = {{"attn", "attention"},
-                                                                             {"mlp", "MLP"},
-                                                                             {"norm", "norms"},
-                                                                             {".ln_", "norms"},
-                                                                             {"lora", "LoRA"}};
-  std::string_view kind = "residuals";
+  static constexpr std::pair<std::string_view, std::string_view> kKinds[] = {
+      {"attn", "attention"}, {"attention", "attention"}, {"mlp", "MLP"},
+      {"norm", "norms"},     {".ln_", "norms"},          {"lora", "LoRA"}};
+  std::string_view kind = "other";
   for (const auto& [word, label] : kKinds) {
     if (name.find(word) != std::string_view::npos) kind = label;
   }
@@ -29,8 +27,7 @@ void sort(std::vector<Share>& shares) {
   std::ranges::stable_sort(shares, std::greater(), &Share::bytes);
 }
 
-// Activations are told apart by the kind of module that made them, and the rest by dtype.
-std::array<std::vector<Share>, kCategoryCount> parts_at(const Trace& trace, std::size_t event) {
+std::vector<TensorId> alive_at(const Trace& trace, std::size_t event) {
   std::vector<char> live(trace.tensors.size());
   for (std::size_t i = 0; i <= event && i < trace.events.size(); ++i) {
     const Event& happened = trace.events[i];
@@ -38,13 +35,22 @@ std::array<std::vector<Share>, kCategoryCount> parts_at(const Trace& trace, std:
       live[happened.tensor] = static_cast<char>(happened.kind == Event::Kind::Alloc);
     }
   }
+  std::vector<TensorId> ids;
+  for (TensorId id = 0; id < live.size(); ++id) {
+    if (live[id] != 0) ids.push_back(id);
+  }
+  return ids;
+}
+
+// Activations are told apart by the kind of module that made them, and the rest by dtype.
+std::array<std::vector<Share>, kCategoryCount> parts_at(const Trace& trace, std::size_t event) {
   std::array<std::vector<Share>, kCategoryCount> parts;
-  for (std::size_t id = 0; id < live.size(); ++id) {
-    if (live[id] == 0) continue;
+  for (const TensorId id : alive_at(trace, event)) {
     const TensorLabel& tensor = trace.tensors[id];
     const std::string_view name = tensor.category == Category::Activations
                                       ? kind_of_module(trace.modules[tensor.module])
-                                      : name_of(tensor.dtype);
+                                  : tensor.shape.rank() > 0 ? name_of(tensor.dtype)
+                                                            : "other";
     add(parts.at(static_cast<std::size_t>(tensor.category)), name, tensor.bytes);
   }
   return parts;
@@ -63,6 +69,14 @@ std::vector<Share> break_down(const Trace& trace, const Replay& replay, Bytes ou
   }
   add(shares, "fragmentation", replay.peak_reserved - replay.peak_allocated);
   add(shares, "outside PyTorch", outside);
+  sort(shares);
+  return shares;
+}
+
+std::vector<Share> shares_by(const Trace& trace, std::size_t event,
+                             const std::function<std::string(TensorId)>& name) {
+  std::vector<Share> shares;
+  for (const TensorId id : alive_at(trace, event)) add(shares, name(id), trace.tensors[id].bytes);
   sort(shares);
   return shares;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -16,5 +17,9 @@ struct Share {
 // What is allocated at the peak by category, then fragmentation and `outside`. Empty shares are
 // left out, and the largest comes first.
 std::vector<Share> break_down(const Trace& trace, const Replay& replay, Bytes outside);
+
+// The requested bytes that are alive at an event, summed under each tensor's `name`, largest first.
+std::vector<Share> shares_by(const Trace& trace, std::size_t event,
+                             const std::function<std::string(TensorId)>& name);
 
 }  // namespace dryfit

@@ -23,38 +23,58 @@ Json failure_of(const Plan& plan) {
       {"tensor_bytes", failure.tensor.bytes},
       {"allocated_bytes", failure.allocated},
       {"tensor", tensor_name(failure)},
-      {"shape", std::vector(shape.begin(), shape.end())},
-      {"dtype", name_of(failure.tensor.dtype)},
+      {"shape", shape.rank() > 0 ? Json(std::vector(shape.begin(), shape.end())) : Json()},
+      {"dtype", shape.rank() > 0 ? Json(name_of(failure.tensor.dtype)) : Json()},
       {"phase", name_of(failure.phase)},
       {"step", failure.step},
+      {"line", failure.line.empty() ? Json() : Json(failure.line)},
+  };
+}
+
+Json shares_of(const std::vector<Share>& shares) {
+  Json list = Json::array();
+  for (const Share& share : shares) list.push_back({{"name", share.name}, {"bytes", share.bytes}});
+  return list;
+}
+
+Json facts_of(const Seen& seen) {
+  return {
+      {"modules", shares_of(seen.modules)},
+      {"lines", shares_of(seen.lines)},
+      {"host_bytes", seen.host_bytes * seen.ranks_on_host},
+      {"run",
+       {{"steps", seen.steps},
+        {"evaluation", seen.evaluation},
+        {"saving", seen.saving},
+        {"ranks", seen.ranks},
+        {"ranks_on_host", seen.ranks_on_host},
+        {"batches", seen.batches}}},
   };
 }
 
 }  // namespace
 
-std::string json_report(const Plan& plan) {
+std::string json_report(const Plan& plan, const Seen* seen) {
   const Peak& peak = plan.peak;
   Json report = {
       {"schema", 1},
       {"verdict", verdict_of(plan)},
-      {"capacity_bytes", plan.verdict ? Json(plan.job.device.capacity) : Json()},
+      {"capacity_bytes", plan.verdict ? Json(plan.device.capacity) : Json()},
       {"peak",
        {{"allocated_bytes", peak.allocated},
         {"reserved_bytes", peak.reserved},
         {"device_bytes", peak.device},
         {"range_bytes", {peak.needs_at_least, peak.needs_at_most}},
         {"phase", name_of(peak.phase)}}},
-      {"breakdown", Json::array()},
+      {"breakdown", shares_of(plan.breakdown)},
       {"parameters", {{"total", plan.parameters.total}, {"trainable", plan.parameters.trainable}}},
       {"oom", failure_of(plan)},
       {"assumptions", Json::array()},
-      {"warnings", all_warnings(plan.job)},
+      {"warnings", plan.warnings},
       {"cards", plan.verdict ? Json() : Json::array()},
   };
-  for (const Share& share : plan.breakdown) {
-    report["breakdown"].push_back({{"name", share.name}, {"bytes", share.bytes}});
-  }
-  for (const auto& [setting, value, why] : plan.job.assumptions) {
+  if (seen != nullptr) report.update(facts_of(*seen));
+  for (const auto& [setting, value, why] : plan.assumptions) {
     report["assumptions"].push_back({{"setting", setting}, {"value", value}, {"why", why}});
   }
   for (const Device& card : plan.cards) report["cards"].push_back(card.id);

@@ -3,16 +3,15 @@
 #include <string>
 
 #include "plan/plan.h"
+#include "run/run.h"
 
 namespace dryfit {
 
-std::string text_report(const Plan& plan);
-std::string json_report(const Plan& plan);
+// A dry run's report is a plan's, with what was `seen`.
+std::string text_report(const Plan& plan, const Seen* seen = nullptr);
+std::string json_report(const Plan& plan, const Seen* seen = nullptr);
 
 // "linear in layers.25.mlp.up_proj".
 std::string tensor_name(const Failure& failure);
-
-// The config's notes, and then the job's warnings.
-std::vector<std::string> all_warnings(const Job& job);
 
 }  // namespace dryfit

@@ -20,7 +20,7 @@ std::string headline(const Plan& plan) {
     return fmt::format("Needs {}. The smallest common cards that take it: {}.", need,
                        fmt::join(names, ", "));
   }
-  const Device& card = plan.job.device;
+  const Device& card = plan.device;
   const std::string has = fmt::format("the {} has {}", card.name, format_bytes(card.capacity));
   switch (*plan.verdict) {
     case Verdict::Fits:
@@ -46,6 +46,10 @@ std::string_view moment(Phase phase) {
       return "in the backward pass";
     case Phase::Optimizer:
       return "in the optimizer";
+    case Phase::Evaluation:
+      return "in evaluation";
+    case Phase::Saving:
+      return "while saving";
     case Phase::Unknown:
       break;
   }
@@ -54,13 +58,20 @@ std::string_view moment(Phase phase) {
 
 std::string where_it_dies(const Plan& plan, const Failure& failure) {
   const TensorLabel& tensor = failure.tensor;
+  const bool between_steps = failure.phase == Phase::Evaluation || failure.phase == Phase::Saving;
+  std::string what = tensor_name(failure);
+  if (tensor.shape.rank() > 0) {
+    what += fmt::format(", {} [{}]", name_of(tensor.dtype), fmt::join(tensor.shape, ", "));
+  }
+  if (!failure.line.empty()) what += ", at " + failure.line;
   return wrap(fmt::format(
              "{} {}{}, asking for {}:", plan.verdict == Verdict::Tight ? "May run out" : "Runs out",
              moment(failure.phase),
-             failure.step > 0 ? fmt::format(" of step {}", failure.step) : "",
+             failure.step > 0
+                 ? fmt::format(" {} step {}", between_steps ? "after" : "of", failure.step)
+                 : "",
              format_bytes(failure.requested))) +
-         fmt::format("  {}, {} [{}].\n", tensor_name(failure), name_of(tensor.dtype),
-                     fmt::join(tensor.shape, ", "));
+         fmt::format("  {}.\n", what);
 }
 
 double fraction(Bytes part, Bytes whole) {
@@ -78,15 +89,17 @@ std::string bar(Bytes bytes, Bytes largest) {
 
 std::string details(const Share& share) {
   constexpr double kWorthNaming = 0.02;
-  if (share.name == name_of(Category::Workspaces) || share.name == name_of(Category::Inputs))
+  if (share.name == name_of(Category::Workspaces) || share.name == name_of(Category::Inputs)) {
     return "";
+  }
   Names parts;
   for (const Share& part : share.parts) {
     const double of_share = fraction(part.bytes, share.bytes);
     if (of_share >= kWorthNaming)
       parts.push_back(fmt::format("{} {:.0f}%", part.name, 100 * of_share));
   }
-  return parts.size() == 1 ? share.parts.front().name : fmt::format("{}", fmt::join(parts, ", "));
+  if (parts.size() > 1) return fmt::format("{}", fmt::join(parts, ", "));
+  return parts.empty() || share.parts.front().name == "other" ? "" : share.parts.front().name;
 }
 
 std::string table(const std::vector<Share>& shares) {
@@ -112,8 +125,41 @@ std::string figures(const Plan& plan) {
     text += fmt::format("Least capacity found to run it: {}.\n",
                         least == most ? least : least + " to " + most);
   }
+  if (plan.parameters.total == 0) return text;
   return text + fmt::format("{} parameters, {} trainable.\n", with_commas(plan.parameters.total),
                             with_commas(plan.parameters.trainable));
+}
+
+std::string largest(std::string_view title, const std::vector<Share>& shares) {
+  constexpr std::size_t kShown = 4;
+  std::string rows;
+  for (std::size_t i = 0; i < std::min(kShown, shares.size()); ++i) {
+    if (shares[i].bytes < kMiB) break;
+    rows += fmt::format("  {:<16}{:>9}  {}\n", i == 0 ? title : "", format_bytes(shares[i].bytes),
+                        shares[i].name);
+  }
+  return rows;
+}
+
+std::string coverage(const Seen& seen) {
+  Names parts = {fmt::format("{} step{}", seen.steps, seen.steps == 1 ? "" : "s")};
+  if (seen.evaluation) parts.emplace_back("evaluation");
+  if (seen.saving) parts.emplace_back("saving");
+  std::string text = fmt::format("Run on the virtual GPU{}: {}.",
+                                 seen.ranks > 1 ? fmt::format(" as rank 0 of {}", seen.ranks) : "",
+                                 fmt::join(parts, ", "));
+  if (!seen.batches.empty()) {
+    text += fmt::format(" Batches: {}", fmt::join(seen.batches.front(), " x "));
+    if (seen.batches.size() > 1)
+      text += fmt::format(" to {}", fmt::join(seen.batches.back(), " x "));
+    text += seen.batches_are_tokens ? " tokens." : ".";
+  }
+  text = wrap(text) + fmt::format("Host memory: about {}", format_bytes(seen.host_bytes));
+  if (seen.ranks_on_host > 1) {
+    text += fmt::format(" a rank, {} for {}", format_bytes(seen.host_bytes * seen.ranks_on_host),
+                        seen.ranks_on_host);
+  }
+  return text + ".\n";
 }
 
 }  // namespace
@@ -122,23 +168,21 @@ std::string tensor_name(const Failure& failure) {
   constexpr std::string_view kPrefix = "model.";
   std::string_view module = failure.module;
   if (module.starts_with(kPrefix)) module.remove_prefix(kPrefix.size());
-  return module.empty() ? failure.tensor.op : fmt::format("{} in {}", failure.tensor.op, module);
+  return module.empty() ? failure.op : fmt::format("{} in {}", failure.op, module);
 }
 
-std::vector<std::string> all_warnings(const Job& job) {
-  std::vector<std::string> warnings = job.model.notes;
-  warnings.insert(warnings.end(), job.warnings.begin(), job.warnings.end());
-  return warnings;
-}
-
-std::string text_report(const Plan& plan) {
+std::string text_report(const Plan& plan, const Seen* seen) {
   std::string text = wrap(headline(plan));
   if (plan.failure) text += where_it_dies(plan, *plan.failure);
-  text += '\n' + table(plan.breakdown) + '\n' + figures(plan);
-  for (const std::string& warning : all_warnings(plan.job)) text += wrap("Warning: " + warning);
+  text += '\n' + table(plan.breakdown) + '\n';
+  if (seen != nullptr)
+    text += largest("by module", seen->modules) + largest("by line", seen->lines) + '\n';
+  text += figures(plan);
+  if (seen != nullptr) text += coverage(*seen);
+  for (const std::string& warning : plan.warnings) text += wrap("Warning: " + warning);
 
   Names assumed;
-  for (const Assumption& assumption : plan.job.assumptions) {
+  for (const Assumption& assumption : plan.assumptions) {
     std::string value = assumption.value;
     std::erase(value, ' ');
     assumed.push_back(assumption.setting + '=' + value);

@@ -76,10 +76,12 @@ std::map<std::int64_t, Entry> blocks_older_than_history(const Device& device) {
 
 class Converter {
  public:
-  Converter(Pickle& pickle, Snapshot& snapshot) : pickle_(pickle), snapshot_(snapshot) {}
+  explicit Converter(Snapshot& snapshot) : snapshot_(snapshot) {}
 
-  void convert(const Device& device) {
+  void convert(Pickle& pickle, const Device& device) {
+    pickle_ = &pickle;
     for (const auto& [address, block] : blocks_older_than_history(device)) {
+      if (live_.contains(address)) continue;  // an earlier part made it
       allocate(block);
       if (block.action == Action::FreeRequested) request_free(address, /*deferred=*/true);
     }
@@ -151,8 +153,8 @@ class Converter {
   }
 
   bool makes_room(const Entry& release, const Entry& request) {
-    if (pickle_.list(request.frames).empty()) return request.action == Action::OutOfMemory;
-    return same_stack(pickle_, release.frames, request.frames);
+    if (pickle_->list(request.frames).empty()) return request.action == Action::OutOfMemory;
+    return same_stack(*pickle_, release.frames, request.frames);
   }
 
   void request(const Entry& entry) {
@@ -199,11 +201,12 @@ class Converter {
     std::vector<TensorLabel>& tensors = snapshot_.trace.tensors;
     tensors.push_back(
         {.bytes = entry.size, .op = origin(entry.frames), .stream = stream_id(entry.stream)});
+    snapshot_.addresses.push_back(entry.address);
     return static_cast<TensorId>(tensors.size() - 1);
   }
 
   const char* origin(Pickle::Value frames) {
-    const auto [known, is_new] = origins_.try_emplace(python_origin(pickle_, frames));
+    const auto [known, is_new] = origins_.try_emplace(python_origin(*pickle_, frames));
     if (is_new) known->second = snapshot_.trace.intern(known->first);
     return known->second;
   }
@@ -215,7 +218,7 @@ class Converter {
     return static_cast<StreamId>(id);
   }
 
-  Pickle& pickle_;
+  Pickle* pickle_ = nullptr;
   Snapshot& snapshot_;
   std::unordered_map<std::int64_t, Live> live_;  // by address
   std::unordered_map<std::int64_t, std::size_t> streams_{{0, 0}};
@@ -255,8 +258,8 @@ Snapshot convert(Pickle& pickle, const SnapshotRecord& record, int index) {
                     .peak_reserved = reserved.peak,
                     .alloc_conf = effective_conf(record.alloc_conf, device.expandable),
                     .capacity = reserved.capacity};
-  Converter converter(pickle, snapshot);
-  converter.convert(device);
+  Converter converter(snapshot);
+  converter.convert(pickle, device);
   if (converter.retried() && !snapshot.capacity) snapshot.capacity = reserved.peak;
   return snapshot;
 }
@@ -295,6 +298,20 @@ Snapshot load_snapshot(const std::filesystem::path& path, std::optional<int> dev
   }
   throw Error("{} records no memory on device {}. Choose one of: {}.", name, device.value_or(0),
               fmt::join(devices, ", "));
+}
+
+Snapshot join_snapshots(std::span<const std::filesystem::path> paths) {
+  Snapshot snapshot;
+  Converter converter(snapshot);
+  for (const std::filesystem::path& path : paths) {
+    Pickle pickle(read_file(path));
+    const SnapshotRecord record = read_record(pickle);
+    const Device& device = record.devices.at(0);
+    converter.convert(pickle, device);
+    snapshot.alloc_conf = effective_conf(record.alloc_conf, device.expandable);
+    snapshot.private_pools |= device.private_pools;
+  }
+  return snapshot;
 }
 
 Trace read_snapshot(const std::filesystem::path& path, std::optional<int> device) {

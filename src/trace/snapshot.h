@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "core/bytes.h"
@@ -14,6 +15,7 @@ struct Snapshot {
   // Opens with an Alloc for each block that is older than the record. A request that failed is an
   // Alloc and a Free. Labels have bytes, a stream and, as `op`, the Python line that asked.
   Trace trace;
+  std::vector<std::int64_t> addresses;  // by tensor
 
   // The rest is what PyTorch recorded, and owes nothing to a model of the allocator.
   int device = 0;
@@ -34,6 +36,10 @@ struct Snapshot {
 // Reads `device`, or by default the fullest: one that ran out, else the one that reserved most.
 // Throws Error if the file is not a snapshot or records no memory there.
 Snapshot load_snapshot(const std::filesystem::path& path, std::optional<int> device = {});
+
+// Joins snapshots of device 0 whose histories follow on from each other, from an empty allocator.
+// Only `trace`, `addresses`, `alloc_conf` and `private_pools` are filled.
+Snapshot join_snapshots(std::span<const std::filesystem::path> paths);
 
 // The trace alone.
 Trace read_snapshot(const std::filesystem::path& path, std::optional<int> device = {});

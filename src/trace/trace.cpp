@@ -6,14 +6,14 @@ namespace dryfit {
 
 std::string_view name_of(Category category) {
   static constexpr std::array<std::string_view, kCategoryCount> kNames = {
-      "weights",  "gradients", "optimizer state", "activations", "logits", "autocast copies",
-      "KV cache", "inputs",    "temporaries",     "workspaces",  "unknown"};
+      "weights",  "gradients", "optimizer state", "activations", "logits",        "autocast copies",
+      "KV cache", "inputs",    "temporaries",     "workspaces",  "communication", "unknown"};
   return kNames.at(static_cast<std::size_t>(category));
 }
 
 std::string_view name_of(Phase phase) {
-  static constexpr std::array<std::string_view, 6> kNames = {"loading",  "forward",   "loss",
-                                                             "backward", "optimizer", "unknown"};
+  static constexpr std::array<std::string_view, 8> kNames = {
+      "loading", "forward", "loss", "backward", "optimizer", "evaluation", "saving", "unknown"};
   return kNames.at(static_cast<std::size_t>(phase));
 }
 

@@ -26,11 +26,21 @@ enum class Category : std::uint8_t {
   Inputs,
   Temporaries,
   Workspaces,
+  Communication,
   Unknown,
 };
 inline constexpr std::size_t kCategoryCount = static_cast<std::size_t>(Category::Unknown) + 1;
 
-enum class Phase : std::uint8_t { Loading, Forward, Loss, Backward, Optimizer, Unknown };
+enum class Phase : std::uint8_t {
+  Loading,
+  Forward,
+  Loss,
+  Backward,
+  Optimizer,
+  Evaluation,
+  Saving,
+  Unknown
+};
 
 std::string_view name_of(Category category);
 std::string_view name_of(Phase phase);
@@ -98,6 +108,7 @@ struct Trace {
   std::vector<Operator> operators;
   std::vector<TensorId> operands;
   std::vector<std::string> modules = {""};
+  std::vector<const char*> lines;  // by tensor, where a script made it: "train.py:41"
 
   // Keeps `text` for as long as the trace lives.
   const char* intern(std::string text) { return strings_.emplace_back(std::move(text)).c_str(); }

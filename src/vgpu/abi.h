@@ -17,9 +17,8 @@ inline constexpr int kNotSupported = 801;
 
 inline constexpr int kCudaVersion = 13020;
 
-// Byte offsets in CUDA 13's cudaDeviceProp, under NVIDIA's field names.
+// Byte offsets in cudaDeviceProp, under NVIDIA's field names.
 namespace device_prop {
-inline constexpr std::size_t size = 1008;
 inline constexpr std::size_t name = 0;
 inline constexpr std::size_t totalGlobalMem = 288;
 inline constexpr std::size_t sharedMemPerBlock = 296;
@@ -30,15 +29,22 @@ inline constexpr std::size_t maxThreadsDim = 324;
 inline constexpr std::size_t maxGridSize = 336;
 inline constexpr std::size_t major = 360;
 inline constexpr std::size_t minor = 364;
-inline constexpr std::size_t multiProcessorCount = 384;
-inline constexpr std::size_t unifiedAddressing = 588;
-inline constexpr std::size_t maxThreadsPerMultiProcessor = 604;
-inline constexpr std::size_t sharedMemPerMultiprocessor = 624;
-inline constexpr std::size_t regsPerMultiprocessor = 632;
-inline constexpr std::size_t managedMemory = 636;
-inline constexpr std::size_t sharedMemPerBlockOptin = 672;
-inline constexpr std::size_t maxBlocksPerMultiProcessor = 688;
 }  // namespace device_prop
+
+// Its size, and the offsets that moved.
+struct PropLayout {
+  std::size_t size;
+  std::size_t multiProcessorCount;
+  std::size_t unifiedAddressing;
+  std::size_t maxThreadsPerMultiProcessor;
+  std::size_t sharedMemPerMultiprocessor;
+  std::size_t regsPerMultiprocessor;
+  std::size_t managedMemory;
+  std::size_t sharedMemPerBlockOptin;
+  std::size_t maxBlocksPerMultiProcessor;
+};
+inline constexpr PropLayout kCuda12Layout = {1032, 388, 604, 624, 640, 648, 652, 696, 712};
+inline constexpr PropLayout kCuda13Layout = {1008, 384, 588, 604, 624, 632, 636, 672, 688};
 
 // Byte offsets in cudaFuncAttributes. Later versions only add fields after these.
 namespace func_attributes {

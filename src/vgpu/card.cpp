@@ -7,8 +7,6 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "abi.h"
-
 namespace dryfit::vgpu {
 namespace {
 
@@ -60,8 +58,17 @@ const Card& card() {
       .outside = required_number("DRYFIT_VGPU_OUTSIDE"),
       .capability = static_cast<int>(required_number("DRYFIT_VGPU_CAPABILITY")),
       .multiprocessors = static_cast<int>(required_number("DRYFIT_VGPU_MULTIPROCESSORS")),
+      .count = static_cast<int>(required_number("DRYFIT_VGPU_COUNT")),
   };
   return kCard;
+}
+
+int visible_devices() {
+  const char* listed = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (listed == nullptr) return card().count;
+  if (*listed == '\0' || *listed == '-') return 0;
+  return std::min(card().count,
+                  1 + static_cast<int>(std::count(listed, listed + std::strlen(listed), ',')));
 }
 
 int card_attribute(int attribute) {
@@ -103,9 +110,9 @@ int card_attribute(int attribute) {
   }
 }
 
-void describe_card(void* properties) {
+void describe_card(void* properties, const PropLayout& layout) {
   using namespace device_prop;
-  std::memset(properties, 0, size);
+  std::memset(properties, 0, layout.size);
   std::snprintf(static_cast<char*>(properties) + name, 256, "%s", card().name);
   put(properties, totalGlobalMem, card().capacity);
   put(properties, sharedMemPerBlock, std::size_t{kStaticSharedMemory});
@@ -116,14 +123,16 @@ void describe_card(void* properties) {
   put(properties, maxGridSize, kGridDim);
   put(properties, major, card().capability / 10);
   put(properties, minor, card().capability % 10);
-  put(properties, multiProcessorCount, card().multiprocessors);
-  put(properties, unifiedAddressing, 1);
-  put(properties, maxThreadsPerMultiProcessor, threads_per_multiprocessor());
-  put(properties, sharedMemPerMultiprocessor, static_cast<std::size_t>(shared_memory_per_block()));
-  put(properties, regsPerMultiprocessor, kRegisters);
-  put(properties, managedMemory, 1);
-  put(properties, sharedMemPerBlockOptin, static_cast<std::size_t>(shared_memory_per_block()));
-  put(properties, maxBlocksPerMultiProcessor, is_datacenter() ? 32 : 16);
+  put(properties, layout.multiProcessorCount, card().multiprocessors);
+  put(properties, layout.unifiedAddressing, 1);
+  put(properties, layout.maxThreadsPerMultiProcessor, threads_per_multiprocessor());
+  put(properties, layout.sharedMemPerMultiprocessor,
+      static_cast<std::size_t>(shared_memory_per_block()));
+  put(properties, layout.regsPerMultiprocessor, kRegisters);
+  put(properties, layout.managedMemory, 1);
+  put(properties, layout.sharedMemPerBlockOptin,
+      static_cast<std::size_t>(shared_memory_per_block()));
+  put(properties, layout.maxBlocksPerMultiProcessor, is_datacenter() ? 32 : 16);
 }
 
 void describe_kernel(void* attributes) {

@@ -1,9 +1,14 @@
 // Device memory is host address space that is never backed unless it is touched. Device pointers
 // are therefore valid host pointers: small copies really happen, and large ones are skipped.
 
+#include "memory.h"
+
+#include <pthread.h>
 #include <sys/mman.h>
 
+#include <atomic>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -13,18 +18,24 @@
 
 using namespace dryfit::vgpu;
 
-// Set from Python around operators whose results are never computed: what they read back from the
-// device is then zero, and not whatever the block held before.
-extern "C" {
-__attribute__((visibility("default"))) int dryfit_blind_reads = 0;
-}
-
 namespace {
 
-constexpr std::size_t kLargestCopy = std::size_t{32} << 20;
+// What Python knows of the operator that is running.
+enum class Values : int {
+  Unseen = 0,  // it was called from C++
+  Absent = 1,  // never computed: nothing is worth copying, and what is read back is zero
+  True = 2,    // copies of any size matter
+  Mixed = 3,
+};
+thread_local Values values = Values::Unseen;
+// What autograd's own operators read back is a count that a kernel should have left.
+std::atomic<int> backward_passes = 0;
+
+bool is_skipped(std::size_t bytes) { return bytes > kLargestCopy && values != Values::True; }
 constexpr std::size_t kPage = std::size_t{2} << 20;
 
-// cudaMemoryType, and a range of addresses reserved for cuMemMap.
+// cudaMemoryType, in which pageable host memory is unregistered, and addresses reserved for
+// cuMemMap.
 enum class Space : int { Unregistered = 0, Host = 1, Device = 2, Managed = 3, Reserved = 4 };
 
 struct Region {
@@ -35,12 +46,21 @@ struct Region {
 struct Ledger {
   std::mutex lock;
   std::map<std::uintptr_t, Region> regions;
-  std::size_t used = card().outside;
+  std::size_t used = 0;  // on the device
+  std::size_t on_host = 0;
+  std::size_t peak_on_host = 0;
 };
+
+bool is_on_host(Space space) { return space != Space::Device && space != Space::Reserved; }
 
 // Never destroyed: libraries free their memory from their own destructors at exit.
 Ledger& ledger() {
-  static auto* const kLedger = new Ledger;
+  static auto* const kLedger = [] {
+    // A DataLoader forks while other threads allocate.
+    constexpr auto kUnlock = [] { ledger().lock.unlock(); };
+    pthread_atfork([] { ledger().lock.lock(); }, kUnlock, kUnlock);
+    return new Ledger;
+  }();
   return *kLedger;
 }
 
@@ -50,7 +70,8 @@ std::size_t in_pages(std::size_t bytes) { return (bytes + kPage - 1) / kPage * k
 
 bool take(std::size_t bytes) {
   const std::lock_guard guard(ledger().lock);
-  if (ledger().used + bytes > card().capacity) return false;
+  static const bool kBottomless = std::getenv("DRYFIT_VGPU_BOTTOMLESS") != nullptr;
+  if (!kBottomless && card().outside + ledger().used + bytes > card().capacity) return false;
   ledger().used += bytes;
   return true;
 }
@@ -75,6 +96,8 @@ int allocate(void** pointer, std::size_t bytes, Space space) {
   madvise(address, bytes, MADV_NOHUGEPAGE);
   const std::lock_guard guard(ledger().lock);
   ledger().regions[reinterpret_cast<std::uintptr_t>(address)] = {bytes, space};
+  if (is_on_host(space))
+    ledger().peak_on_host = std::max(ledger().peak_on_host, ledger().on_host += bytes);
   *pointer = address;
   return kSuccess;
 }
@@ -85,6 +108,7 @@ int release(void* pointer) {
   if (node.empty()) return pointer == nullptr ? kSuccess : kInvalidValue;
   const Region region = node.mapped();
   if (region.space == Space::Device) ledger().used -= in_pages(region.bytes);
+  if (is_on_host(region.space)) ledger().on_host -= region.bytes;
   munmap(pointer, region.bytes);
   return kSuccess;
 }
@@ -110,6 +134,24 @@ void copy_changes(char* to, const char* from, std::size_t bytes) {
 
 }  // namespace
 
+void* dryfit::vgpu::allocate_pageable(std::size_t bytes) {
+  void* pointer = nullptr;
+  allocate(&pointer, bytes, Space::Unregistered);
+  return pointer;
+}
+
+bool dryfit::vgpu::release_pageable(void* pointer) {
+  constexpr std::uintptr_t kSmallestPage = 4096;
+  return reinterpret_cast<std::uintptr_t>(pointer) % kSmallestPage == 0 &&
+         release(pointer) == kSuccess;
+}
+
+DRYFIT_EXPORT void dryfit_set_values(Values known) { values = known; }
+DRYFIT_EXPORT void dryfit_count_backward(int change) { backward_passes += change; }
+
+// Of large tensors, pinned memory and managed memory together.
+DRYFIT_EXPORT std::size_t dryfit_peak_on_host() { return ledger().peak_on_host; }
+
 DRYFIT_EXPORT int cudaGetLastError() {
   const int error = last_error;
   last_error = kSuccess;
@@ -127,22 +169,26 @@ DRYFIT_EXPORT int cudaMallocManaged(void** out, std::size_t n) {
   return allocate(out, n, Space::Managed);
 }
 DRYFIT_EXPORT int cudaFree(void* pointer) { return release(pointer); }
+DRYFIT_EXPORT int cudaHostGetDevicePointer(void** out, void* pointer) {
+  *out = pointer;
+  return kSuccess;
+}
 DRYFIT_EXPORT int cudaFreeHost(void* pointer) { return release(pointer); }
 
 DRYFIT_EXPORT int cudaMemGetInfo(std::size_t* free, std::size_t* total) {
   const std::lock_guard guard(ledger().lock);
   *total = card().capacity;
-  *free = card().capacity - std::min(card().capacity, ledger().used);
+  *free = card().capacity - std::min(card().capacity, card().outside + ledger().used);
   return kSuccess;
 }
 
 DRYFIT_EXPORT int cudaMemcpy(char* to, const char* from, std::size_t bytes, int kind) {
   constexpr int kDeviceToHost = 2;
-  if (bytes > kLargestCopy) return kSuccess;
-  if (kind == kDeviceToHost && dryfit_blind_reads != 0) {
-    std::memset(to, 0, bytes);
-  } else {
+  if (is_skipped(bytes)) return kSuccess;
+  if (values != Values::Absent && !(values == Values::Unseen && backward_passes > 0)) {
     copy_changes(to, from, bytes);
+  } else if (kind == kDeviceToHost) {
+    std::memset(to, 0, bytes);
   }
   return kSuccess;
 }
@@ -151,7 +197,7 @@ DRYFIT_EXPORT int cudaMemcpyAsync(char* to, const char* from, std::size_t bytes,
 }
 
 DRYFIT_EXPORT int cudaMemset(char* to, int value, std::size_t bytes) {
-  if (bytes > kLargestCopy) return kSuccess;
+  if (is_skipped(bytes)) return kSuccess;
   for (std::size_t at = 0; at < bytes; ++at) {
     if (to[at] != static_cast<char>(value)) to[at] = static_cast<char>(value);
   }

@@ -7,7 +7,7 @@ import subprocess
 from dataclasses import dataclass
 
 import program
-from dryfit import vgpu
+import vgpu
 
 # Up to this size tensors live in the allocator's small pool, where dryfit leaves out some scalars
 # and index vectors. They cannot move the large blocks.

@@ -5,8 +5,8 @@ import os
 import subprocess
 import sys
 
-from dryfit import vgpu
-from program import ROOT, VGPU
+import vgpu
+from program import ROOT
 
 
 class Oracle:
@@ -14,7 +14,7 @@ class Oracle:
         """`packages` is a folder of libraries that replace the pinned ones."""
         self.real_gpu = real_gpu
         unused = vgpu.Card("replaced by each job's", 1 << 30, 80, 1)
-        env = dict(os.environ) if real_gpu else vgpu.environment(VGPU, unused, scratch)
+        env = dict(os.environ) if real_gpu else vgpu.environment(unused, scratch)
         paths = [packages, ROOT / "python", ROOT / "tests"]
         env["PYTHONPATH"] = os.pathsep.join(str(path) for path in paths if path)
         env["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # looking for a GPU must not forbid the fork

@@ -3,13 +3,13 @@
 import contextlib
 import json
 import math
-import struct
 
 import peft
 import torch
 import transformers
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+import hollow
 from oracle import flash
 
 STEPS = 3
@@ -28,27 +28,6 @@ BACKENDS = {
 IS_V5 = int(transformers.__version__.split(".")[0]) >= 5
 
 
-def write_hollow_checkpoint(folder, auto_class, dtype):
-    """A safetensors file with a true header and a hole where the weights would be."""
-    config = transformers.AutoConfig.from_pretrained(folder)
-    with torch.device("meta"):
-        model = auto_class.from_config(config)
-    if dtype == "auto":
-        dtype = config.dtype if IS_V5 else config.torch_dtype
-    if dtype is None:
-        dtype = torch.float32
-    code = {torch.float32: "F32", torch.bfloat16: "BF16", torch.float16: "F16"}[dtype]
-    header, end = {"__metadata__": {"format": "pt"}}, 0
-    for name, parameter in model.named_parameters():
-        start, end = end, end + math.prod(parameter.shape) * dtype.itemsize
-        header[name] = {"dtype": code, "shape": list(parameter.shape), "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    with open(folder / "model.safetensors", "wb") as file:
-        file.write(struct.pack("<Q", len(text)) + text)
-        file.truncate(8 + len(text) + end)
-
-
 def checkpointing_options(job):
     return {"use_reentrant": job["use_reentrant"]} if "use_reentrant" in job else None
 
@@ -56,15 +35,15 @@ def checkpointing_options(job):
 def load_model(folder, job):
     auto_class, task_type = HEADS[job.get("task", "causal-lm")]
     dtype = DTYPES[job["dtype"]] if "dtype" in job else None
-    write_hollow_checkpoint(folder, auto_class, dtype or ("auto" if IS_V5 else None))
+    stored = json.loads((folder / "config.json").read_text()).get("torch_dtype", "float32")
+    given = isinstance(dtype, torch.dtype)
+    hollow.write_checkpoint(folder, auto_class, dtype if given else getattr(torch, stored))
     options = {"dtype" if IS_V5 else "torch_dtype": dtype} if dtype else {}
     wants_flash = job.get("attn_implementation") == "flash_attention_2"
     if "attn_implementation" in job and not wants_flash:
         options["attn_implementation"] = job["attn_implementation"]
     quantised = job.get("load_in_4bit") or job.get("load_in_8bit")
     if quantised:
-        config = json.loads((folder / "config.json").read_text())
-        stored = config.get("torch_dtype", "float32") if IS_V5 else "float16"
         options["device_map"] = {"": 0}
         options["quantization_config"] = transformers.BitsAndBytesConfig(
             load_in_4bit=job.get("load_in_4bit", False),
@@ -72,7 +51,7 @@ def load_model(folder, job):
             bnb_4bit_quant_type="nf4",
             llm_int8_skip_modules=["qa_outputs"] if job.get("task") == "qa" else None,
             bnb_4bit_use_double_quant=job.get("use_bnb_nested_quant", False),
-            bnb_4bit_compute_dtype=dtype if isinstance(dtype, torch.dtype) else stored,
+            bnb_4bit_compute_dtype=dtype if given else stored if IS_V5 else "float16",
         )
     model = auto_class.from_pretrained(folder, **options)
     if wants_flash:

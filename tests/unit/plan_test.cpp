@@ -10,6 +10,7 @@
 #include "dryfit.h"
 #include "input/flags.h"
 #include "input/model_catalog.h"
+#include "input/model_source.h"
 #include "job/resolve.h"
 #include "refusal.h"
 
@@ -72,7 +73,7 @@ TEST(Plan, ThePartsSumAndTheFiguresAgreeWithTheVerdict) {
   EXPECT_TRUE(rc::check([] {
     const Plan result = plan_job(any_job());
     const Peak& peak = result.peak;
-    const Bytes capacity = result.job.device.capacity;
+    const Bytes capacity = result.device.capacity;
     Bytes sum = 0;
     for (const Share& share : result.breakdown) {
       RC_ASSERT(share.bytes > 0 && share.name != name_of(Category::Unknown));
@@ -105,9 +106,13 @@ TEST(Plan, TheLargestSizesAreRefusedOrDoNotFit) {
 
 Names flags(const std::string& more) { return split("--model openai-community/gpt2 " + more, " "); }
 
+Job gpt2_job(const std::string& more) {
+  return resolve_job(parse_flags(flags(more)), load_model("gpt2"), parse_hardware("h100").device);
+}
+
 TEST(Plan, TheTraceDoesNotGrowWithTheSizes) {
   const auto events = [](const std::string& sizes) {
-    const Job job = plan_settings(parse_flags(flags("--gpu t4 " + sizes))).job;
+    const Job job = gpt2_job(sizes);
     return static_cast<double>(simulate(job).trace.events.size());
   };
   EXPECT_LT(events("--batch_size 512 --max_length 8192 --gradient_accumulation_steps 100000"),
@@ -115,8 +120,7 @@ TEST(Plan, TheTraceDoesNotGrowWithTheSizes) {
 }
 
 TEST(Plan, IsTightWhereTheContextDecides) {
-  Job job =
-      plan_settings(parse_flags(flags("--gpu h100 --alloc_conf expandable_segments:True"))).job;
+  Job job = gpt2_job("--alloc_conf expandable_segments:True");
   const Peak roomy = plan_job(job).peak;
   const auto verdict_with = [&](Bytes capacity) {
     job.device.capacity = capacity;

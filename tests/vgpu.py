@@ -1,8 +1,10 @@
-"""Starts processes in which stock CUDA PyTorch sees a GPU that is not there."""
+"""Starts processes on a bare virtual GPU: one that really fills up, and that nothing watches."""
 
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
+
+from program import BUILD, ROOT
 
 
 @dataclass(frozen=True)
@@ -12,20 +14,20 @@ class Card:
     capability: int  # 8.6 is 86
     multiprocessors: int
     outside: int = 0  # bytes in use before PyTorch asks for any
+    count: int = 1
 
     def variables(self) -> dict[str, str]:
         """What the preloaded library reads, at its first CUDA call."""
         return {f"DRYFIT_VGPU_{key.upper()}": str(value) for key, value in asdict(self).items()}
 
 
-def environment(library: Path, card: Card, scratch: Path) -> dict[str, str]:
+def environment(card: Card, scratch: Path) -> dict[str, str]:
     """This process's environment, changed so that a child runs on `card`.
 
     Compiled kernels go under `scratch`: autotuning sees false timings, which must not reach the
     user's caches.
     """
-    library = library.resolve()
-    aliases = str(library.parent / "vgpu")  # libcuda.so.1 and libnvidia-ml.so.1, opened by name
+    aliases = str(BUILD / "runtime")  # libcuda.so.1 and libnvidia-ml.so.1, opened by name
 
     def prepended(variable: str, entry: str) -> str:
         return os.pathsep.join(filter(None, [entry, os.environ.get(variable)]))
@@ -35,7 +37,7 @@ def environment(library: Path, card: Card, scratch: Path) -> dict[str, str]:
         # LD_PRELOAD cannot hold a path with a space, so the loader finds it by name.
         "LD_PRELOAD": prepended("LD_PRELOAD", "libcuda.so.1"),
         "LD_LIBRARY_PATH": prepended("LD_LIBRARY_PATH", aliases),
-        "PYTHONPATH": prepended("PYTHONPATH", str(Path(__file__).parent.parent)),
+        "PYTHONPATH": prepended("PYTHONPATH", str(ROOT / "python")),
         "USE_HUB_KERNELS": "NO",  # Transformers would download and run code
         "TRITON_LIBCUDA_PATH": aliases,
         "TRITON_CACHE_DIR": str(scratch / "triton"),

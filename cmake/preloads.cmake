@@ -1,0 +1,24 @@
+# build/runtime holds what `dryfit run` puts into the script's process: the two preloaded libraries,
+# and the Python half. They depend on nothing else here, and are never built with sanitizers.
+set(runtime "${CMAKE_BINARY_DIR}/runtime")
+
+foreach(part vgpu guard)
+  file(GLOB sources CONFIGURE_DEPENDS src/${part}/*.cpp)
+  add_library(dryfit_${part} MODULE ${sources})
+  set_target_properties(dryfit_${part} PROPERTIES CXX_VISIBILITY_PRESET hidden
+                                                  LIBRARY_OUTPUT_DIRECTORY "${runtime}")
+  target_compile_options(dryfit_${part} PRIVATE -fno-sanitize=all)
+  # A shared libstdc++ would be loaded first, in place of the newer one of a conda environment.
+  target_link_options(dryfit_${part} PRIVATE -fno-sanitize=all -static-libstdc++ -static-libgcc
+                                             -Wl,--exclude-libs,ALL -Wl,-Bsymbolic-functions)
+  target_link_libraries(dryfit_${part} PRIVATE ${CMAKE_DL_LIBS})
+  add_dependencies(dryfit dryfit_${part})
+endforeach()
+
+# Under the driver's name, the library also answers those who open the driver themselves.
+target_link_options(dryfit_vgpu PRIVATE -Wl,-soname,libcuda.so.1)
+file(MAKE_DIRECTORY "${runtime}")
+foreach(alias libcuda.so libcuda.so.1 libnvidia-ml.so libnvidia-ml.so.1)
+  file(CREATE_LINK libdryfit_vgpu.so "${runtime}/${alias}" SYMBOLIC)
+endforeach()
+file(CREATE_LINK "${PROJECT_SOURCE_DIR}/python" "${runtime}/python" SYMBOLIC)

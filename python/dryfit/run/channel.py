@@ -1,0 +1,39 @@
+"""What `dryfit run` asked for, and the ways to answer it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+import signal
+import sys
+from typing import NoReturn
+
+_asked = json.loads(os.environ["DRYFIT_RUN"])
+STEPS: int = _asked["steps"]
+GPUS: int = _asked["gpus"]
+MAX_LENGTH: int = _asked["max_length"]  # 0 leaves batches alone
+SKIP_AHEAD: bool = _asked["skip_ahead"]
+WANTS_SNAPSHOT: bool = _asked["snapshot"]
+SCRATCH = os.environ["DRYFIT_SCRATCH"]
+
+
+@functools.cache  # once is enough
+def note(kind: str, subject: object = "") -> None:
+    """A fact for src/run/notes.cpp."""
+    with open(os.environ["DRYFIT_VGPU_NOTES"], "a", errors="replace") as notes:
+        print(kind, str(subject).replace("\n", " "), file=notes)
+
+
+def progress(text: str) -> None:
+    os.write(2, f"dryfit: {text}\n".encode())
+
+
+def stop() -> NoReturn:
+    """Ends the whole command, with no chance for the script to catch it."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    os.kill(_asked["supervisor"], signal.SIGUSR1)
+    os._exit(0)

@@ -1,0 +1,62 @@
+"""What particular libraries need in order to run with no GPU, no toolkit and no account."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from dryfit.run import channel
+from dryfit.run.patches import Function, after_import, around
+
+# Their kernels work in place, so they need not be compiled in order to do nothing.
+DEEPSPEED_OPTIMIZERS = {"fused_adam", "fused_lion", "cpu_adam", "cpu_adagrad", "cpu_lion"}
+
+
+class _NoKernels:
+    def __getattr__(self, _: str) -> Function:
+        return lambda *_, **__: 0
+
+
+@after_import("deepspeed.ops.op_builder.builder")
+def _deepspeed_kernels(module: Any) -> None:
+    import torch
+
+    # Importing DeepSpeed asks nvcc for its version whenever there is a GPU.
+    version = tuple(int(part) for part in str(torch.version.cuda).split(".")[:2])
+    module.installed_cuda_version = lambda *_, **__: version
+
+    @around(module.OpBuilder, "load")
+    def load(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+        return (
+            _NoKernels() if self.name in DEEPSPEED_OPTIMIZERS else original(self, *args, **kwargs)
+        )
+
+
+@after_import("wandb")
+def _wandb(module: Any) -> None:
+    module.login = lambda *_, **__: True
+
+    @around(module, "init")
+    def init(original: Function, *args: Any, **kwargs: Any) -> Any:
+        channel.note("blocked", "Weights & Biases")
+        return original(*args, **{**kwargs, "mode": "disabled"})
+
+
+@after_import("torch")
+def _compiler(torch: Any) -> None:
+    # Compiling is turned off in the environment, because it would take in the watcher too.
+    @around(torch, "compile")
+    def compile_nothing(original: Function, model: Any = None, **options: Any) -> Any:
+        if model is None:
+            return functools.partial(torch.compile, **options)
+        if isinstance(model, torch.nn.Module):
+            channel.note("compile")
+            return original(model, **options)
+
+        # Libraries compile functions on import that may never run.
+        @functools.wraps(model)
+        def uncompiled(*args: Any, **kwargs: Any) -> Any:
+            channel.note("compile")
+            return model(*args, **kwargs)
+
+        return uncompiled

@@ -1,0 +1,119 @@
+#include "run/environment.h"
+
+#include <unistd.h>
+
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+
+namespace dryfit {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::int64_t kUsualSteps = 3;
+
+fs::path runtime_folder() {
+  fs::path folder = fs::canonical("/proc/self/exe").parent_path() / "runtime";
+  if (!fs::exists(folder / "libdryfit_guard.so") ||
+      !fs::exists(folder / "python/sitecustomize.py")) {
+    throw Error("{} is missing or incomplete. Run `make`, and keep that folder beside the program.",
+                folder.string());
+  }
+  return folder;
+}
+
+std::string before_users(const std::string& entry, const char* variable) {
+  const char* users = std::getenv(variable);
+  return users != nullptr && *users != '\0' ? entry + ':' + users : entry;
+}
+
+}  // namespace
+
+Scratch::Scratch() {
+  std::string pattern = fs::canonical(fs::temp_directory_path()) / "dryfit-XXXXXX";
+  if (mkdtemp(pattern.data()) == nullptr) {
+    throw Error("cannot make {}: {}. Set TMPDIR to a folder that you can write to.", pattern,
+                std::strerror(errno));
+  }
+  path_ = pattern;
+  for (const char* part : {"written", "removed", "tmp"}) fs::create_directory(path_ / part);
+}
+
+Scratch::~Scratch() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+int cards_on_host(int count) {
+  constexpr int kMostThatPyTorchTakes = 16;
+  constexpr int kInANode = 8;
+  return count <= kMostThatPyTorchTakes ? count : kInANode;
+}
+
+Variables dry_run_variables(const Settings& settings, const Hardware& hardware,
+                            const Scratch& scratch) {
+  const fs::path runtime = runtime_folder();
+  const fs::path temporary = scratch.path() / "tmp";
+  const Device& card = hardware.device;
+  const nlohmann::json request = {
+      {"supervisor", getpid()},
+      {"steps", settings.get<std::int64_t>("steps").value_or(kUsualSteps)},
+      {"gpus", hardware.count},
+      {"max_length", settings.get<std::int64_t>("max_length").value_or(0)},
+      {"skip_ahead", settings.get<bool>("skip_ahead").value_or(false)},
+      {"snapshot", settings.has("snapshot")},
+  };
+  Variables variables = {
+      // LD_PRELOAD cannot hold a path with a space, so the loader finds these by name.
+      {"LD_PRELOAD", before_users("libdryfit_guard.so:libcuda.so.1", "LD_PRELOAD")},
+      {"LD_LIBRARY_PATH", before_users(runtime, "LD_LIBRARY_PATH")},
+      {"PYTHONPATH", before_users(runtime / "python", "PYTHONPATH")},
+      {"PYTHONDONTWRITEBYTECODE", "1"},
+      {"PYTHONUNBUFFERED", "1"},
+      {"DRYFIT_RUN", request.dump()},
+      {"DRYFIT_SCRATCH", scratch.path()},
+      {"TMPDIR", temporary},
+
+      {"DRYFIT_VGPU_NAME", "NVIDIA " + card.name},
+      {"DRYFIT_VGPU_CAPACITY", std::to_string(card.capacity)},
+      {"DRYFIT_VGPU_OUTSIDE", std::to_string(card.outside.typical)},
+      {"DRYFIT_VGPU_CAPABILITY", std::to_string(card.capability)},
+      {"DRYFIT_VGPU_MULTIPROCESSORS", std::to_string(card.multiprocessors)},
+      {"DRYFIT_VGPU_COUNT", std::to_string(cards_on_host(hardware.count))},
+      {"DRYFIT_VGPU_NOTES", scratch.notes()},
+      // The whole job runs, and a replay then finds where the real card would have ended it.
+      {"DRYFIT_VGPU_BOTTOMLESS", "1"},
+      {"CUDA_VISIBLE_DEVICES", std::nullopt},
+      {"TORCH_NCCL_RANKS_PER_ROOT", std::to_string(hardware.count + 1)},
+
+      // What is compiled must be loadable, which a file in the guard's overlay is not.
+      {"TRITON_LIBCUDA_PATH", runtime},
+      {"TRITON_CACHE_DIR", temporary / "triton"},
+      {"TORCH_EXTENSIONS_DIR", temporary / "extensions"},
+      {"TORCHDYNAMO_DISABLE", "1"},
+      {"USE_HUB_KERNELS", "NO"},
+
+      // These would go round Python, where weights are left on the Hub and requests let through.
+      {"HF_HUB_DISABLE_XET", "1"},
+      {"HF_HUB_ENABLE_HF_TRANSFER", std::nullopt},
+      {"DISABLE_SAFETENSORS_CONVERSION", "1"},
+
+      // A tracker that is off does not wait for a server that it cannot reach.
+      {"HF_HUB_DISABLE_TELEMETRY", "1"},
+      {"WANDB_MODE", "disabled"},
+      {"COMET_START_ONLINE", "0"},
+      {"CLEARML_OFFLINE_MODE", "1"},
+      {"NEPTUNE_MODE", "debug"},
+      {"SWANLAB_MODE", "disabled"},
+      {"MLFLOW_TRACKING_URI", std::nullopt},
+  };
+  if (const auto conf = settings.get<std::string>("alloc_conf")) {
+    variables["PYTORCH_CUDA_ALLOC_CONF"] = *conf;
+    variables["PYTORCH_ALLOC_CONF"] = std::nullopt;
+  }
+  return variables;
+}
+
+}  // namespace dryfit

@@ -1,0 +1,82 @@
+#include "run/notes.h"
+
+#include <fmt/ranges.h>
+
+#include <fstream>
+
+#include "core/error.h"
+#include "core/text.h"
+
+namespace dryfit {
+
+Notes::Notes(const std::filesystem::path& file) {
+  std::ifstream lines(file);
+  for (std::string kind, subject; lines >> kind && std::getline(lines, subject);) {
+    subjects_[kind].emplace(trim(subject));
+  }
+}
+
+std::string Notes::listed(const std::string& kind) const {
+  std::vector<std::string> names;
+  for (const std::filesystem::path subject : subjects_.at(kind))
+    names.push_back(printable(subject.filename().string()));
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
+int Notes::ranks() const {
+  std::int64_t most = 1;
+  if (has("ranks")) {
+    for (const std::string& count : subjects_.at("ranks"))
+      most = std::max(most, parse_integer(count).value_or(1));
+  }
+  return static_cast<int>(std::min<std::int64_t>(most, std::numeric_limits<int>::max()));
+}
+
+void Notes::refuse_unsupported(int gpus) const {
+  if (has("no-cuda")) {
+    throw Error(
+        "this PyTorch ({}) is CPU-only, or not built for CUDA. Install a CUDA build, which needs "
+        "no GPU: on Linux, `pip install torch` gives one.",
+        listed("no-cuda"));
+  }
+  if (has("other-cuda")) {
+    throw Error("this PyTorch ({}) is not built for CUDA 12 or 13. Use one that is, from 2.4 on.",
+                listed("other-cuda"));
+  }
+  if (ranks() > gpus) {
+    throw Error("the command starts {0} ranks, but --gpu has {1}. Give --gpu {0}xNAME.", ranks(),
+                gpus);
+  }
+  if (has("unobserved")) {
+    throw Error(
+        "a process used the GPU without dryfit's Python half, which enters through PYTHONPATH. Do "
+        "not replace that variable, or start Python with -I, -E or -S.");
+  }
+  if (has("several-devices")) {
+    throw Error(
+        "the script uses several GPUs from one process, as DataParallel and device_map do, and "
+        "that is not modelled. Give one card, or start it with torchrun.");
+  }
+  if (has("static-runtime")) {
+    throw Error(
+        "{} has a statically linked CUDA runtime or loads the driver itself, which the virtual GPU "
+        "cannot stand in for. Run without it, or rebuild it with `nvcc --cudart shared`.",
+        listed("static-runtime"));
+  }
+  if (has("not-emulated")) {
+    throw Error(
+        "the script needs a CUDA call that is not emulated: {}. Turn off the feature that uses it, "
+        "and run again.",
+        listed("not-emulated"));
+  }
+}
+
+std::vector<std::string> Notes::warnings() const {
+  std::vector<std::string> found;
+  if (has("compile"))
+    found.emplace_back("torch.compile was turned off. Compiled code usually needs less.");
+  if (has("blocked")) found.push_back(fmt::format("Uploads were dropped: {}.", listed("blocked")));
+  return found;
+}
+
+}  // namespace dryfit

@@ -1,0 +1,31 @@
+#pragma once
+
+// Lines of "KIND SUBJECT" that the preloaded library and the Python half leave as they go. Unlike
+// the record, they survive a crash.
+
+#include <filesystem>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace dryfit {
+
+class Notes {
+ public:
+  explicit Notes(const std::filesystem::path& file);
+
+  // Throws Error for anything that makes the run's figures worthless.
+  void refuse_unsupported(int gpus) const;
+
+  int ranks() const;
+  std::vector<std::string> warnings() const;
+
+ private:
+  bool has(const std::string& kind) const { return subjects_.contains(kind); }
+  std::string listed(const std::string& kind) const;
+
+  std::map<std::string, std::set<std::string>> subjects_;
+};
+
+}  // namespace dryfit

@@ -1,0 +1,56 @@
+#pragma once
+
+// What the Python half leaves in the scratch folder:
+//
+//   record.json   facts, the names of PyTorch's snapshots, and the words that the tables index
+//   spans         a Span for each run of allocations that one operator made, or that none did
+//   tensors       a Sighting for each tensor that Python came across
+
+#include <filesystem>
+#include <optional>
+
+#include "trace/snapshot.h"
+#include "training/simulate.h"
+
+namespace dryfit {
+
+struct Span {
+  std::int64_t first;  // allocation, counted from 0; it lasts until the next span's
+  std::int64_t step;
+  std::int64_t weight_elements;  // of the largest parameter among the operands
+  std::int64_t phase, op, module, line, file;
+};
+
+struct Sighting {
+  std::int64_t allocations;  // made so far
+  std::int64_t address;
+  std::int64_t role, module, dtype, shape;  // an operator's result has no role
+};
+
+struct Record {
+  Snapshot history;
+  std::vector<std::filesystem::path> snapshots;
+  std::vector<std::string> words;
+  std::vector<Span> spans;
+  std::vector<Sighting> sightings;
+
+  int steps = 0;
+  bool evaluation = false;
+  bool saving = false;
+  std::int64_t vocabulary = 0;  // rows of the largest embedding
+  std::vector<std::vector<std::int64_t>> token_batches, input_batches;
+  ParameterCount parameters;
+  bool routed = false;
+  bool guessed_a_shape = false;
+  Bytes host_bytes = 0;
+  std::string torch;
+};
+
+// Nothing if no process put a tensor on the GPU.
+std::optional<Record> read_record(const std::filesystem::path& scratch);
+
+// Gives each tensor of the history its category, module, operator, shape and line, and each event
+// its phase.
+void label_history(Record& record, bool distributed);
+
+}  // namespace dryfit

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <stdexcept>
+
+#include "plan/plan.h"
+#include "run/process.h"
+
+namespace dryfit {
+
+// What a dry run adds to a plan.
+struct Seen {
+  int steps = 0;
+  bool evaluation = false;  // reached, after at least one step
+  bool saving = false;
+  int ranks = 1;
+  int ranks_on_host = 1;
+  std::vector<std::vector<std::int64_t>> batches;  // each shape once, smallest first
+  bool batches_are_tokens = false;
+  Bytes host_bytes = 0;        // for this rank
+  std::vector<Share> modules;  // at the peak; like blocks are summed, as "layers.*.mlp"
+  std::vector<Share> lines;
+};
+
+struct DryRun {
+  Plan plan;
+  Seen seen;
+};
+
+// The script did not get far enough, for a reason of its own.
+struct ScriptFailure : std::runtime_error {
+  explicit ScriptFailure(const std::string& what, bool by_signal = false)
+      : std::runtime_error(what), interrupted(by_signal) {}
+  bool interrupted;
+};
+
+std::span<const Setting> run_settings();
+
+// Throws Error where the virtual GPU cannot answer, and ScriptFailure.
+DryRun dry_run(const Settings& settings, const std::vector<std::string>& command, Output output);
+
+}  // namespace dryfit

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstddef>
+
+namespace dryfit::vgpu {
+
+// Larger copies are skipped unless Python vouches for their values.
+inline constexpr std::size_t kLargestCopy = std::size_t{1} << 20;
+
+// Ordinary host memory that counts towards the host's peak. Null if there are no addresses left.
+void* allocate_pageable(std::size_t bytes);
+// False for a pointer from elsewhere.
+bool release_pageable(void* pointer);
+
+}  // namespace dryfit::vgpu

@@ -1,0 +1,55 @@
+"""Model folders whose weights are holes, so that they take no disk."""
+
+import json
+import math
+import struct
+
+import torch
+import transformers
+
+CODES = {torch.float32: "F32", torch.bfloat16: "BF16", torch.float16: "F16"}
+
+
+def write_checkpoint(folder, auto_class, dtype):
+    """A safetensors file with a true header, for the config in `folder`."""
+    with torch.device("meta"):
+        model = auto_class.from_config(transformers.AutoConfig.from_pretrained(folder))
+    header, end = {"__metadata__": {"format": "pt"}}, 0
+    for name, parameter in model.named_parameters():
+        start, end = end, end + math.prod(parameter.shape) * dtype.itemsize
+        header[name] = {
+            "dtype": CODES[dtype],
+            "shape": list(parameter.shape),
+            "data_offsets": [start, end],
+        }
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with open(folder / "model.safetensors", "wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        file.truncate(8 + len(text) + end)
+
+
+def write_tokenizer(folder):
+    """It makes one token of each `word`."""
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    merges = [("w", "o"), ("wo", "r"), ("wor", "d"), ("Ġ", "word")]
+    pieces = ["<pad>", "<eos>", *"wordĠ", *map("".join, merges)]
+    words = Tokenizer(models.BPE({piece: number for number, piece in enumerate(pieces)}, merges))
+    words.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=words, pad_token="<pad>", eos_token="<eos>"
+    )
+    tokenizer.save_pretrained(folder)
+
+
+def write_model(folder, config):
+    folder.mkdir(parents=True, exist_ok=True)
+    classes = transformers.models.auto.modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    (folder / "config.json").write_text(
+        json.dumps({"architectures": [classes[config["model_type"]]], **config})
+    )
+    dtype = getattr(torch, config.get("torch_dtype", "float32"))
+    write_checkpoint(folder, transformers.AutoModelForCausalLM, dtype)
+    write_tokenizer(folder)
+    return folder
