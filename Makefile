@@ -8,7 +8,7 @@ CXX_FILES := $(shell find include src tests bench -name '*.cpp' -o -name '*.h')
 PYTHON := PYTHONPATH=python:tests .venv/bin/python
 VENV := .venv/installed
 
-.PHONY: all demo test quick lint sanitize conformance accuracy validate bench test-build
+.PHONY: all demo test quick test-cuda12 lint sanitize conformance accuracy accuracy-run validate bench test-build
 .NOTPARALLEL:
 
 all:
@@ -26,15 +26,27 @@ test-build:
 	@cmake --preset test --log-level=WARNING
 	@cmake --build build
 
+define make-environment
+@scripts/install-packages $(TEST_PACKAGES)
+python3 -m venv $(@D)
+$(@D)/bin/pip install --quiet --requirement $<
+@touch $@
+endef
+
 $(VENV): tests/requirements.txt
-	@scripts/install-packages $(TEST_PACKAGES)
-	python3 -m venv .venv
-	.venv/bin/pip install --quiet --requirement $<
-	@touch $@
+	$(make-environment)
+
+.venv-%/installed: tests/requirements-%.txt
+	$(make-environment)
 
 test quick: test-build $(VENV)
 	ctest --test-dir build --output-on-failure
 	.venv/bin/pytest -q $(if $(filter quick,$@),-m 'not slow')
+
+# Without the libraries that have dropped that PyTorch.
+test-cuda12: all .venv-cuda12/installed
+	.venv-cuda12/bin/pytest -q tests/test_vgpu.py tests/test_run.py tests/test_run_ranks.py \
+	  tests/test_run_libraries.py -k 'not (zero or lightning or trl or liger)'
 
 lint: test-build $(VENV)
 	@scripts/install-packages $(LINT_PACKAGES)
@@ -56,8 +68,12 @@ conformance: test-build $(VENV)
 accuracy: all $(VENV)
 	@$(PYTHON) -m published_runs
 
-validate: test-build $(VENV)
-	$(PYTHON) -m conformance --real-gpu $(or $(GPU),$(error name this machine's card: make validate GPU=h100))
+accuracy-run: all .venv-t4/installed
+	@PYTHONPATH=tests .venv-t4/bin/python -m published_runs --run
 
-bench: test-build
+validate: all $(VENV)
+	.venv/bin/python scripts/validate_hardware.py
+
+bench: test-build $(VENV)
 	build/bench/plan_bench --benchmark_time_unit=ms
+	$(PYTHON) bench/run_bench.py

@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from conformance.jobs import catalog_config
+from mock_hub import MockHub
+
 
 @pytest.fixture
 def corpus():
@@ -10,3 +13,19 @@ def corpus():
     if "DRYFIT_CORPUS" not in os.environ:
         pytest.skip("DRYFIT_CORPUS is not set")
     return Path(os.environ["DRYFIT_CORPUS"])
+
+
+@pytest.fixture
+def mock_hub():
+    with MockHub() as hub:
+        yield hub
+        hub.shutdown()
+
+
+@pytest.fixture(scope="session")
+def small_llama(tmp_path_factory):
+    """Llama 3.2 1B's widths with two layers, in a folder."""
+    import hollow  # imports PyTorch, which the quick tests do without
+
+    config = catalog_config("meta-llama/Llama-3.2-1B", layers=2)
+    return hollow.write_model(tmp_path_factory.mktemp("llama"), config)

@@ -1,15 +1,20 @@
 """Compares `plan` with peaks that others measured on real cards, and prints a Markdown table.
 
-Reads measured-runs.jsonl from the folder in DRYFIT_CORPUS.
+Reads measured-runs.jsonl from the folder in DRYFIT_CORPUS. With --run, compares `dryfit run`.
 """
 
 import json
 import os
+import shlex
 import statistics
+import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import dry
 import program
+from conformance.jobs import catalog_config
 
 UNITS = {"bytes": 1, "MiB": 1 << 20, "GiB": 1 << 30}
 GIB = UNITS["GiB"]
@@ -87,19 +92,35 @@ def settings_of(run):
     }
 
 
-def compare(run):
+def planned_peak(run):
+    return program.plan(**settings_of(run))["peak"]
+
+
+def dry_run_peak(run):
+    """For the T4 runs alone, whose loop is rebuilt in scripts/t4_loop.py."""
+    import hollow  # imports PyTorch, which the other table does without
+
+    with tempfile.TemporaryDirectory() as name:
+        folder = hollow.write_model(Path(name), catalog_config(run["model"]))
+        command = f"python {dry.SCRIPTS}/t4_loop.py . {shlex.quote(json.dumps(run))}"
+        outside = run["extra"]["cuda_context_mib"]
+        return dry.report(folder, f"--gpu t4 --outside_memory {outside}MiB", command)["peak"]
+
+
+def compare(run, find_peak):
     metrics = {m["metric"]: m["value"] * UNITS[m["unit"]] for m in [run, *run["other_metrics"]]}
     row = Row(run["id"], metrics["max_allocated"], metrics.get("max_reserved"))
     try:
-        row.planned = program.plan(**settings_of(run))["peak"]
+        row.planned = find_peak(run)
     except ValueError as refusal:
         row.refusal = str(refusal)
     return row
 
 
-def compare_all(corpus):
+def compare_all(corpus, find_peak=planned_peak, device=None):
     runs = map(json.loads, (corpus / "measured-runs.jsonl").read_text().splitlines())
-    return [compare(run) for run in runs if run["grade"] == "A" and run["device_count"] == 1]
+    runs = [run for run in runs if run["grade"] == "A" and run["device_count"] == 1]
+    return [compare(run, find_peak) for run in runs if device in (None, run["device"])]
 
 
 def mean_error(rows, figure):
@@ -128,4 +149,5 @@ def table(rows):
 
 
 if __name__ == "__main__":
-    print(*table(compare_all(Path(os.environ["DRYFIT_CORPUS"]))), sep="\n")
+    method = (dry_run_peak, "T4") if sys.argv[1:] == ["--run"] else ()
+    print(*table(compare_all(Path(os.environ["DRYFIT_CORPUS"]), *method)), sep="\n")

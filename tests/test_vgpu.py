@@ -1,13 +1,14 @@
 """The virtual GPU, under the real CUDA build of PyTorch."""
 
+import json
 import re
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
-import nvidia
 import pytest
+import torch
 
 import vgpu
 from program import ROOT
@@ -27,22 +28,27 @@ def run(script, scratch, **variables):
     assert done.returncode == 0, done.stderr
 
 
-def test_layouts_agree_with_nvidias_headers(tmp_path):
+def test_layouts_agree_with_nvidias_headers():
     abi = ROOT / "src" / "vgpu" / "abi.h"
-    forms = {
-        "device_prop": "offsetof(cudaDeviceProp, {})",
-        "func_attributes": "offsetof(cudaFuncAttributes, {})",
-        "device_attr": "cudaDevAttr{}",
+    cuda = torch.version.cuda.split(".")[0]
+    forms = {  # by where the name is declared: how dryfit spells it, and how NVIDIA does
+        "namespace device_prop": ("device_prop::{}", "offsetof(cudaDeviceProp, {})"),
+        "struct PropLayout": (f"kCuda{cuda}Layout.{{}}", "offsetof(cudaDeviceProp, {})"),
+        "namespace func_attributes": ("func_attributes::{}", "offsetof(cudaFuncAttributes, {})"),
+        "namespace device_attr": ("device_attr::{}", "cudaDevAttr{}"),
     }
     claims = []
-    for space, body in re.findall(r"namespace (\w+) \{\n(inline[^}]+)\}", abi.read_text()):
-        for name in re.findall(r"(\w+) =", body):
-            theirs = "sizeof(cudaDeviceProp)" if name == "size" else forms[space].format(name)
-            claims.append(f"static_assert(dryfit::vgpu::{space}::{name} == {theirs});")
+    for scope, (ours, theirs) in forms.items():
+        body = abi.read_text().split(scope + " {")[1].split("}")[0]
+        for name in re.findall(r"(?:size_t|int) (\w+)", body):
+            truth = "sizeof(cudaDeviceProp)" if name == "size" else theirs.format(name)
+            claims.append(f"static_assert(dryfit::vgpu::{ours.format(name)} == {truth});")
     assert len(claims) > 40
     source = "\n".join(["#include <driver_types.h>", f'#include "{abi}"', *claims])
-    headers = Path(nvidia.__path__[0]) / "cu13" / "include"
-    command = ["c++", "-std=c++20", "-fsyntax-only", "-xc++", f"-I{headers}", "-"]
+    packages = Path(torch.__file__).parents[1]
+    # Triton has the part of the headers that the runtime's own wheel lacks.
+    folders = [*packages.glob("nvidia/cu*/include"), packages / "triton/backends/nvidia/include"]
+    command = ["c++", "-std=c++20", "-fsyntax-only", "-xc++", *(f"-I{f}" for f in folders), "-"]
     done = subprocess.run(command, input=source, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
@@ -86,6 +92,30 @@ def test_small_integer_tensors_have_true_values(tmp_path):
     run(script, tmp_path)
 
 
+def test_what_cannot_be_computed_is_guessed_safely(tmp_path):
+    script = """
+        scores = torch.randn(64, 8, device="cuda", requires_grad=True)
+        chosen = scores.topk(2).indices.flatten()
+        assert chosen.bincount().tolist() == chosen.int().histc(8, 0, 7).tolist() == [16] * 8
+        assert scores.argsort(0)[:, 0].sort().values.tolist() == list(range(64))
+        assert scores.isfinite().all() and not scores.isnan().any()
+        assert scores.repeat_interleave(torch.full((64,), 3).cuda(), 0).shape == (192, 8)
+        mask = torch.ones(64, 8, dtype=torch.bool).cuda()
+        torch.zeros_like(scores).masked_scatter(mask, scores).sum().backward()
+        assert scores.grad.shape == scores.masked_select(mask).view(64, 8).shape
+    """
+    run(script, tmp_path)
+
+
+def test_the_profiler_runs(tmp_path):
+    script = """
+        with torch.profiler.profile() as profile:
+            torch.ones(8, device="cuda").sum()
+        assert "aten::sum" in profile.key_averages().table()
+    """
+    run(script, tmp_path)
+
+
 def test_managed_memory_and_triton_take_nothing_from_the_allocator(tmp_path):
     script = """
         import bitsandbytes, triton, triton.language as tl
@@ -102,3 +132,15 @@ def test_managed_memory_and_triton_take_nothing_from_the_allocator(tmp_path):
         assert torch.cuda.max_memory_allocated() == 4096
     """
     run(script, tmp_path)
+
+
+def test_the_validation_script_compares_both_sides(tmp_path):
+    """The bare virtual GPU stands in for the real card, so the two must agree."""
+    command = [sys.executable, ROOT / "scripts" / "validate_hardware.py", tmp_path / "results.json"]
+    card = vgpu.Card("NVIDIA A100-SXM4-40GB", 40 << 30, 80, 108, outside=1 << 29)
+    subprocess.run(
+        [*command, "--only", "expandable"], env=vgpu.environment(card, tmp_path), check=True
+    )
+    job = json.loads((tmp_path / "results.json").read_text())["jobs"]["expandable"]
+    assert job["real"]["allocated_bytes"] == job["virtual"]["allocated_bytes"]
+    assert (job["real"]["context_bytes"], len(job["real"]["step_seconds"])) == (1 << 29, 3)

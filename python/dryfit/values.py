@@ -10,7 +10,10 @@ This is a function mode because a dispatch mode changes what PyTorch allocates.
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import ctypes
+import time
 from collections.abc import Iterator
 from typing import Any, Callable
 
@@ -104,10 +107,12 @@ def _is_view(output: torch.Tensor, operands: list[torch.Tensor]) -> bool:
     return any(has_memory(x) and storage_address(x) == storage_address(output) for x in operands)
 
 
-def _certainty(known: list[bool]) -> int:
+def _certainty(operands: list[torch.Tensor], known: list[bool]) -> int:
     if known and all(known):
         return TRUE
-    return MIXED if any(known) or not known else ABSENT
+    # Bytes may be a pickle on its way between ranks.
+    matter = any(known) or not known or any(x.dtype == torch.uint8 for x in operands)
+    return MIXED if matter else ABSENT
 
 
 def _is_guessed(tensor: torch.Tensor) -> bool:
@@ -145,17 +150,26 @@ class TruthfulValues(TorchFunctionMode):
             if operands and (name in SHAPED_BY_VALUES or (name == "where" and len(args) == 1)):
                 return self._count_on_host(name, func, args, kwargs, operands[0])
 
-        self._set_values(_certainty(known))
+        self._set_values(_certainty(operands, known))
         try:
             result = func(*args, **kwargs)
         finally:
             self._set_values(UNSEEN)
 
         with torch._C.DisableTorchFunction():
-            if not is_in_place(name):
+            if (
+                name == "all_gather"
+                and isinstance(args[0], list)
+                and _certainty(operands, known) != ABSENT
+                and operands
+            ):
+                for slot in args[0]:  # a kernel would have dealt NCCL's result out
+                    _alias(slot).copy_(_alias(args[1]))
+            elif not is_in_place(name):
                 self._fill(name, func, args, kwargs, operands, all(known), result)
             elif operands and all(known) and name != "requires_grad_":
-                _truth(name, func, args, kwargs)
+                with contextlib.suppress(RuntimeError):  # the CPU has no such kernel
+                    _truth(name, func, args, kwargs)
         return result
 
     def _fill(
@@ -179,7 +193,10 @@ class TruthfulValues(TorchFunctionMode):
         ]
         if not fresh:
             return
-        truth = _as_tuple(_truth(name, func, args, kwargs)) if known else ()
+        try:
+            truth = _as_tuple(_truth(name, func, args, kwargs)) if known else ()
+        except RuntimeError:  # the CPU has no such kernel
+            known = False
         guessed = not known or any(map(_is_guessed, operands))
         for place, output in fresh:
             if known:
@@ -249,6 +266,8 @@ def install(mode: TruthfulValues | None = None) -> None:
     """Turns true values on for this thread and for the backward passes that it starts."""
     active = mode or TruthfulValues()
     torch.overrides._push_mode(active)
+    # Autograd's thread drops the mode just after a backward pass, and aborts if Python is gone.
+    atexit.register(time.sleep, 0.05)
     run_backward = torch.autograd.graph._engine_run_backward
     count_backward = ctypes.PyDLL(None).dryfit_count_backward
 

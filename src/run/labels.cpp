@@ -67,6 +67,10 @@ class Labeller {
   void run() {
     apply_sightings();
     trace_.lines.resize(trace_.tensors.size());
+    freed_.resize(trace_.tensors.size());
+    for (const Event& event : trace_.events) {
+      if (event.kind == Event::Kind::Free) freed_[event.tensor] = true;
+    }
     std::size_t span = 0;
     Event moment = {.phase = Phase::Loading};
     for (Event& event : trace_.events) {
@@ -122,7 +126,8 @@ class Labeller {
     return true;
   }
 
-  Category infer(const Span& span, Phase phase, const TensorLabel& tensor) {
+  Category infer(const Span& span, Phase phase, TensorId id) {
+    const TensorLabel& tensor = trace_.tensors[id];
     const std::string_view op = word(span.op);
     const std::string_view file = word(span.file);
     const bool in_module = span.module != 0;
@@ -141,6 +146,7 @@ class Labeller {
     }
     if (!in_module && (op == "to" || op == "cuda")) return Category::Inputs;
     if (unshaped && tensor.bytes == 2 * span.weight_elements) return Category::AutocastCopies;
+    if (unshaped && span.step == 1 && !freed_[id]) return Category::Workspaces;
     if (is_logits(tensor)) return Category::Logits;
     if (file.ends_with("cache_utils.py")) return Category::KvCache;
     const bool forward = phase == Phase::Forward || phase == Phase::Evaluation;
@@ -151,7 +157,7 @@ class Labeller {
   Phase apply_span(const Span& span, TensorId id) {
     TensorLabel& tensor = trace_.tensors[id];
     const Phase phase = phase_named(word(span.phase));
-    if (tensor.category == Category::Unknown) tensor.category = infer(span, phase, tensor);
+    if (tensor.category == Category::Unknown) tensor.category = infer(span, phase, id);
     if (tensor.module == 0) tensor.module = static_cast<ModuleId>(span.module);
     tensor.op = span.op != 0               ? words_.at(span.op)
                 : phase == Phase::Backward ? "gradient"
@@ -167,6 +173,7 @@ class Labeller {
   bool distributed_;
   std::vector<const char*> words_;
   std::set<Bytes> logits_sizes_;
+  std::vector<bool> freed_;
 };
 
 }  // namespace

@@ -75,6 +75,11 @@ std::vector<std::string> Notes::warnings() const {
   std::vector<std::string> found;
   if (has("compile"))
     found.emplace_back("torch.compile was turned off. Compiled code usually needs less.");
+  if (has("fsdp-state")) {
+    found.emplace_back(
+        "FSDP1's gathering of the optimizer's state for a checkpoint was skipped, and is not "
+        "counted.");
+  }
   if (has("blocked")) found.push_back(fmt::format("Uploads were dropped: {}.", listed("blocked")));
   return found;
 }

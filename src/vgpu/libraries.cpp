@@ -1,4 +1,4 @@
-// cuBLAS and cuDNN.
+// cuBLAS, cuDNN and NVIDIA's other libraries.
 
 #include "stubs.h"
 
@@ -99,3 +99,25 @@ DRYFIT_EXPORT int cudnnGetBatchNormalizationBackwardExWorkspaceSize(Arg, Arg, Ar
 // Their buffers hold a layer's activations, and only the real library knows how large they are.
 NOT_EMULATED(cudnnCreateRNNDescriptor)
 NOT_EMULATED(cudnnCreateCTCLossDescriptor)
+
+// It reaches the driver in a way that not_emulated.cpp does not see.
+NOT_EMULATED(cufftCreate)
+
+// PyTorch's profiler runs, and records no kernels.
+ANSWERS(cuptiGetVersion, std::uint32_t, kCudaVersion)
+CREATES(cuptiSubscribe)
+SUCCEEDS(cuptiUnsubscribe)
+SUCCEEDS(cuptiFinalize)
+SUCCEEDS(cuptiEnableCallback)
+SUCCEEDS(cuptiEnableDomain)
+SUCCEEDS(cuptiActivityEnable)
+SUCCEEDS(cuptiActivityDisable)
+SUCCEEDS(cuptiActivityEnableCudaEventDeviceTimestamps)
+SUCCEEDS(cuptiActivityEnableDriverApi)
+SUCCEEDS(cuptiActivityEnableRuntimeApi)
+SUCCEEDS(cuptiActivityFlushAll)
+SUCCEEDS(cuptiActivityPopExternalCorrelationId)
+SUCCEEDS(cuptiActivityPushExternalCorrelationId)
+SUCCEEDS(cuptiActivityRegisterCallbacks)
+SUCCEEDS(cuptiActivityRegisterTimestampCallback)
+SUCCEEDS(cuptiActivitySetAttribute)

@@ -6,7 +6,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import program
 from conformance import compare, jobs
 from oracle.client import Oracle
 
@@ -16,22 +15,13 @@ def parse_arguments():
     parser.add_argument("--seeds", type=int, nargs="+", help="only these (default: 0 to 119)")
     parser.add_argument("--keep", type=Path, help="a folder for each job's snapshot and log")
     parser.add_argument("--packages", help="a folder with another release of Transformers")
-    parser.add_argument("--real-gpu", metavar="NAME", help="run on this machine's card")
     return parser.parse_args()
 
 
-def choose_cases(arguments, versions, scratch):
-    pinned = not arguments.packages and not arguments.real_gpu
+def choose_cases(arguments):
     seeds = arguments.seeds or range(120)
-    cases = [jobs.make_case(seed, arguments.real_gpu, pinned) for seed in seeds]
-    if not arguments.real_gpu:
-        return cases if arguments.seeds else cases + jobs.whole_models()
-
-    def fits(case):
-        settings = compare.settings_of(case, scratch / case.name, versions)
-        return program.plan(**settings)["verdict"] == "fits"
-
-    return list(filter(fits, cases))
+    cases = [jobs.make_case(seed, pinned=not arguments.packages) for seed in seeds]
+    return cases if arguments.seeds else cases + jobs.whole_models()
 
 
 def row(result):
@@ -65,11 +55,11 @@ def summarise(results, failed):
 
 def run_all(arguments, scratch):
     results, failed = [], 0
-    with Oracle(scratch, real_gpu=bool(arguments.real_gpu), packages=arguments.packages) as oracle:
-        print(f"On {arguments.real_gpu or 'the virtual GPU'}, with {oracle.versions}.\n")
+    with Oracle(scratch, packages=arguments.packages) as oracle:
+        print(f"On the virtual GPU, with {oracle.versions}.\n")
         print("| job | verdict | allocated | reserved | error | error | conforms | traces |")
         print("|---|---|--:|--:|--:|--:|---|---|")
-        for case in choose_cases(arguments, oracle.versions, scratch):
+        for case in choose_cases(arguments):
             try:
                 results.append(compare.compare(oracle, case, scratch / case.name))
                 print(row(results[-1]), flush=True)

@@ -81,17 +81,12 @@ def dies_as_planned(planned, message):
     return f"{planned['oom']['requested_bytes'] / unit:.2f}" == asked[1]
 
 
-def settings_of(case, folder, versions):
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "config.json").write_text(json.dumps(case.config))
-    return {"model": folder, "gpu": case.gpu, **case.settings, **versions}
-
-
 def compare(oracle, case, folder):
     """A job that does not fit runs twice: to its death on the card, and whole with no limit."""
-    settings = settings_of(case, folder, oracle.versions)
-    if not oracle.real_gpu:
-        settings["outside_memory"] = 0
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(case.config))
+    settings = {"model": folder, "gpu": case.gpu, "outside_memory": 0}
+    settings |= case.settings | oracle.versions
     planned = program.plan(**settings)
     measured = oracle.run(folder, case.settings, card_of(case.gpu, planned["capacity_bytes"]))
     if planned["verdict"] == "oom":

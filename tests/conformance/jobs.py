@@ -122,13 +122,12 @@ def choose_attention(rng, family, gpu, settings, flash):
     return chosen
 
 
-def make_case(seed, gpu=None, pinned=True):
+def make_case(seed, pinned=True):
     """Liger and FlashAttention-2 are drawn only for the `pinned` Transformers."""
     rng = random.Random(seed)
     model = MODELS[seed % len(MODELS)]
     config = catalog_config(model, layers=rng.choice([2, 3, 4]))
-    family, drawn_gpu = config["model_type"], rng.choice(CARDS)
-    gpu = gpu or drawn_gpu
+    family, gpu = config["model_type"], rng.choice(CARDS)
     tasks = ["causal-lm"] * 6 + ["seq-cls"] * (family not in ("granite", "gemma3"))
     task = rng.choice(tasks + ["qa"] * (family in WITH_QA_HEAD))
     lengths = [384, 1000, 1024] if family == "gpt2" else [512, 1001, 1024, 2048, 3000, 4096]

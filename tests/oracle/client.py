@@ -1,4 +1,4 @@
-"""Runs jobs through the real libraries, on the virtual GPU or on a real one."""
+"""Runs jobs through the real libraries, on the virtual GPU."""
 
 import json
 import os
@@ -10,11 +10,10 @@ from program import ROOT
 
 
 class Oracle:
-    def __init__(self, scratch, *, real_gpu=False, packages=None):
+    def __init__(self, scratch, *, packages=None):
         """`packages` is a folder of libraries that replace the pinned ones."""
-        self.real_gpu = real_gpu
         unused = vgpu.Card("replaced by each job's", 1 << 30, 80, 1)
-        env = dict(os.environ) if real_gpu else vgpu.environment(unused, scratch)
+        env = vgpu.environment(unused, scratch)
         paths = [packages, ROOT / "python", ROOT / "tests"]
         env["PYTHONPATH"] = os.pathsep.join(str(path) for path in paths if path)
         env["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # looking for a GPU must not forbid the fork
@@ -32,7 +31,7 @@ class Oracle:
 
     def run(self, folder, job, card):
         """Trains the model in `folder`, leaves snapshot.pickle there, and returns the peaks."""
-        request = {"job": job, "card": {} if self.real_gpu else card.variables()}
+        request = {"job": job, "card": card.variables()}
         (folder / "request.json").write_text(json.dumps(request))
         (folder / "result.json").unlink(missing_ok=True)
         print(folder, file=self.server.stdin, flush=True)

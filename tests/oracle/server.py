@@ -20,8 +20,7 @@ from oracle import train
 def measure(folder):
     request = json.loads((folder / "request.json").read_text())
     os.environ.update(request["card"])
-    if request["card"]:
-        values.install()
+    values.install()
     if "alloc_conf" in request["job"]:
         torch._C._accelerator_setAllocatorSettings(request["job"]["alloc_conf"])
     torch.cuda.memory._record_memory_history(stacks=os.environ.get("ORACLE_STACKS", "python"))

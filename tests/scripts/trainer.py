@@ -1,5 +1,6 @@
 """The Trainer on made-up tokens. It takes TrainingArguments and the options below."""
 
+import sys
 from dataclasses import dataclass
 
 import peft
@@ -18,7 +19,7 @@ class Options:
 
 options, arguments = transformers.HfArgumentParser(
     [Options, transformers.TrainingArguments]
-).parse_args_into_dataclasses()
+).parse_args_into_dataclasses(["--output_dir=out", "--report_to=none", *sys.argv[1:]])
 
 loading = {"torch_dtype": "auto"}
 if options.load_in_4bit:

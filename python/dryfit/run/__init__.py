@@ -5,17 +5,23 @@ This runs in every Python that the command starts, so it imports only what the s
 """
 
 import os
+from typing import Any
 
 
 def start() -> None:
     if os.environ.get("LOCAL_RANK", "0") not in ("0", "-1", ""):
         os._exit(0)  # rank 0 stands for all
 
-    from dryfit.run import hub, libraries, network, ranks  # noqa: F401 (each registers its patches)
+    from dryfit.run import channel, hub, libraries, network, ranks  # noqa: F401 (each registers its patches)
     from dryfit.run.patches import after_import
 
     @after_import("torch")
-    def watch(_: object) -> None:
+    def watch(torch: Any) -> None:
+        cuda = torch.version.cuda
+        if not str(cuda).startswith(("12.", "13.")):
+            channel.note("no-cuda" if cuda is None else "other-cuda", torch.__version__)
+            channel.stop()
         from dryfit.run import watcher
 
         watcher.start()
+        libraries.turn_off_compiling(torch)

@@ -11,6 +11,7 @@ import os
 import pickle
 import sys
 import sysconfig
+import threading
 from array import array
 from types import CodeType, FrameType
 from typing import Any
@@ -41,7 +42,6 @@ class Journal:
         self.phase = "loading"
         self.step = 0
         self.module = ""
-        self.line = ""  # stands in where no frame is the user's, as in autograd's thread
         self._accounted = 0
         self._words = {"": 0}
         self._spans = array("q")
@@ -58,9 +58,8 @@ class Journal:
     def _word(self, text: str) -> int:
         return self._words.setdefault(text, len(self._words))
 
-    def caller(self) -> tuple[str, str]:
+    def _caller(self, frame: FrameType | None) -> tuple[str, str]:
         """The innermost line of the user's, and the innermost file that does any work."""
-        frame: FrameType | None = sys._getframe(1)
         innermost = ""
         while frame:
             code = frame.f_code
@@ -73,13 +72,15 @@ class Journal:
             if is_users:
                 return f"{code.co_filename}:{frame.f_lineno}", innermost
             frame = frame.f_back
-        return self.line, innermost
+        return "", innermost
 
     def account(self, op: str = "", weight_elements: int = 0) -> None:
         """Gives the allocations since the last call to `op`, or to no operator."""
         if self._accounted == self.allocations.value:
             return
-        line, file = self.caller()
+        line, file = self._caller(sys._getframe())
+        if not line:  # a thread that works for the main one, as autograd's does
+            line, _ = self._caller(sys._current_frames().get(threading.main_thread().ident or 0))
         words = map(self._word, (self.phase, op, self.module, line, file))
         self._spans.extend((self._accounted, self.step, weight_elements, *words))
         self._accounted = self.allocations.value

@@ -42,9 +42,9 @@ def _wandb(module: Any) -> None:
         return original(*args, **{**kwargs, "mode": "disabled"})
 
 
-@after_import("torch")
-def _compiler(torch: Any) -> None:
-    # Compiling is turned off in the environment, because it would take in the watcher too.
+def turn_off_compiling(torch: Any) -> None:
+    """The environment turns it off, because it would take in the watcher too. This tells of it."""
+
     @around(torch, "compile")
     def compile_nothing(original: Function, model: Any = None, **options: Any) -> Any:
         if model is None:

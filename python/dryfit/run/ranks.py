@@ -85,6 +85,21 @@ def _spawn(module: Any) -> None:
     module.start_processes = start_processes
 
 
+@after_import("torch.distributed")
+def _same_model(module: Any) -> None:
+    # DDP's check that all ranks agree needs a kernel to have run.
+    module._verify_params_across_processes = lambda *_: None
+
+
+@after_import("torch.distributed.fsdp._optim_utils")
+def _fsdp_optimizer_state(module: Any) -> None:
+    def gather_nothing(*_: Any, **__: Any) -> dict[str, Any]:
+        channel.note("fsdp-state")  # only the other ranks know what they would send
+        return {}
+
+    module._convert_state_with_orig_params = gather_nothing
+
+
 @after_import("torch.distributed.distributed_c10d")
 def _process_groups(module: Any) -> None:
     def meet(_url: str, _rank: int, world: int, **_: Any) -> Iterator[tuple[Any, int, int]]:

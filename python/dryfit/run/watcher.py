@@ -143,7 +143,6 @@ class Watcher(values.TruthfulValues):
         if self._cutter:
             self._cutter.on_backward()
         self.enter("backward")
-        self.journal.line = self.journal.caller()[0]
         self._depth += 1
         try:
             return original(*args, **kwargs)
@@ -188,10 +187,6 @@ class Watcher(values.TruthfulValues):
 
 
 def start() -> None:
-    if not str(torch.version.cuda).startswith(("12.", "13.")):
-        channel.note("no-cuda" if torch.version.cuda is None else "other-cuda", torch.__version__)
-        channel.stop()
-
     watcher = Watcher()
     values.install(watcher)
     saving.install(watcher.on_save)
