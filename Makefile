@@ -41,7 +41,7 @@ $(VENV): tests/requirements.txt
 
 test quick: test-build $(VENV)
 	ctest --test-dir build --output-on-failure
-	.venv/bin/pytest -q $(if $(filter quick,$@),-m 'not slow')
+	.venv/bin/pytest -q -n 2 --dist loadfile $(if $(filter quick,$@),-m 'not slow')
 
 # Without the libraries that have dropped that PyTorch.
 test-cuda12: all .venv-cuda12/installed

@@ -2,8 +2,8 @@
 
     python scripts/validate_hardware.py results.json
 
-It needs build/dryfit, a CUDA build of PyTorch, a card of 12 GB or more that nothing else uses, and no
-network. It prints a table for docs/accuracy.md, and takes at most ten minutes.
+It needs build/dryfit, a CUDA build of PyTorch, a card of 12 GB or more that nothing else uses,
+and no network. It prints a table for docs/accuracy.md, and takes at most ten minutes.
 """
 
 from __future__ import annotations

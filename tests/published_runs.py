@@ -129,7 +129,7 @@ def mean_error(rows, figure):
 
 
 def table(rows):
-    yield "| run | measured, GiB | planned, GiB | allocated | reserved |"
+    yield "| run | measured, GiB | dryfit, GiB | allocated | reserved |"
     yield "|---|--:|--:|--:|--:|"
     for row in rows:
         cells = ["not modelled", "", ""]

@@ -163,10 +163,10 @@ def test_every_listed_device_is_accepted():
         assert program.plan(model="gpt2", gpu=name)["capacity_bytes"] == card["capacity_bytes"]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/settings.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/settings.md", "docs/run.md"])
 def test_the_output_in_the_docs_is_real(page):
     text = (ROOT / page).read_text().replace("\\\n", "")
-    shown = re.findall(r"^\$ (?:build/)?dryfit (plan .*)\n([^`]+)", text, re.M)
+    shown = re.findall(r"^\$ (?:build/)?dryfit (plan .*|run --help)\n([^`]+)", text, re.M)
     assert shown
     for command, output in shown:
         assert dryfit(*shlex.split(command)).stdout == output

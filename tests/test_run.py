@@ -44,7 +44,7 @@ def test_a_plain_loop_stops_by_itself_and_is_attributed(tmp_path):
         "inputs": 32,
     }
     assert {name: dry.shares(result)[name] // MIB for name in expected} == expected
-    assert dry.shares(result, "modules")["up"] // MIB == 256
+    assert 256 <= dry.shares(result, "modules")["up"] // MIB <= 264  # with cuBLAS's workspace
     assert dry.shares(result, "lines")["train.py:4"] == 64 * MIB
     assert dry.shares(result, "lines")["train.py:7"] // MIB == 128
 
@@ -91,6 +91,7 @@ def test_skipping_ahead_reaches_an_evaluation_that_does_not_fit(tmp_path):
             with torch.no_grad():
                 model(torch.ones(1 << 19, 4096).cuda())
             torch.save(model.state_dict(), "last.pt")
+            model.load_state_dict(torch.load("last.pt"))
     """
     command = dry.script(tmp_path, SETUP, epochs)
     early = dry.report(tmp_path, "--gpu t4", command)
@@ -99,6 +100,20 @@ def test_skipping_ahead_reaches_an_evaluation_that_does_not_fit(tmp_path):
     late = dry.report(tmp_path, "--gpu t4 --skip_ahead", command)
     assert (late["verdict"], late["oom"]["phase"]) == ("oom", "evaluation")
     assert late["run"]["evaluation"] and late["run"]["saving"] and late["warnings"] == []
+
+
+def test_a_forked_worker_that_records_its_own_history_is_followed(tmp_path):
+    work = SETUP + "torch.cuda.memory._record_memory_history(max_entries=5); step(); step()"
+    script = f"""
+        import multiprocessing, torch
+        def work():
+            exec({work!r}, {{}})
+        worker = multiprocessing.get_context("fork").Process(target=work)
+        worker.start()
+        worker.join()
+    """
+    result = dry.report(tmp_path, "--gpu t4", dry.script(tmp_path, script))
+    assert (result["run"]["steps"], dry.shares(result)["weights"]) == (2, 64 * MIB)
 
 
 def test_the_text_report_follows_the_scripts_own_output(tmp_path):

@@ -112,3 +112,22 @@ def test_only_requests_that_read_get_out(tmp_path, mock_hub):
     done = dry.run(tmp_path, "--gpu t4", f"{dry.script(tmp_path, requests)} {mock_hub.url}")
     assert done.stdout == "done\n", done.stderr
     assert mock_hub.methods == ["GET"]
+
+
+def test_a_real_driver_and_its_devices_are_left_alone(tmp_path):
+    source = "void _exit(int); __attribute__((constructor)) void loaded(void) { _exit(9); }"
+    for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
+        command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / name]
+        subprocess.run(command, input=source, text=True, check=True)
+    script = """
+        import ctypes, pytest
+        assert ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+        assert ctypes.CDLL("libnvidia-ml.so.1").nvmlInit_v2() == 0
+        with pytest.raises(PermissionError):
+            open("/dev/nvidiactl")
+        print("done")
+    """
+    done = dry.run(
+        tmp_path, "--gpu t4", dry.script(tmp_path, script), LD_LIBRARY_PATH=str(tmp_path)
+    )
+    assert done.stdout == "done\n", done.stderr

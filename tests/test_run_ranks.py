@@ -39,6 +39,7 @@ def test_fsdp_shards_and_offloads(tmp_path, strategy):
     on_device = sharded(tmp_path, TORCHRUN, strategy)
     assert dry.shares(on_device)["weights"] == about(FP32 / 8)
     assert dry.shares(on_device)["optimizer state"] == about(2 * FP32 / 8)
+    assert on_device["run"]["saving"] == (strategy == "fsdp2")  # a sharded checkpoint
     offloaded = sharded(tmp_path, TORCHRUN, strategy + " --offload")
     assert offloaded["peak"]["allocated_bytes"] < on_device["peak"]["allocated_bytes"] / 2
     assert offloaded["host_bytes"] > 8 * FP32  # each rank builds the whole model there

@@ -62,7 +62,11 @@ if options.strategy.startswith("zero"):
         engine.step()
 
 optimizer = torch.optim.Adam(model.parameters(), foreach=False)
-while True:
+for _ in range(3):
     model(torch.ones(1, 2048, device="cuda")).sum().backward()
     optimizer.step()
     optimizer.zero_grad()
+if options.strategy == "fsdp2":
+    from torch.distributed import checkpoint
+
+    checkpoint.save(model.state_dict(), checkpoint_id="out")

@@ -30,6 +30,8 @@ if options.load_in_4bit:
 model = transformers.AutoModelForCausalLM.from_pretrained(options.model, **loading)
 if options.load_in_4bit:
     model = peft.prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)
+if arguments.gradient_checkpointing:
+    model.enable_input_require_grads()  # Transformers 4 leaves this to the script
 if options.lora_r:
     model = peft.get_peft_model(model, peft.LoraConfig(r=options.lora_r, task_type="CAUSAL_LM"))
 

@@ -86,7 +86,8 @@ def skip(name: str, func: Function, args: Any, kwargs: dict[str, Any]) -> Any:
     if not (in_place or name in COMPUTED or name in CASTS or name == "to"):
         return NOT_SKIPPED
     target = args[0] if args else kwargs.get("tensor")
-    if not any(map(_is_large, tensors_in(target))):
+    # Even a copy to the GPU is converted on the host.
+    if not any(map(_is_large, tensors_in(args[:2] if name == "copy_" else target))):
         return NOT_SKIPPED
     operands = list(tensors_in((args, kwargs)))
     # torch.nn.init turns recording off by itself.

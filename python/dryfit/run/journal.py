@@ -39,6 +39,11 @@ class Journal:
         self._peak_on_host = library.dryfit_peak_on_host
         self._peak_on_host.restype = ctypes.c_size_t
 
+        # A script that records its own history would cut this one short.
+        self._record_history = torch.cuda.memory._record_memory_history
+        torch.cuda.memory._record_memory_history = lambda *_, **__: None
+
+        self.pid = 0  # of the process that uses the GPU, until its record is written
         self.phase = "loading"
         self.step = 0
         self.module = ""
@@ -52,7 +57,8 @@ class Journal:
 
     def start_history(self) -> None:
         stacks = "alloc" if channel.WANTS_SNAPSHOT else None
-        torch.cuda.memory._record_memory_history(context=stacks, stacks="python")
+        self._record_history(context=stacks, stacks="python")
+        self.pid = os.getpid()
         self._observed.value = 1
 
     def _word(self, text: str) -> int:
@@ -105,11 +111,14 @@ class Journal:
         ):
             return
         self._write_history()
-        torch.cuda.memory._record_memory_history(enabled=None)
+        self._record_history(enabled=None)
         self.start_history()
         self._part_start = self.allocations.value
 
     def write(self, facts: dict[str, Any]) -> None:
+        if os.getpid() != self.pid or self.allocations.value == 0:
+            return
+        self.pid = 0
         self.account()
         with open("/proc/self/status") as status:
             resident = next(int(row.split()[1]) for row in status if row.startswith("RssAnon"))

@@ -100,6 +100,13 @@ def _fsdp_optimizer_state(module: Any) -> None:
     module._convert_state_with_orig_params = gather_nothing
 
 
+@after_import("torch.distributed.checkpoint.default_planner")
+def _partial_checkpoints(module: Any) -> None:
+    @around(module, "_validate_global_plan")
+    def accept_one_shard(original: Function, *args: Any) -> Any:
+        return True if isinstance(original(*args), bool) else []  # later releases list the faults
+
+
 @after_import("torch.distributed.distributed_c10d")
 def _process_groups(module: Any) -> None:
     def meet(_url: str, _rank: int, world: int, **_: Any) -> Iterator[tuple[Any, int, int]]:
@@ -107,7 +114,18 @@ def _process_groups(module: Any) -> None:
         _announce(world)
         yield sys.modules["torch.distributed"].HashStore(), 0, world
 
+    def gather_object(obj: Any, object_gather_list: Any = None, *_: Any, **__: Any) -> None:
+        if object_gather_list is not None:
+            object_gather_list[:] = [obj] * len(object_gather_list)
+
+    def scatter_object_list(
+        scatter_object_output_list: Any, scatter_object_input_list: Any, *_: Any, **__: Any
+    ) -> None:
+        scatter_object_output_list[0] = scatter_object_input_list[0]
+
     module.rendezvous = meet
+    # These would wait for what the other ranks send.
+    module.gather_object, module.scatter_object_list = gather_object, scatter_object_list
 
     @around(module, "_new_process_group_helper")
     def new_group(original: Function, *args: Any, **kwargs: Any) -> Any:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import struct
+from collections.abc import Iterator
 from typing import Any, Callable
 
 import torch
@@ -36,24 +38,29 @@ def write_hollow_safetensors(
 
 
 class _HollowZip:
-    def __init__(self, archive: Any) -> None:
+    def __init__(self, archive: Any, can_seek: bool) -> None:
         self._archive = archive
+        self._can_seek = can_seek
 
     def write_record(self, name: str, data: Any, size: int) -> None:
-        if size > LARGEST_WRITTEN and name.startswith("data/"):
+        if size <= LARGEST_WRITTEN or not name.startswith("data/"):
+            self._archive.write_record(name, data, size)
+        elif self._can_seek:
             self._archive.write_record_metadata(name, size)
         else:
-            self._archive.write_record(name, data, size)
+            self._archive.write_record(name, b"", 0)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._archive, name)
 
 
 def install(on_save: Callable[[], None]) -> None:
-    @around(torch.serialization, "_save")
-    def save(original: Function, value: Any, archive: Any, *args: Any) -> Any:
+    @around(torch.serialization, "_open_zipfile_writer")
+    @contextlib.contextmanager
+    def open_archive(original: Function, file: Any) -> Iterator[_HollowZip]:
         on_save()
-        return original(value, _HollowZip(archive), *args)
+        with original(file) as archive:
+            yield _HollowZip(archive, not hasattr(file, "seekable") or file.seekable())
 
     @after_import("safetensors.torch")
     def safetensors(module: Any) -> None:

@@ -29,7 +29,6 @@ class Watcher(values.TruthfulValues):
         super().__init__()
         self.journal = Journal()
         self.census = Census(self.journal)
-        self.pid = os.getpid()
         self.steps = 0
         self.reached: set[str] = set()
         self.vocabulary = 0
@@ -73,8 +72,12 @@ class Watcher(values.TruthfulValues):
         self.journal.account()
         self.journal.phase = phase
         self.journal.step = self.steps + (phase not in LATER_PHASES)
+        if phase == "evaluation":
+            self._reach(phase)
+
+    def _reach(self, phase: str) -> None:
         # What comes before the first step lacks the optimizer's state, and does not count.
-        if phase in LATER_PHASES and phase not in self.reached and self.steps > 0:
+        if phase not in self.reached and self.steps > 0:
             channel.progress(phase)
             self.reached.add(phase)
 
@@ -164,13 +167,15 @@ class Watcher(values.TruthfulValues):
             self.steps += 1
             channel.progress(f"step {self.steps} of {max(self.steps, channel.STEPS)}")
 
-    def on_save(self) -> None:
-        if self.steps > 0 and self._depth == 0 and self.journal.phase != "saving":
+    def on_state_dict(self) -> None:
+        if self.steps > 0 and self._depth == 0:
             self.enter("saving")
 
+    def on_save(self) -> None:
+        self.on_state_dict()
+        self._reach("saving")
+
     def write(self) -> None:
-        if os.getpid() != self.pid or self.journal.allocations.value == 0:
-            return
         self.journal.write(
             {
                 "steps": self.steps,
@@ -200,8 +205,13 @@ def start() -> None:
 
     @around(torch.nn.Module, "state_dict")
     def state_dict(original: Function, /, *args: Any, **kwargs: Any) -> Any:
-        watcher.on_save()
+        watcher.on_state_dict()
         return original(*args, **kwargs)
+
+    @around(os, "_exit")  # how multiprocessing's children end
+    def exit_now(original: Function, status: int) -> None:
+        watcher.write()
+        original(status)
 
     @around(threading.Thread, "_bootstrap_inner")
     def run_thread(original: Function, thread: threading.Thread) -> None:
