@@ -80,6 +80,9 @@ def test_small_integer_tensors_have_true_values(tmp_path):
         assert mask.nonzero().shape == (5, 2)
         x = torch.randn(2, 3, 7, device="cuda", requires_grad=True)
         assert x[mask == 1].shape == (5, 7)
+        labels = mask.clone()
+        labels[mask == 0] = -100
+        assert labels.tolist() == [[1, 1, -100], [1, 1, 1]]
 
         seen = []
         def block(x):

@@ -51,10 +51,8 @@ def is_in_place(name: str) -> bool:
 def has_memory(tensor: torch.Tensor) -> bool:
     """False for wrappers, such as vmap's and DTensor."""
     plain = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-    return plain and torch._C._has_storage(tensor) and not _is_wrapped(tensor)
-
-
-_is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
+    wrapped = torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    return plain and not wrapped and torch._C._has_storage(tensor)
 
 
 def storage_address(tensor: torch.Tensor) -> int:
@@ -144,25 +142,20 @@ class TruthfulValues(TorchFunctionMode):
                 func, name = torch.Tensor.__getitem__, "__getitem__"
                 args = tuple(torch.broadcast_tensors(*args))
             args, kwargs = self._spell_out_sizes(name, args, kwargs)
-            given = list(tensors_in((args, kwargs)))
-            operands = [tensor for tensor in given if tensor.is_cuda]
+            operands = [tensor for tensor in tensors_in((args, kwargs)) if tensor.is_cuda]
             known = [_is_known(operand) for operand in operands]
             if operands and (name in SHAPED_BY_VALUES or (name == "where" and len(args) == 1)):
                 return self._count_on_host(name, func, args, kwargs, operands[0])
 
-        self._set_values(_certainty(operands, known))
+        certainty = _certainty(operands, known)
+        self._set_values(certainty)
         try:
             result = func(*args, **kwargs)
         finally:
             self._set_values(UNSEEN)
 
         with torch._C.DisableTorchFunction():
-            if (
-                name == "all_gather"
-                and isinstance(args[0], list)
-                and _certainty(operands, known) != ABSENT
-                and operands
-            ):
+            if name == "all_gather" and operands and certainty != ABSENT and type(args[0]) is list:
                 for slot in args[0]:  # a kernel would have dealt NCCL's result out
                     _alias(slot).copy_(_alias(args[1]))
             elif not is_in_place(name):
@@ -227,6 +220,12 @@ class TruthfulValues(TorchFunctionMode):
         self, name: str, args: Any, kwargs: dict[str, Any]
     ) -> tuple[Any, dict[str, Any]]:
         """Gives an operator the sizes that it would ask a kernel for."""
+        if (
+            name == "__setitem__"
+            and isinstance(args[1], torch.Tensor)
+            and isinstance(args[2], (int, float))
+        ):
+            return args, kwargs  # a fill, which counts nothing
         if name in ("__getitem__", "__setitem__", "index_put", "index_put_"):
             return (args[0], self._without_masks(args[1]), *args[2:]), kwargs
         if name == "one_hot" and len(args) == 1 and not kwargs and args[0].is_cuda:

@@ -33,7 +33,7 @@ class Watcher(values.TruthfulValues):
         self.reached: set[str] = set()
         self.vocabulary = 0
         self.batch_shapes: dict[str, set[tuple[int, ...]]] = {"tokens": set(), "inputs": set()}
-        self._depth = 0  # of modules, backward passes and optimizer steps
+        self._depth = 0  # of modules and backward passes
         self._passes = 0  # backward
         self._passes_at_step: dict[int, int] = {}  # by optimizer
         self._steps_by_optimizer: Counter[int] = Counter()
