@@ -85,6 +85,7 @@ Word move_through(int from_directory, Path from, int to_directory, Path to, unsi
 
 // The link is to a copy, since a write through it would reach the real file.
 Word link_through(int from_directory, Path from, int to_directory, Path to, int flags) {
+  if (from == nullptr || to == nullptr) return fail(EFAULT);
   std::string source;
   const auto remember = [&](Path mapped) { return source = mapped, 0; };
   const Links links = (flags & AT_SYMLINK_FOLLOW) != 0 ? Follow : Keep;
@@ -97,6 +98,7 @@ Word link_through(int from_directory, Path from, int to_directory, Path to, int 
 // libc fills in the template's last characters, in the path that it was given.
 template <typename Call>
 Word template_through(char* pattern, const Call& call, Word failure = -1) {
+  if (pattern == nullptr) return fail(EFAULT, failure);
   return through(
       Use::Write, Keep, AT_FDCWD, pattern,
       [&](Path mapped) {
