@@ -23,12 +23,13 @@ from dryfit.values import has_memory, storage_address
 
 # PyTorch hands its history over as Python objects, at about 2 kB an allocation.
 ALLOCATIONS_IN_A_PART = 50_000
+OWN_FOLDER = os.path.dirname(os.path.dirname(__file__))
 NOT_THE_USERS = (
     "<frozen",
-    os.path.dirname(os.path.dirname(__file__)),
+    OWN_FOLDER,
     *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
 )
-PASS_THROUGH = ("/dryfit/", "/torch/overrides.py", "/torch/nn/functional.py", "/torch/_tensor.py")
+PASS_THROUGH = (OWN_FOLDER, "/torch/overrides.py", "/torch/nn/functional.py", "/torch/_tensor.py")
 
 
 class Journal:
