@@ -69,7 +69,7 @@ accuracy: all $(VENV)
 	@$(PYTHON) -m published_runs
 
 accuracy-run: all .venv-t4/installed
-	@PYTHONPATH=tests .venv-t4/bin/python -m published_runs --run
+	@PYTHONPATH=python:tests .venv-t4/bin/python -m published_runs --run
 
 validate: all $(VENV)
 	.venv/bin/python scripts/validate_hardware.py

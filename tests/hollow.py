@@ -1,32 +1,19 @@
 """Model folders whose weights are holes, so that they take no disk."""
 
 import json
-import math
-import struct
 
 import torch
 import transformers
 
-CODES = {torch.float32: "F32", torch.bfloat16: "BF16", torch.float16: "F16"}
+from dryfit.run.saving import write_hollow_safetensors
 
 
 def write_checkpoint(folder, auto_class, dtype):
     """A safetensors file with a true header, for the config in `folder`."""
     with torch.device("meta"):
         model = auto_class.from_config(transformers.AutoConfig.from_pretrained(folder))
-    header, end = {"__metadata__": {"format": "pt"}}, 0
-    for name, parameter in model.named_parameters():
-        start, end = end, end + math.prod(parameter.shape) * dtype.itemsize
-        header[name] = {
-            "dtype": CODES[dtype],
-            "shape": list(parameter.shape),
-            "data_offsets": [start, end],
-        }
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    with open(folder / "model.safetensors", "wb") as file:
-        file.write(struct.pack("<Q", len(text)) + text)
-        file.truncate(8 + len(text) + end)
+    tensors = {name: parameter.to(dtype) for name, parameter in model.named_parameters()}
+    write_hollow_safetensors(tensors, folder / "model.safetensors", {"format": "pt"})
 
 
 def write_tokenizer(folder):

@@ -3,6 +3,7 @@
 Reads measured-runs.jsonl from the folder in DRYFIT_CORPUS. With --run, compares `dryfit run`.
 """
 
+import contextlib
 import json
 import os
 import shlex
@@ -25,8 +26,7 @@ class Row:
     name: str
     allocated: float
     reserved: float | None
-    planned: dict | None = None
-    refusal: str | None = None
+    planned: dict | None = None  # absent where dryfit refuses the model
 
     def error(self, figure):
         return self.planned[f"{figure}_bytes"] / getattr(self, figure) - 1
@@ -110,10 +110,8 @@ def dry_run_peak(run):
 def compare(run, find_peak):
     metrics = {m["metric"]: m["value"] * UNITS[m["unit"]] for m in [run, *run["other_metrics"]]}
     row = Row(run["id"], metrics["max_allocated"], metrics.get("max_reserved"))
-    try:
+    with contextlib.suppress(ValueError):
         row.planned = find_peak(run)
-    except ValueError as refusal:
-        row.refusal = str(refusal)
     return row
 
 

@@ -265,7 +265,9 @@ class Resolver {
 
   void card() {
     job_.alloc_conf = settings_.get<std::string>("alloc_conf").value_or("");
-    settle_outside_memory(settings_, 1, job_.device, job_.assumptions);
+    if (const auto assumed = settle_outside_memory(settings_, 1, job_.device)) {
+      job_.assumptions.push_back(*assumed);
+    }
   }
 
   const Settings& settings_;
@@ -274,21 +276,20 @@ class Resolver {
 
 }  // namespace
 
-void settle_outside_memory(const Settings& settings, int ranks, Device& card,
-                           std::vector<Assumption>& assumptions) {
+std::optional<Assumption> settle_outside_memory(const Settings& settings, int ranks, Device& card) {
   ByteRange& outside = card.outside;
   if (const auto given = settings.get<Bytes>("outside_memory")) {
     outside = {*given, *given, *given};
-    return;
+    return std::nullopt;
   }
   if (ranks > 1) {
     outside = {outside.low + kNcclMemory.low, outside.typical + kNcclMemory.typical,
                outside.high + kNcclMemory.high};
   }
-  assumptions.push_back(
-      {"outside_memory", format_bytes(outside.typical),
-       fmt::format("the CUDA context{}: {} to {} on this card", ranks > 1 ? " and NCCL" : "",
-                   format_bytes(outside.low), format_bytes(outside.high))});
+  return Assumption{
+      "outside_memory", format_bytes(outside.typical),
+      fmt::format("the CUDA context{}: {} to {} on this card", ranks > 1 ? " and NCCL" : "",
+                  format_bytes(outside.low), format_bytes(outside.high))};
 }
 
 Job resolve_job(const Settings& settings, ModelConfig model, Device device) {

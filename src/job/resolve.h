@@ -9,8 +9,7 @@ namespace dryfit {
 // contradict each other or the model.
 Job resolve_job(const Settings& settings, ModelConfig model, Device device);
 
-// Gives `card` the user's --outside_memory, or else the usual range, as an assumption.
-void settle_outside_memory(const Settings& settings, int ranks, Device& card,
-                           std::vector<Assumption>& assumptions);
+// Gives `card` the user's --outside_memory, or else the usual range, which is an assumption.
+std::optional<Assumption> settle_outside_memory(const Settings& settings, int ranks, Device& card);
 
 }  // namespace dryfit

@@ -12,8 +12,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::int64_t kUsualSteps = 3;
-
 fs::path runtime_folder() {
   fs::path folder = fs::canonical("/proc/self/exe").parent_path() / "runtime";
   if (!fs::exists(folder / "libdryfit_guard.so") ||
@@ -59,7 +57,7 @@ Variables dry_run_variables(const Settings& settings, const Hardware& hardware,
   const Device& card = hardware.device;
   const nlohmann::json request = {
       {"supervisor", getpid()},
-      {"steps", settings.get<std::int64_t>("steps").value_or(kUsualSteps)},
+      {"steps", settings.get<std::int64_t>("steps").value()},
       {"gpus", hardware.count},
       {"max_length", settings.get<std::int64_t>("max_length").value_or(0)},
       {"skip_ahead", settings.get<bool>("skip_ahead").value_or(false)},

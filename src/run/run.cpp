@@ -159,18 +159,19 @@ std::span<const Setting> run_settings() {
   return kTable;
 }
 
-DryRun dry_run(const Settings& settings, const std::vector<std::string>& command, Output output) {
+DryRun dry_run(Settings settings, const std::vector<std::string>& command, Output output) {
   const auto gpu = settings.get<std::string>("gpu");
   if (!gpu) throw Error("--gpu is missing. Name the card to imitate; `dryfit devices` lists them.");
   const Hardware hardware = parse_hardware(*gpu);
+  const Setting& steps = find_setting("steps", run_settings());
+  if (!settings.has(steps.name)) settings.set(steps, steps.fallback);
   const auto snapshot = settings.get<std::string>("snapshot");
   if (snapshot) check_writable(*snapshot);
   parse_allocator_config(settings.get<std::string>("alloc_conf").value_or(""));
 
   const Scratch scratch;
   Hardware imitated = hardware;
-  std::vector<Assumption> unused;
-  settle_outside_memory(settings, hardware.count, imitated.device, unused);
+  settle_outside_memory(settings, hardware.count, imitated.device);
   const Ending ending = supervise({command, dry_run_variables(settings, imitated, scratch),
                                    scratch.path(), output, settings.get<double>("timeout")});
   if (ending.kind == Ending::Kind::Interrupted) throw ScriptFailure("interrupted.", true);
@@ -195,7 +196,9 @@ DryRun dry_run(const Settings& settings, const std::vector<std::string>& command
   label_history(*record, notes.ranks() > 1);
 
   Plan plan = {{}, hardware.device, record->parameters, {}, notes.warnings()};
-  settle_outside_memory(settings, notes.ranks(), plan.device, plan.assumptions);
+  if (const auto assumed = settle_outside_memory(settings, notes.ranks(), plan.device)) {
+    plan.assumptions.push_back(*assumed);
+  }
   static_cast<Assessment&>(plan) =
       assess(record->history.trace, parse_allocator_config(record->history.alloc_conf),
              plan.device.outside, plan.device.capacity);

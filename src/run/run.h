@@ -36,6 +36,6 @@ struct ScriptFailure : std::runtime_error {
 std::span<const Setting> run_settings();
 
 // Throws Error where the virtual GPU cannot answer, and ScriptFailure.
-DryRun dry_run(const Settings& settings, const std::vector<std::string>& command, Output output);
+DryRun dry_run(Settings settings, const std::vector<std::string>& command, Output output);
 
 }  // namespace dryfit
