@@ -12,6 +12,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 find_package(CURL REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(yaml-cpp REQUIRED)
 
 include(cmake/embed.cmake)
 
@@ -20,7 +21,7 @@ list(FILTER library_sources EXCLUDE REGEX "/src/(cli|guard|vgpu)/[^/]+$")
 add_library(dryfit_core STATIC ${library_sources})
 target_include_directories(dryfit_core PUBLIC include src)
 target_compile_definitions(dryfit_core PUBLIC DRYFIT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(dryfit_core PUBLIC fmt::fmt nlohmann_json::nlohmann_json PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(dryfit_core PUBLIC fmt::fmt nlohmann_json::nlohmann_json PRIVATE ${YAML_CPP_LIBRARIES} ${CMAKE_DL_LIBS})
 target_include_directories(dryfit_core SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})  # opened at run time
 
 file(GLOB data_files CONFIGURE_DEPENDS data/*.json)

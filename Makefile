@@ -1,6 +1,7 @@
 # Each target installs what it needs. README.md says what they are for.
 
-BUILD_PACKAGES := g++ cmake ninja-build libfmt-dev nlohmann-json3-dev libcurl4-openssl-dev ca-certificates
+BUILD_PACKAGES := g++ cmake ninja-build libfmt-dev nlohmann-json3-dev libyaml-cpp-dev \
+  libcurl4-openssl-dev ca-certificates
 TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev python3-venv python3-dev
 LINT_PACKAGES := clang-format clang-tidy
 
@@ -8,7 +9,7 @@ CXX_FILES := $(shell find include src tests bench -name '*.cpp' -o -name '*.h')
 PYTHON := PYTHONPATH=python:tests .venv/bin/python
 VENV := .venv/installed
 
-.PHONY: all demo test quick test-cuda12 lint sanitize conformance accuracy accuracy-run validate bench test-build
+.PHONY: all demo test quick test-cuda12 lint sanitize conformance accuracy accuracy-run accuracy-tpu validate bench test-build
 .NOTPARALLEL:
 
 all:
@@ -70,6 +71,11 @@ accuracy: all $(VENV)
 
 accuracy-run: all .venv-t4/installed
 	@PYTHONPATH=python:tests .venv-t4/bin/python -m published_runs --run
+
+# libtpu asks a cloud address which machine it is on, so it gets no network.
+accuracy-tpu: all .venv-tpu/installed
+	@.venv-tpu/bin/pip install --quiet --no-deps keras-hub==0.32.0
+	@PYTHONPATH=tests unshare --map-root-user --net .venv-tpu/bin/python -m compiled_runs --compile
 
 validate: all $(VENV)
 	.venv/bin/python scripts/validate_hardware.py

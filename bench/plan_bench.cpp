@@ -51,8 +51,18 @@ void SimulateBy(benchmark::State& state, std::int64_t Job::*size) {
 
 void SimulateByLayers(benchmark::State& state) {
   Job job = job_with(kLora);
-  job.model.sliding_layers.assign(state.range(0), false);
+  job.model.sliding_layers.assign(job.model.layers = state.range(0), false);
   time_simulation(state, job);
+}
+
+// From the flags to the verdict and its range.
+void Llama405BOn1024(benchmark::State& state, const char* flags) {
+  const Settings settings =
+      parse_flags(split(std::string("--model meta-llama/Llama-3.1-405B --gpu 1024xh100 --bf16 "
+                                    "--batch_size 1 --max_length 4096 --gradient_checkpointing ") +
+                            flags,
+                        " "));
+  while (state.KeepRunning()) benchmark::DoNotOptimize(plan_settings(settings));
 }
 
 void WholeProcess(benchmark::State& state, const char* flags) {
@@ -86,6 +96,10 @@ BENCHMARK_CAPTURE(Simulate, qlora, kHeaviest);
 BENCHMARK_CAPTURE(Verdict, lora, kLora);
 BENCHMARK_CAPTURE(Verdict, full, "");
 BENCHMARK_CAPTURE(Verdict, qlora, kHeaviest);
+BENCHMARK_CAPTURE(Llama405BOn1024, zero3, "--zero_stage 3");
+BENCHMARK_CAPTURE(Llama405BOn1024, fsdp1, "--fsdp full_shard --fsdp_version 1");
+BENCHMARK_CAPTURE(Llama405BOn1024, fsdp2, "--fsdp full_shard --fsdp_version 2");
+BENCHMARK_CAPTURE(Llama405BOn1024, zero2_lora, "--zero_stage 2 --lora_r 16");
 BENCHMARK_CAPTURE(SimulateBy, batch, &Job::batch)->Arg(2)->Arg(1024);
 BENCHMARK_CAPTURE(SimulateBy, length, &Job::length)->Arg(512)->Arg(131072);
 BENCHMARK_CAPTURE(SimulateBy, accumulation, &Job::accumulation)->Arg(1)->Arg(2)->Arg(1024);

@@ -1,14 +1,14 @@
 #include "dryfit.h"
 
-#include "input/flags.h"
+#include "input/job_sources.h"
 #include "report/report.h"
 
 namespace dryfit {
 
 Answer plan(const std::vector<std::string>& flags) {
-  const Plan result = plan_settings(parse_flags(flags));
+  const Plan result = plan_settings(read_job(flags));
   return {
-      .fits = result.verdict ? std::optional(*result.verdict == Verdict::Fits) : std::nullopt,
+      .fits = result.overall() ? std::optional(result.overall() == Verdict::Fits) : std::nullopt,
       .allocated_bytes = result.peak.allocated,
       .reserved_bytes = result.peak.reserved,
       .device_bytes = result.peak.device,

@@ -11,12 +11,14 @@ int run_devices(const Arguments& arguments) {
   if (arguments.json) {
     nlohmann::ordered_json report = {{"schema", 1}};
     for (const Device& card : device_catalog()) {
-      report["devices"].push_back({{"id", card.id},
-                                   {"name", card.name},
-                                   {"capacity_bytes", card.capacity},
-                                   {"capability", card.capability},
-                                   {"multiprocessors", card.multiprocessors},
-                                   {"outside_bytes", {card.outside.low, card.outside.high}}});
+      report["devices"].push_back(
+          {{"id", card.id},
+           {"name", card.name},
+           {"capacity_bytes", card.capacity},
+           {"capability",
+            card.runtime == Runtime::Cuda ? nlohmann::ordered_json(card.capability) : nullptr},
+           {"multiprocessors", card.multiprocessors},
+           {"outside_bytes", {card.outside.low, card.outside.high}}});
     }
     fmt::print("{}\n", report.dump(2));
     return 0;
@@ -26,10 +28,14 @@ int run_devices(const Arguments& arguments) {
   for (const Device& card : device_catalog()) {
     fmt::print(kRow, card.id, card.name,
                fmt::format("{:.2f} GiB", static_cast<double>(card.capacity) / kGiB),
-               fmt::format("{}.{}", card.capability / 10, card.capability % 10),
+               card.runtime == Runtime::Cuda
+                   ? fmt::format("{}.{}", card.capability / 10, card.capability % 10)
+                   : "",
                fmt::format("{} to {} MiB", card.outside.low / kMiB, card.outside.high / kMiB));
   }
-  fmt::print("\nA size, such as --gpu 24GB, is an Ampere card sold as that size.\n");
+  fmt::print(
+      "\nA size, such as --gpu 24GB, is an Ampere card sold as that size.\nA TPU slice is named by "
+      "its cores, as in tpu-v3-8.\n");
   return 0;
 }
 

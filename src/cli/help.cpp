@@ -8,7 +8,6 @@ namespace dryfit::cli {
 void print_settings(std::span<const Setting> table) {
   constexpr std::size_t kHelpColumn = 33;
   for (const Setting& setting : table) {
-    if (setting.type == Setting::Type::NotModelled) continue;
     std::string text(setting.help);
     if (!setting.choices.empty())
       text += fmt::format(": {}", fmt::join(setting.choice_names(), ", "));

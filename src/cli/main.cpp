@@ -49,7 +49,7 @@ int dispatch(std::vector<std::string> words) {
   }
   Arguments arguments;
   const auto dashes = std::ranges::find(words, "--");
-  if (name == "run" && dashes != words.end()) {
+  if (dashes != words.end()) {
     arguments.command.assign(dashes + 1, words.end());
     words.erase(dashes, words.end());
   }
@@ -71,6 +71,7 @@ int dispatch(std::vector<std::string> words) {
     throw Error("unknown command '{}'. Did you mean `dryfit {}`?", printable(name),
                 nearest(name, names));
   }
+  if (!command->describes_job && !arguments.command.empty()) arguments.words.emplace_back("--");
   if (!command->describes_job && !arguments.words.empty()) {
     throw Error("`dryfit {}` takes only --json, not '{}'.", name,
                 printable(arguments.words.front()));

@@ -14,13 +14,12 @@ int run_models(const Arguments& arguments) {
   nlohmann::ordered_json report = {{"schema", 1}};
   if (!arguments.json) fmt::print(kRow, "--model", "type", "parameters");
   for (const CatalogEntry& entry : catalog_entries()) {
-    nlohmann::ordered_json count;
-    if (entry.config) count = count_parameters(*entry.config);
+    const std::int64_t count = count_parameters(entry.config);
     for (const std::string& id : entry.ids) {
       report["models"].push_back(
           {{"id", id}, {"model_type", entry.model_type}, {"parameters", count}});
       if (arguments.json) continue;
-      fmt::print(kRow, id, entry.model_type, entry.config ? with_commas(count) : "not modelled");
+      fmt::print(kRow, id, entry.model_type, with_commas(count));
     }
   }
   fmt::print("{}\n",

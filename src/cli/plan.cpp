@@ -8,14 +8,19 @@ namespace dryfit::cli {
 int run_plan(const Arguments& arguments) {
   if (arguments.help) {
     fmt::print(
-        "dryfit plan --model NAME [--gpu NAME] [SETTING ...] [--json]\n\n"
+        "dryfit plan [--recipe FILE ...] [--launch FILE] [SETTING ...] [--json] [-- LAUNCH "
+        "LINE]\n\n"
+        "Settings override the launch line, which overrides recipes.\n"
         "Names take - or _. A boolean is given alone, or as true or false. Defaults are in "
         "brackets.\n"
         "Exit status: 0 it fits, 1 it does not or is tight, 2 bad input.\n\n");
     print_settings(all_settings());
     return 0;
   }
-  const Answer answer = plan(arguments.words);
+  std::vector<std::string> words = arguments.words;
+  words.emplace_back("--");
+  words.insert(words.end(), arguments.command.begin(), arguments.command.end());
+  const Answer answer = plan(words);
   fmt::print("{}", arguments.json ? answer.json : answer.text);
   return answer.fits.value_or(true) ? kFits : kDoesNotFit;
 }

@@ -25,11 +25,27 @@ std::int64_t ConfigKeys::integer(std::string_view key, std::int64_t fallback, st
                           with_commas(most)));
 }
 
-double ConfigKeys::fraction(std::string_view key, double fallback) const {
+std::vector<std::int64_t> ConfigKeys::integers(std::string_view key,
+                                               std::vector<std::int64_t> fallback,
+                                               std::int64_t least, std::int64_t most) const {
+  if (!has_value(key)) return fallback;
+  std::vector<std::int64_t> values;
+  for (const json& item : at(key).is_array() ? at(key) : json::array({at(key)})) {
+    const auto value = parse_integer(item.is_string() ? item.get<std::string>() : item.dump());
+    if (!value || *value < least || *value > most) {
+      refuse(key, fmt::format("but must hold whole numbers from {} to {}. Correct it.", least,
+                              with_commas(most)));
+    }
+    values.push_back(*value);
+  }
+  return values;
+}
+
+double ConfigKeys::number(std::string_view key, double fallback, double most) const {
   if (!has_value(key)) return has(key) ? 0 : fallback;
   const std::optional<double> value = parse_number(spelling(key));
-  if (value && *value >= 0 && *value <= 1) return *value;
-  refuse(key, "but must be a number from 0 to 1. Correct it.");
+  if (value && *value >= 0 && *value <= most) return *value;
+  refuse(key, fmt::format("but must be a number from 0 to {}. Correct it.", most));
 }
 
 bool ConfigKeys::flag(std::string_view key, bool fallback) const {

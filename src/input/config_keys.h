@@ -25,7 +25,11 @@ class ConfigKeys {
   // These give `fallback` for an absent key. A null flag is false and a null fraction is 0.
   std::int64_t integer(std::string_view key, std::int64_t fallback, std::int64_t least,
                        std::int64_t most) const;
-  double fraction(std::string_view key, double fallback) const;
+  // A lone number stands for a list of one.
+  std::vector<std::int64_t> integers(std::string_view key, std::vector<std::int64_t> fallback,
+                                     std::int64_t least, std::int64_t most) const;
+  double number(std::string_view key, double fallback, double most) const;
+  double fraction(std::string_view key, double fallback) const { return number(key, fallback, 1); }
   bool flag(std::string_view key, bool fallback) const;
 
   // These take null as absent.

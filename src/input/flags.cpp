@@ -24,7 +24,7 @@ Settings parse_flags(std::span<const std::string> words, std::span<const Setting
       value = *word++;
     } else if (setting.type == Setting::Type::Boolean) {
       value = "true";
-    } else if (setting.type != Setting::Type::NotModelled) {
+    } else {
       throw Error("--{} needs a value: {}.", setting.name, setting.help);
     }
     while (setting.type == Setting::Type::List && value_follows()) value += ',' + *word++;

@@ -5,7 +5,6 @@
 
 #include "core/text.h"
 #include "input/config_json.h"
-#include "input/model_families.h"
 
 namespace dryfit {
 namespace {
@@ -37,9 +36,7 @@ std::vector<CatalogEntry> catalog_entries() {
     CatalogEntry entry{.ids = row.at("ids"),
                        .model_type = row.at("config").at("model_type"),
                        .source = row.at("source")};
-    if (std::ranges::count(kFamilies, entry.model_type, &FamilyRow::model_type) > 0) {
-      entry.config = read_row(row, entry.ids.front());
-    }
+    entry.config = read_row(row, entry.ids.front());
     entries.push_back(std::move(entry));
   }
   return entries;
@@ -48,7 +45,7 @@ std::vector<CatalogEntry> catalog_entries() {
 std::vector<ModelConfig> catalog_models() {
   std::vector<ModelConfig> models;
   for (CatalogEntry& entry : catalog_entries()) {
-    if (entry.config) models.push_back(std::move(*entry.config));
+    models.push_back(std::move(entry.config));
   }
   return models;
 }

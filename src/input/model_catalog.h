@@ -13,16 +13,16 @@ namespace dryfit {
 struct CatalogEntry {
   std::vector<std::string> ids;  // Hub ids whose configs agree; the first is the row's name
   std::string model_type;
-  std::string source;                 // where the dimensions were read
-  std::optional<ModelConfig> config;  // empty where the architecture is not modelled
+  std::string source;  // where the dimensions were read
+  ModelConfig config;
 };
 
 std::vector<CatalogEntry> catalog_entries();
 
-// The modelled rows, each under its first id.
+// The rows, each under its first id.
 std::vector<ModelConfig> catalog_models();
 
-// Ignores the case of `id`. Throws Error for a row that is not modelled.
+// Ignores the case of `id`.
 std::optional<ModelConfig> find_in_catalog(std::string_view id);
 
 std::string nearest_in_catalog(std::string_view id);

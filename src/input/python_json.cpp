@@ -1,7 +1,6 @@
 #include "input/python_json.h"
 
 #include <algorithm>
-#include <array>
 
 #include "core/error.h"
 #include "core/text.h"
@@ -24,23 +23,27 @@ std::string_view first_token(std::string_view text) {
   return text.substr(0, end + 1);
 }
 
-std::string quote_constants_and_check_depth(std::string_view text, std::string_view file) {
-  static constexpr std::array<std::string_view, 3> kConstants = {"NaN", "Infinity", "-Infinity"};
+std::string standardise_and_check_depth(std::string_view text, std::string_view file) {
+  static constexpr std::pair<std::string_view, std::string_view> kConstants[] = {
+      {"NaN", R"("NaN")"},
+      {"Infinity", R"("Infinity")"},
+      {"-Infinity", R"("-Infinity")"},
+      {"True", "true"},
+      {"False", "false"},
+      {"None", "null"}};
   std::string standard;
   int depth = 0;
   while (!text.empty()) {
-    const auto* constant =
-        std::ranges::find_if(kConstants, [&](auto name) { return text.starts_with(name); });
-    const bool is_constant = constant != kConstants.end();
-    const std::string_view token = is_constant ? *constant : first_token(text);
+    const auto* constant = std::ranges::find_if(
+        kConstants, [&](const auto& known) { return text.starts_with(known.first); });
+    const bool is_constant = constant != std::end(kConstants);
+    const std::string_view token = is_constant ? constant->first : first_token(text);
     if (token == "]" || token == "}") --depth;
     if ((token == "[" || token == "{") && ++depth > kDeepestNesting) {
       throw Error("{} is nested more than {} levels deep, which no config is. Check the path.",
                   printable(file), kDeepestNesting);
     }
-    if (is_constant) standard += '"';
-    standard += token;
-    if (is_constant) standard += '"';
+    standard += is_constant ? constant->second : token;
     text.remove_prefix(token.size());
   }
   return standard;
@@ -62,7 +65,7 @@ nlohmann::json parse_python_json(std::string_view text, std::string_view file) {
   }
   if (trim(text).empty()) throw Error("{} is empty. Save or download it again.", printable(file));
   try {
-    return nlohmann::json::parse(quote_constants_and_check_depth(text, file), nullptr,
+    return nlohmann::json::parse(standardise_and_check_depth(text, file), nullptr,
                                  /*allow_exceptions=*/true, /*ignore_comments=*/true);
   } catch (const nlohmann::json::exception& error) {
     throw Error("{} is not valid JSON in UTF-8: {}. Correct it, or download it again.",

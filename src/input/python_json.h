@@ -10,8 +10,8 @@ namespace dryfit {
 // A classifier's config with 20,000 named labels takes about 2 MiB.
 inline constexpr Bytes kLargestJson = 8 * kMiB;
 
-// JSON as Python writes it and people edit it: comments are skipped, and NaN, Infinity and
-// -Infinity become strings. Errors start with `file`.
+// JSON as Python writes it and people edit it: comments are skipped, True, False and None are
+// understood, and NaN and the infinities become strings. Errors start with `file`.
 nlohmann::json parse_python_json(std::string_view text, std::string_view file);
 
 }  // namespace dryfit

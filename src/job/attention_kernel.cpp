@@ -28,8 +28,8 @@ bool efficient_can_run(const SdpaCall& call) {
 bool cudnn_can_run(const SdpaCall& call) {
   const bool wide_heads =
       call.head_dim == 256 && call.capability / 10 >= 9 && call.capability < 110;
-  return call.capability >= 80 && is_half(call.dtype) && !call.dropout && call.head_dim % 8 == 0 &&
-         (call.head_dim <= 128 || wide_heads);
+  return call.capability >= 80 && is_half(call.dtype) && !call.dropout && !call.mask_needs_grad &&
+         call.head_dim % 8 == 0 && (call.head_dim <= 128 || wide_heads);
 }
 
 }  // namespace

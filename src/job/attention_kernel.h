@@ -21,6 +21,7 @@ struct SdpaCall {
   bool masked = false;
   bool grouped = false;  // fewer key heads than query heads
   bool dropout = false;
+  bool mask_needs_grad = false;
 };
 
 bool can_run(AttentionKernel kernel, const SdpaCall& call);

@@ -30,6 +30,7 @@ struct Card {
   Device device;
   Bytes sold_as = 0;
   std::vector<std::string> names;  // lower case, without separators or the size
+  int cores = 1;  // a TPU slice is named by its cores, of which a device may have two
 };
 
 // A card has five observations at most, so the range always covers the rule's as well.
@@ -45,18 +46,31 @@ ByteRange outside_memory(int multiprocessors, std::vector<double> observed_gib) 
           std::max(rule.high, bytes(observed_gib.back()))};
 }
 
+// Nothing lies beside Gaudi's pool. XLA's program took 20 to 220 MB in the jobs that were
+// compiled.
+ByteRange outside_memory(Runtime runtime, const nlohmann::json& row) {
+  if (runtime == Runtime::Gaudi) return {};
+  if (runtime == Runtime::Xla) return {0, 128 * kMiB, 512 * kMiB};
+  return outside_memory(row.at("multiprocessors"), row.value("outside_gib", std::vector<double>()));
+}
+
 Card read_card(const nlohmann::json& row) {
-  const int multiprocessors = row.at("multiprocessors");
-  const auto observed = row.value("outside_gib", std::vector<double>());
+  const std::string maker = row.value("runtime", "cuda");
+  const Runtime runtime = maker == "rocm"    ? Runtime::Rocm
+                          : maker == "gaudi" ? Runtime::Gaudi
+                          : maker == "xla"   ? Runtime::Xla
+                                             : Runtime::Cuda;
   return {.device = {.id = row.at("id"),
                      .name = row.at("name"),
                      .capacity = row.at("capacity_mib").get<Bytes>() * kMiB,
-                     .capability = row.at("capability"),
-                     .multiprocessors = multiprocessors,
-                     .outside = outside_memory(multiprocessors, observed),
-                     .common = row.value("common", false)},
+                     .capability = row.value("capability", 80),
+                     .multiprocessors = row.value("multiprocessors", 1),
+                     .outside = outside_memory(runtime, row),
+                     .common = row.value("common", false),
+                     .runtime = runtime},
           .sold_as = row.at("sold_gb").get<Bytes>() * kGiB,
-          .names = row.at("names")};
+          .names = row.at("names"),
+          .cores = row.value("cores", 1)};
 }
 
 // In order of capacity, so the first match of an ambiguous name or size is the smaller card.
@@ -71,7 +85,8 @@ const std::vector<Card>& cards() {
 
 // "NVIDIA A100-SXM4-80GB" becomes "a10080gb".
 std::string compact_name(std::string_view name, bool keep_pcie) {
-  static constexpr std::array<std::string_view, 3> kBrands = {"nvidia", "geforce", "tesla"};
+  static constexpr std::array<std::string_view, 10> kBrands = {
+      "nvidia", "geforce", "tesla", "amd", "instinct", "intel", "habana", "google", "cloud", "tpu"};
   static constexpr std::array<std::string_view, 10> kPackaging = {
       "sxm", "sxm2", "sxm3", "sxm4", "sxm5", "hbm2", "hbm2e", "hbm3", "hbm3e", "generation"};
   std::string compact;
@@ -108,8 +123,9 @@ const Card* find_card(std::string_view name) {
 // The smallest Ampere card of each size in the catalog.
 std::map<Bytes, Device> ampere_sizes() {
   std::map<Bytes, Device> sizes;
-  for (const auto& [device, sold_as, names] : cards()) {
-    if (device.capability == 80 || device.capability == 86) sizes.emplace(sold_as, device);
+  for (const auto& [device, sold_as, names, cores] : cards()) {
+    if (device.runtime == Runtime::Cuda && (device.capability == 80 || device.capability == 86))
+      sizes.emplace(sold_as, device);
   }
   sizes.at(8 * kGiB).capacity = kCapacityOf8GB;
   return sizes;
@@ -136,22 +152,19 @@ Device card_sold_as(Bytes size) {
   return device;
 }
 
-void refuse_other_vendors(std::string_view name) {
-  static constexpr std::array<std::pair<std::string_view, std::string_view>, 3> kVendors = {{
-      {"Intel Gaudi accelerators", "gaudi intelgaudi habana hpu hl2 hl3"},
-      {"Google TPUs", "tpu googletpu cloudtpu v5e v5p v5lite v6e trillium"},
-      {"AMD GPUs", "amd instinct radeon rx mi1 mi2 mi3 mi4 mi5 mi6"},
-  }};
-  const std::string compact = compact_name(name, /*keep_pcie=*/true);
-  for (const auto& [vendor, prefixes] : kVendors) {
-    for (const std::string& prefix : split(prefixes, " ")) {
-      if (!compact.starts_with(prefix)) continue;
-      throw Error(
-          "'{}': {} are not modelled. Their runtimes use memory differently, so an NVIDIA card's "
-          "answer would not hold. Only NVIDIA cards can be planned.",
-          printable(name), vendor);
-    }
+// "tpu-v3-8": the number after the last dash counts cores.
+std::optional<Hardware> parse_slice(std::string_view text) {
+  const std::size_t dash = text.find_last_of("-_ ");
+  if (dash == std::string_view::npos) return std::nullopt;
+  const Card* card = find_card(text.substr(0, dash));
+  const std::optional<std::int64_t> cores = parse_integer(text.substr(dash + 1));
+  if (card == nullptr || card->device.runtime != Runtime::Xla || !cores) return std::nullopt;
+  if (*cores < card->cores || *cores > kMostDevices || *cores % card->cores != 0) {
+    throw Error("'{}': a {} slice has a multiple of {} cores, up to {}, as in {}-8.",
+                printable(text), card->device.name, card->cores, with_commas(kMostDevices),
+                card->device.id);
   }
+  return Hardware{card->device, static_cast<int>(*cores / card->cores), true};
 }
 
 Device parse_device(std::string_view name, std::string_view whole) {
@@ -161,7 +174,6 @@ Device parse_device(std::string_view name, std::string_view whole) {
     throw Error("GPU size '{}' is out of range. Give one card's memory, from {} to {}, as in 24GB.",
                 printable(name), format_bytes(kSmallestSize), format_bytes(kLargestSize));
   }
-  refuse_other_vendors(name);
   std::vector<std::string> ids;
   for (const Card& card : cards()) ids.push_back(card.device.id);
   throw Error(
@@ -183,6 +195,7 @@ const std::vector<Device>& device_catalog() {
 
 Hardware parse_hardware(std::string_view text) {
   text = trim(text);
+  if (std::optional<Hardware> slice = parse_slice(text)) return *slice;
   const std::size_t times = text.find_first_of("xX");
   const std::optional<double> count =
       times == std::string_view::npos ? std::nullopt : parse_number(text.substr(0, times));
@@ -191,7 +204,7 @@ Hardware parse_hardware(std::string_view text) {
     throw Error("'{}': the number of GPUs must be a whole number from 1 to {}, as in 8xh100.",
                 printable(text), with_commas(kMostDevices));
   }
-  return {parse_device(trim(text.substr(times + 1)), text), static_cast<int>(*count)};
+  return {parse_device(trim(text.substr(times + 1)), text), static_cast<int>(*count), true};
 }
 
 }  // namespace dryfit

@@ -18,26 +18,33 @@ struct ByteRange {
 // Stas Bekman's ml-engineering book gives 1 to 2.
 inline constexpr ByteRange kNcclMemory = {660 * kMiB, 1200 * kMiB, 2 * kGiB};
 
-// An NVIDIA card.
+// What places the tensors. ROCm has PyTorch's caching allocator too.
+enum class Runtime : std::uint8_t { Cuda, Rocm, Gaudi, Xla };
+
+// A card, or the part of a card or a TPU that has a memory of its own.
 struct Device {
   std::string id;      // "a100-40gb"
   std::string name;    // "A100 40GB"
   Bytes capacity = 0;  // total memory as PyTorch reports it
-  int capability = 0;  // compute capability 8.6 is 86
+  int capability =
+      0;  // compute capability 8.6 is 86; other makers' devices choose kernels as 80 does
   int multiprocessors = 0;
   ByteRange outside;    // one process's memory outside PyTorch: the CUDA context and libraries
   bool common = false;  // offered when the user names no card
+  Runtime runtime = Runtime::Cuda;
 };
 
 struct Hardware {
   Device device;
   int count = 1;
+  bool counted = false;  // the name gave the number
 };
 
 // In order of capacity.
 const std::vector<Device>& device_catalog();
 
-// "[Nx]NAME" or "[Nx]SIZE". Throws Error, with the nearest name for one that is unknown.
+// "[Nx]NAME", "[Nx]SIZE" or a TPU slice, such as "tpu-v3-8". Throws Error, with the nearest name
+// for one that is unknown.
 Hardware parse_hardware(std::string_view text);
 
 }  // namespace dryfit

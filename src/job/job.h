@@ -8,11 +8,20 @@
 #include "job/attention_kernel.h"
 #include "job/device.h"
 #include "job/model_config.h"
+#include "job/parallelism.h"
 
 namespace dryfit {
 
 // The enumerators of these follow the order of their setting's choices in job/settings.cpp.
-enum class Loop : std::uint8_t { Trainer, Plain };
+enum class Framework : std::uint8_t {
+  Transformers,
+  Trl,
+  SentenceTransformers,
+  Keras,
+  Lightning,
+  Plain
+};
+enum class Pooling : std::uint8_t { Mean, First, Last };
 enum class KeepOutputs : std::uint8_t { No, Backward, NextStep };
 enum class Attention : std::uint8_t { Eager, Sdpa, FlashAttention2 };
 enum class Upcast : std::uint8_t { All, Norms, None };
@@ -26,14 +35,40 @@ enum class Optimizer : std::uint8_t {
   Sgd,
 };
 
-enum class Quantisation : std::uint8_t { None, Int8, FourBit, NestedFourBit };
+enum class Quantisation : std::uint8_t { None, Int8, FourBit, NestedFourBit, KerasInt8 };
 enum class Checkpointing : std::uint8_t { Off, NonReentrant, Reentrant };
+
+enum class Loss : std::uint8_t {
+  Whole,    // the model's own, over all logits
+  Chunked,  // a few hundred tokens at a time, each chunk checkpointed
+  Tiled,    // TRL's fused head: tiles of tokens by vocabulary, recomputed in backward
+  Split,    // torchtune's: eight pieces, each of which keeps its log-probabilities
+};
+
+// In-batch negatives, as sentence-transformers' MultipleNegativesRankingLoss has them.
+struct Contrastive {
+  std::int64_t columns = 2;     // texts in a sample
+  std::int64_t mini_batch = 0;  // with gradient caching; else 0
+  Pooling pooling = Pooling::Mean;
+};
+
+struct Evaluation {
+  enum class Kept : std::uint8_t { Loss, Logits, Argmax };
+
+  std::int64_t batch = 0;
+  std::int64_t batches = 0;      // on this device
+  Kept kept = Kept::Loss;        // for compute_metrics
+  std::int64_t flush_every = 0;  // batches between moves to the host; 0 for none
+  bool to_host = true;           // false where each batch is scored and dropped
+};
 
 struct Lora {
   std::int64_t rank = 0;
   std::vector<std::string> targets;  // empty for "all-linear"
   double dropout = 0;
   std::vector<std::string> modules_to_save;
+  DType dtype = DType::Float32;
+  bool from_file = false;  // so targets that the model lacks are passed over, as by PEFT
 };
 
 // A default that moves the answer.
@@ -51,14 +86,17 @@ struct Job {
   Version transformers;
   Version torch;
 
-  Loop loop = Loop::Trainer;
+  Version trl;
+  Framework framework = Framework::Transformers;
   KeepOutputs keep_outputs = KeepOutputs::No;
   std::int64_t batch = 0;
   std::int64_t accumulation = 0;
   std::int64_t length = 0;
+  std::int64_t target_length = 0;
   bool padded = false;
 
-  DType dtype = DType::Float32;  // of the weights as loaded
+  DType loaded_dtype = DType::Float32;
+  DType dtype = DType::Float32;  // of the weights on the device, which DeepSpeed may have cast
   std::optional<DType> autocast;
   Quantisation quantisation = Quantisation::None;
   Upcast upcast = Upcast::None;
@@ -67,6 +105,10 @@ struct Job {
   std::optional<AttentionKernel> sdpa_backend;
   Checkpointing checkpointing = Checkpointing::Off;
   bool liger = false;
+  Loss loss = Loss::Whole;
+  Contrastive contrastive;
+  std::optional<Evaluation> evaluation;
+  Parallelism parallel;
   bool use_cache = false;
 
   std::optional<Lora> lora;
@@ -78,6 +120,14 @@ struct Job {
 
   std::vector<Assumption> assumptions;
   std::vector<std::string> warnings;  // what would fail for a reason other than memory
+
+  // TRL and sentence-transformers build on it.
+  bool uses_trainer() const { return framework <= Framework::SentenceTransformers; }
 };
+
+// Keras compiles its step on any device.
+inline bool is_compiled_by_xla(const Job& job) {
+  return job.device.runtime == Runtime::Xla || job.framework == Framework::Keras;
+}
 
 }  // namespace dryfit

@@ -28,4 +28,18 @@ Version torch_of_its_time(Version transformers) {
   return torch;
 }
 
+Version trl_of_its_time(Version transformers) {
+  if (transformers >= kPinnedTransformers) return kPinnedTrl;
+  if (transformers >= transformers_since::kVersion5) return {1, 0};
+  if (transformers >= Version{4, 56}) return trl_since::kCheckpointing;
+  if (transformers >= Version{4, 53}) return trl_since::kBf16;
+  return transformers >= Version{4, 49} ? trl_since::kTokenAccuracy : Version{0, 13};
+}
+
+Version deepspeed_of_its_time(Version transformers) {
+  if (transformers >= Version{5, 17}) return kPinnedDeepSpeed;
+  if (transformers >= Version{4, 53}) return deepspeed_since::kStagesOffloadOnHost;
+  return transformers >= Version{4, 35} ? Version{0, 16} : Version{0, 10};
+}
+
 }  // namespace dryfit

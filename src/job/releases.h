@@ -10,6 +10,9 @@ namespace dryfit {
 inline constexpr Version kPinnedTransformers = {5, 27};
 inline constexpr Version kPinnedTorch = {2, 16};
 
+inline constexpr Version kPinnedTrl = {1, 20};
+inline constexpr Version kPinnedDeepSpeed = {0, 20};
+
 inline constexpr Version kOldestTransformers = {4, 30};
 inline constexpr Version kLastTransformers4 = {4, 57};
 inline constexpr Version kOldestTorch = {2, 0};
@@ -23,12 +26,16 @@ inline constexpr Version kShiftsLabels = {4, 49};
 inline constexpr Version kWarmsAllocator = {4, 50};
 inline constexpr Version kFullEmbeddingState = {4, 52};
 inline constexpr Version kBooleanMasks = {4, 53};
+inline constexpr Version kCheckpointsInsideBlocks = {4, 53};
 inline constexpr Version kGroupedSdpa = {4, 54};
 inline constexpr Version kFusedAdamW = {4, 54};
 inline constexpr Version kStridedSdpa = {4, 56};
 inline constexpr Version kCacheCopies = {4, 56};
 // Loads in the checkpoint's dtype, checkpoints without re-entry, and trains with no KV cache.
 inline constexpr Version kVersion5 = {5, 0};
+inline constexpr Version kRenamesVisionLayers = {5, 9};
+inline constexpr Version kFsdp2 = {5, 10};
+inline constexpr Version kT5Sdpa = {5, 15};
 inline constexpr Version kSharedMultimodalLoss = {5, 17};
 inline constexpr Version kSdpaRefusesSoftcap = {5, 21};
 inline constexpr Version kCacheKeepsValueType = {5, 24};
@@ -44,6 +51,24 @@ inline constexpr Version kSharedLtWorkspace = {2, 12};
 inline constexpr Version kWorkspacePerCall = {2, 15};
 inline constexpr Version kMeanDividesFirst = {2, 16};
 }  // namespace torch_since
+
+namespace trl_since {
+inline constexpr Version kTokenAccuracy = {0, 15};
+inline constexpr Version kBf16 = {0, 19};
+inline constexpr Version kCheckpointing = {0, 22};
+inline constexpr Version kChunkedLoss = {1, 7};  // by now it also leaves a quantised model uncast
+inline constexpr Version kFusedHead = {1, 15};
+}  // namespace trl_since
+
+namespace deepspeed_since {
+inline constexpr Version kReducesAcrossRanks = {0, 12};
+inline constexpr Version kStagesOffloadOnHost = {0, 17};
+inline constexpr Version kBucketsAtFirstGradient = {0, 19};
+}  // namespace deepspeed_since
+
+// Roughly of that Transformers' time. Where that is in doubt, the release that needs more memory.
+Version trl_of_its_time(Version transformers);
+Version deepspeed_of_its_time(Version transformers);
 
 // The PyTorch of a Transformers release's time, by their dates on PyPI.
 Version torch_of_its_time(Version transformers);

@@ -7,9 +7,10 @@ namespace dryfit {
 
 // Fills in every default, and notes those that move the answer. Throws Error where settings
 // contradict each other or the model.
-Job resolve_job(const Settings& settings, ModelConfig model, Device device);
+Job resolve_job(const Settings& settings, ModelConfig model, Device device, std::int64_t ranks = 1);
 
 // Gives `card` the user's --outside_memory, or else the usual range, which is an assumption.
-std::optional<Assumption> settle_outside_memory(const Settings& settings, int ranks, Device& card);
+std::optional<Assumption> settle_outside_memory(const Settings& settings, std::int64_t ranks,
+                                                Device& card);
 
 }  // namespace dryfit

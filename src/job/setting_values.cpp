@@ -67,6 +67,9 @@ Value parse_value(const Setting& setting, std::string_view text) {
     case Setting::Type::Boolean:
       if (const std::optional<bool> value = parse_boolean(text)) return *value;
       refuse(setting, text, "Give true or false.");
+    case Setting::Type::Count:
+      if (folded(text) == "auto") return kAuto;
+      [[fallthrough]];
     case Setting::Type::Integer:
       return in_range(setting, text, parse_integer(text),
                       fmt::format("Give a whole number from {} to {}.", setting.least,
@@ -86,15 +89,53 @@ Value parse_value(const Setting& setting, std::string_view text) {
       refuse(setting, text, "Give a size with its unit, such as 1.5GiB or 800MiB.");
     case Setting::Type::Release:
       return parse_release(setting, text);
+    case Setting::Type::Files:
+      return Names{std::string(text)};
     case Setting::Type::Text:
-      return std::string(trim(text));
-    case Setting::Type::NotModelled:
       break;
   }
-  throw Error(
-      "--{} is not modelled: dryfit plans decoder-only language models on one GPU. Leave it out "
-      "to plan such a job.",
-      setting.name);
+  return std::string(trim(text));
+}
+
+void Settings::set(const Setting& setting, std::string_view text, const Origin& origin) {
+  Entry entry = {{}, std::string(trim(text)), origin};
+  try {
+    entry.value = parse_value(setting, text);
+  } catch (const Error& error) {
+    if (origin.kind == Origin::Kind::Flag) throw;
+    const std::string_view problem = std::string_view(error.what()).substr(2 + setting.name.size());
+    throw Error("{}: {}{}", printable(origin.place), printable(origin.key), problem);
+  }
+  const Entry* earlier = find(setting.name);
+  if (earlier != nullptr && earlier->origin.kind > origin.kind) return;
+  if (earlier != nullptr && origin.kind == Origin::Kind::Recipe &&
+      earlier->origin.kind == origin.kind && earlier->value != entry.value &&
+      (earlier->origin.place != origin.place || earlier->origin.key != origin.key)) {
+    throw Error("{} is {}, but {} in {} is {}. Make them agree, or settle it with --{}.",
+                spelling(setting.name), printable(earlier->text), printable(origin.key),
+                printable(origin.place), printable(entry.text), setting.name);
+  }
+  if (earlier != nullptr && setting.type == Setting::Type::Files) {
+    Names files = std::get<Names>(earlier->value);
+    files.emplace_back(text);
+    entry.value = std::move(files);
+  }
+  entries_[setting.name] = std::move(entry);
+}
+
+void Settings::suggest(std::string_view name, std::string_view text, std::string why) {
+  if (!has(name)) set(name, text, {Origin::Kind::Default, std::move(why)});
+}
+
+const Settings::Entry* Settings::find(std::string_view name) const {
+  const auto found = entries_.find(name);
+  return found == entries_.end() ? nullptr : &found->second;
+}
+
+std::string Settings::spelling(std::string_view name) const {
+  const Entry* entry = find(name);
+  if (entry == nullptr || entry->origin.key.empty()) return fmt::format("--{}", name);
+  return fmt::format("{} in {}", printable(entry->origin.key), printable(entry->origin.place));
 }
 
 }  // namespace dryfit

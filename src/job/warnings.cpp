@@ -8,6 +8,7 @@ namespace dryfit {
 namespace {
 
 bool has_head(Family family, Task task) {
+  if (task == Task::Embedding) return true;
   if (family == Family::Granite) return task == Task::CausalLm;
   const bool gemma =
       family == Family::Gemma || family == Family::Gemma2 || family == Family::Gemma3;
@@ -43,11 +44,22 @@ std::vector<std::string> foreseeable_failures(const Job& job) {
                     job.transformers.text()));
   }
   const bool trains_own_weights = !job.lora || !job.lora->modules_to_save.empty() ||
-                                  !job.trainable_modules.empty() || job.task != Task::CausalLm;
-  if (job.autocast == DType::Float16 && is_half(unquantised) && trains_own_weights) {
+                                  !job.trainable_modules.empty() ||
+                                  (!predicts_tokens(job.task) && job.task != Task::Embedding);
+  if (job.autocast == DType::Float16 && is_half(unquantised) && trains_own_weights &&
+      job.parallel.as<Fsdp>() == nullptr) {
     found.push_back(
         fmt::format("--fp16's gradient scaler cannot unscale {} gradients. Use --dtype fp32.",
                     name_of(unquantised)));
+  }
+  if (job.parallel.as<Fsdp>() != nullptr && job.parallel.ranks == 1) {
+    found.emplace_back(
+        "FSDP on one device shards nothing, and needs a launcher such as torchrun. For several, "
+        "give --gpu 8xNAME.");
+  }
+  if (job.parallel.as<Zero>() != nullptr && job.dtype == DType::Float32 &&
+      is_half(job.loaded_dtype)) {
+    found.emplace_back("Neither bf16 nor fp16 is on, so DeepSpeed is planned in fp32. Add --bf16.");
   }
   if (!has_head(job.model.family, job.task)) {
     found.emplace_back(
@@ -72,7 +84,13 @@ std::vector<std::string> foreseeable_failures(const Job& job) {
         "Liger's unfused loss for Granite is not modelled. The plain loss, which needs more, is "
         "counted.");
   }
-  if (job.length > job.model.max_positions) {
+  const bool has_position_table = job.model.family != Family::T5;
+  if (has_position_table && job.target_length > job.model.decoder.max_positions) {
+    found.push_back(fmt::format("The decoder has {} positions, fewer than the {} of a target.",
+                                job.model.decoder.max_positions, job.target_length));
+  }
+  if (has_position_table && job.task != Task::SpeechToText && job.task != Task::ImageToText &&
+      job.length > job.model.max_positions) {
     found.push_back(fmt::format(
         "The model has {} positions, fewer than max_length {}{}.", job.model.max_positions,
         job.length, job.model.rotary_dim == 0 ? ": its position table would be overrun" : ""));

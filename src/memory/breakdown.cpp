@@ -1,6 +1,7 @@
 #include "memory/breakdown.h"
 
 #include <algorithm>
+#include <cctype>
 
 namespace dryfit {
 namespace {
@@ -8,9 +9,21 @@ namespace {
 // The last of these that a module's name contains names its kind.
 std::string_view kind_of_module(std::string_view name) {
   static constexpr std::pair<std::string_view, std::string_view> kKinds[] = {
-      {"attn", "attention"}, {"attention", "attention"}, {"mlp", "MLP"},
-      {"norm", "norms"},     {".ln_", "norms"},          {"lora", "LoRA"}};
-  std::string_view kind = "other";
+      {"output.dense", "MLP"},
+      {"attn", "attention"},
+      {"ttention", "attention"},
+      {"mlp", "MLP"},
+      {"moe", "MLP"},
+      {".fc", "MLP"},
+      {"intermediate", "MLP"},
+      {"DenseReluDense", "MLP"},
+      {"norm", "norms"},
+      {"Norm", "norms"},
+      {".ln_", "norms"},
+      {"lora", "LoRA"}};
+  // What a block makes itself is its residual stream, which is all that a checkpoint keeps.
+  const bool is_block = !name.empty() && std::isdigit(static_cast<unsigned char>(name.back())) != 0;
+  std::string_view kind = is_block ? "residuals" : "other";
   for (const auto& [word, label] : kKinds) {
     if (name.find(word) != std::string_view::npos) kind = label;
   }
@@ -42,15 +55,17 @@ std::vector<TensorId> alive_at(const Trace& trace, std::size_t event) {
   return ids;
 }
 
-// Activations are told apart by the kind of module that made them, and the rest by dtype.
+// Activations are told apart by the kind of module that made them, buffers between ranks by their
+// names, and the rest by dtype.
 std::array<std::vector<Share>, kCategoryCount> parts_at(const Trace& trace, std::size_t event) {
   std::array<std::vector<Share>, kCategoryCount> parts;
   for (const TensorId id : alive_at(trace, event)) {
     const TensorLabel& tensor = trace.tensors[id];
-    const std::string_view name = tensor.category == Category::Activations
-                                      ? kind_of_module(trace.modules[tensor.module])
-                                  : tensor.shape.rank() > 0 ? name_of(tensor.dtype)
-                                                            : "other";
+    const std::string_view name =
+        tensor.category == Category::Activations ? kind_of_module(trace.modules[tensor.module])
+        : tensor.category == Category::Communication && trace.lines.empty() ? tensor.op
+        : tensor.shape.rank() > 0                                           ? name_of(tensor.dtype)
+                                                                            : "other";
     add(parts.at(static_cast<std::size_t>(tensor.category)), name, tensor.bytes);
   }
   return parts;
@@ -58,7 +73,7 @@ std::array<std::vector<Share>, kCategoryCount> parts_at(const Trace& trace, std:
 
 }  // namespace
 
-std::vector<Share> break_down(const Trace& trace, const Replay& replay, Bytes outside) {
+std::vector<Share> break_down(const Trace& trace, const Replay& replay, const Share& outside) {
   auto parts = parts_at(trace, replay.peak_event);
   std::vector<Share> shares;
   for (std::size_t i = 0; i < kCategoryCount; ++i) {
@@ -68,7 +83,7 @@ std::vector<Share> break_down(const Trace& trace, const Replay& replay, Bytes ou
                       replay.allocated_at_peak.at(i), std::move(parts.at(i))});
   }
   add(shares, "fragmentation", replay.peak_reserved - replay.peak_allocated);
-  add(shares, "outside PyTorch", outside);
+  add(shares, outside.name, outside.bytes);
   sort(shares);
   return shares;
 }

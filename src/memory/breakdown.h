@@ -16,7 +16,7 @@ struct Share {
 
 // What is allocated at the peak by category, then fragmentation and `outside`. Empty shares are
 // left out, and the largest comes first.
-std::vector<Share> break_down(const Trace& trace, const Replay& replay, Bytes outside);
+std::vector<Share> break_down(const Trace& trace, const Replay& replay, const Share& outside);
 
 // The requested bytes that are alive at an event, summed under each tensor's `name`, largest first.
 std::vector<Share> shares_by(const Trace& trace, std::size_t event,

@@ -96,6 +96,26 @@ Replay replay(const Trace& trace, const AllocatorConfig& config, Bytes capacity)
   return Player(trace, config, capacity, WhenFull::Stop).result();
 }
 
+Replay pack(const Trace& trace, Bytes capacity) {
+  Replay result;
+  std::array<Bytes, kCategoryCount> by_category{};
+  Bytes live = 0;
+  for (std::size_t i = 0; i < trace.events.size(); ++i) {
+    const Event& event = trace.events[i];
+    const TensorLabel& tensor = trace.tensors[event.tensor];
+    if (event.kind == Event::Kind::EmptyCache || tensor.category == Category::Workspaces) continue;
+    const Bytes change = event.kind == Event::Kind::Alloc ? tensor.bytes : -tensor.bytes;
+    if (live + change > capacity && !result.oom) result.oom = {i, change, live, live, event.step};
+    live += change;
+    by_category.at(static_cast<std::size_t>(tensor.category)) += change;
+    if (live <= result.peak_allocated) continue;
+    result.peak_allocated = result.peak_reserved = live;
+    result.peak_event = i;
+    result.allocated_at_peak = by_category;
+  }
+  return result;
+}
+
 // A pass that starts from a larger capacity empties the cache later, and may fragment in another
 // way. So only a pass that never had to grow proves its capacity.
 Bytes smallest_capacity(const Trace& trace, const AllocatorConfig& config,

@@ -35,6 +35,10 @@ inline constexpr Bytes kUnlimited = std::numeric_limits<Bytes>::max();
 // `capacity` is what cudaMalloc can hand out.
 Replay replay(const Trace& trace, const AllocatorConfig& config, Bytes capacity = kUnlimited);
 
+// For runtimes that lay memory out themselves, or defragment it: nothing is lost between tensors,
+// and CUDA's workspaces are left out. It goes on to the end past `capacity`.
+Replay pack(const Trace& trace, Bytes capacity = kUnlimited);
+
 // A capacity near the least at which replay() succeeds; that it does is checked. A slightly larger
 // one can still fail, because the cache is then emptied at other moments. Every capacity from
 // `unlimited.peak_reserved` up succeeds.

@@ -9,12 +9,25 @@ namespace dryfit::models {
 
 using namespace sim;
 
+namespace {
+
+// SDPA takes a bias only as its mask.
+Tensor masked_bias(const Masking& masking) {
+  const Tensor& bias = masking.bias;
+  if (masking.mask) return contiguous(masked(bias, masking.mask));
+  if (!masking.causal) return contiguous(bias);
+  const Tensor earlier = empty("mask", Shape{bias.size(2), bias.size(3)}, DType::Bool);
+  return contiguous(masked(bias, earlier));
+}
+
+}  // namespace
+
 void KvCache::update(const Job& job, Tensor& key, Tensor& value) {
   if (job.transformers >= transformers_since::kCacheCopies) {
-    const Tensor new_key = cat_last(key, {});
+    const Tensor new_key = cat(-1, key);
     const bool widened =
         job.transformers < transformers_since::kCacheKeepsValueType && value.dtype() != key.dtype();
-    value = widened ? to(value, key.dtype()) : cat_last(value, {});
+    value = widened ? to(value, key.dtype()) : cat(-1, value);
     key = new_key;
   }
   for (const Tensor& tensor : {key, value}) {
@@ -23,9 +36,15 @@ void KvCache::update(const Job& job, Tensor& key, Tensor& value) {
   }
 }
 
+double AttentionFunction::dropout_probability() const {
+  return state().training ? job_.model.attention_dropout : 0;
+}
+
 Attended AttentionFunction::eager(const Tensor& query, const Tensor& key, const Tensor& value,
-                                  const Tensor& mask) const {
-  const bool gpt2 = job_.model.family == Family::Gpt2;
+                                  const Masking& masking) const {
+  const Tensor& mask = masking.mask;
+  const Family family = job_.model.family;
+  const bool gpt2 = family == Family::Gpt2;
   const Tensor keys = repeat_heads(key, query.size(1));
   const Tensor values = repeat_heads(value, query.size(1));
   Tensor weights = matmul(query, transpose(keys, 2, 3));
@@ -39,12 +58,16 @@ Attended AttentionFunction::eager(const Tensor& query, const Tensor& key, const 
     // Its own causal buffer, which is a weight and takes no more memory here.
     weights = masked(weights, alias(mask, mask.layout()));
   }
+  if (masking.bias) weights = weights + masking.bias;
   if (mask) weights = weights + mask;
   if (gpt2) {
     weights = softmax(weights);
     weights = to(weights, value.dtype());
-  } else {
+  } else if (is_decoder_only(family) || family == Family::Vit || family == Family::Swin ||
+             (family == Family::T5 && job_.transformers < transformers_since::kT5Sdpa)) {
     weights = to(softmax(weights, DType::Float32), query.dtype());
+  } else {
+    weights = softmax(weights);
   }
   weights = dropout(weights, job_.model.attention_dropout);
   const Tensor output = transpose(matmul(weights, values), 1, 2);
@@ -52,7 +75,9 @@ Attended AttentionFunction::eager(const Tensor& query, const Tensor& key, const 
   return {gpt2 ? output : contiguous(output), returned ? weights : Tensor()};
 }
 
-Tensor AttentionFunction::sdpa(const Tensor& query, Tensor key, Tensor value, const Tensor& mask) {
+Tensor AttentionFunction::sdpa(const Tensor& query, Tensor key, Tensor value,
+                               const Masking& masking) {
+  const Tensor mask = masking.bias ? masked_bias(masking) : masking.mask;
   SdpaCall call = {
       .capability = job_.device.capability,
       .torch = job_.torch,
@@ -60,7 +85,8 @@ Tensor AttentionFunction::sdpa(const Tensor& query, Tensor key, Tensor value, co
       .head_dim = query.size(3),
       .masked = static_cast<bool>(mask),
       .grouped = key.size(1) != query.size(1),
-      .dropout = job_.model.attention_dropout > 0,
+      .dropout = dropout_probability() > 0,
+      .mask_needs_grad = state().grad_enabled && mask.requires_grad(),
   };
   const bool passes_groups = !mask && call.head_dim <= 256 &&
                              job_.transformers >= transformers_since::kGroupedSdpa &&
@@ -80,8 +106,8 @@ Tensor AttentionFunction::sdpa(const Tensor& query, Tensor key, Tensor value, co
   const AttentionKernel kernel = forced ? *job_.sdpa_backend : select_kernel(call);
   choices.used.insert(kernel);
   choices.forced_kernel_refused |= job_.sdpa_backend && !forced;
-  const Tensor output =
-      scaled_dot_product_attention(kernel, queries, key, value, mask, job_.model.attention_dropout);
+  const Tensor output = scaled_dot_product_attention(kernel, queries, key, value, mask,
+                                                     masking.causal, dropout_probability());
   return contiguous(transpose(output, 1, 2));
 }
 
@@ -94,29 +120,30 @@ Tensor AttentionFunction::flash(const Tensor& query, const Tensor& key, const Te
     for (Tensor& operand : operands) operand = to(operand, half);
   }
   const auto& [q, k, v] = operands;
-  const double probability = job_.model.attention_dropout;
+  const double probability = dropout_probability();
   if (!mask) return flash_attention(q, k, v, probability);
 
   // Padding is gathered out and put back. The longest batch has next to none.
-  const std::int64_t tokens = job_.batch * (job_.length - 1);
-  const Tensor indices = empty("token indices", Shape{tokens}, DType::Int64);
+  const std::int64_t sequences = q.size(0);
+  const Tensor indices = empty("token indices", Shape{sequences * (k.size(1) - 1)}, DType::Int64);
   const auto unpadded = [&](const Tensor& x) {
-    const Tensor flat = reshape(x, {x.size(0) * x.size(1), x.size(2), x.size(3)});
-    return gather(flat, indices, flat.shape().with(0, tokens));
+    const Tensor flat = reshape(x, {sequences * x.size(1), x.size(2), x.size(3)});
+    return gather(flat, indices, flat.shape().with(0, sequences * (x.size(1) - 1)));
   };
   const Tensor keys = unpadded(k);
   const Tensor values = unpadded(v);
   const Tensor queries = unpadded(q);
-  const Tensor output = flash_attention(queries, keys, values, probability, job_.batch);
-  return reshape(scatter(output, indices, output.shape().with(0, job_.batch * job_.length)),
+  const Tensor output = flash_attention(queries, keys, values, probability, sequences);
+  return reshape(scatter(output, indices, output.shape().with(0, sequences * q.size(1))),
                  q.shape());
 }
 
 Attended AttentionFunction::operator()(const Tensor& query, const Tensor& key, const Tensor& value,
-                                       const Tensor& mask) {
-  Attended result = job_.attention == Attention::Eager  ? eager(query, key, value, mask)
-                    : job_.attention == Attention::Sdpa ? Attended{sdpa(query, key, value, mask)}
-                                                        : Attended{flash(query, key, value, mask)};
+                                       const Masking& masking) {
+  Attended result = job_.attention == Attention::Eager ? eager(query, key, value, masking)
+                    : job_.attention == Attention::Sdpa
+                        ? Attended{sdpa(query, key, value, masking)}
+                        : Attended{flash(query, key, value, masking.mask)};
   result.output =
       reshape(result.output, {query.size(0), query.size(2), query.size(1) * query.size(3)});
   return result;

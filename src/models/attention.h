@@ -1,6 +1,6 @@
 #pragma once
 
-// What Transformers' decoders share: masks, the KV cache, and the three attention functions.
+// What Transformers' models share: masks, the KV cache, and the three attention functions.
 
 #include <set>
 #include <vector>
@@ -15,6 +15,17 @@ using sim::Tensor;
 // The mask for layers that attend to all earlier tokens, or with `sliding` to a window of them.
 // Absent where the kernel's own causal mode is enough.
 Tensor make_mask(const Job& job, const Tensor& embeddings, bool sliding);
+
+// The mask that hides the padding among `keys` from all `queries`, if there is any.
+Tensor make_padding_mask(const Job& job, const Tensor& queries, const Tensor& keys);
+// A target text's padding comes last, so its mask is only causal.
+Tensor make_target_mask(const Job& job, const Tensor& embeddings);
+
+struct Masking {
+  Tensor mask;
+  bool causal = true;
+  Tensor bias;  // T5's, which is added to the scores
+};
 
 // The keys and values that `use_cache` adds to the model's output.
 struct KvCache {
@@ -39,14 +50,15 @@ class AttentionFunction {
 
   // Operands are [batch, heads, length, head_dim].
   Attended operator()(const Tensor& query, const Tensor& key, const Tensor& value,
-                      const Tensor& mask);
+                      const Masking& masking);
 
   SdpaChoices choices;
 
  private:
+  double dropout_probability() const;
   Attended eager(const Tensor& query, const Tensor& key, const Tensor& value,
-                 const Tensor& mask) const;
-  Tensor sdpa(const Tensor& query, Tensor key, Tensor value, const Tensor& mask);
+                 const Masking& masking) const;
+  Tensor sdpa(const Tensor& query, Tensor key, Tensor value, const Masking& masking);
   Tensor flash(const Tensor& query, const Tensor& key, const Tensor& value,
                const Tensor& mask) const;
 

@@ -21,19 +21,26 @@ Tensor spelled_out_gelu(const Tensor& x) {
 
 }  // namespace
 
-Tensor Backbone::embed(const Tensor& ids) const {
-  Tensor embeddings = (*embedding)(ids);
-  if (parts_.hooks.embeddings_require_grad) require_grad(embeddings);
+Tensor Backbone::embed(const Tensor& ids) const { return as_input((*embedding)(ids)); }
+
+Tensor Backbone::as_input(Tensor embeddings) const {
+  if (parts_.hooks.embeddings_require_grad && state().grad_enabled) require_grad(embeddings);
   return embeddings;
 }
 
-Tensor Backbone::run_block(Block block, const Tensor& input) const {
-  const auto run = parts_.hooks.run_block;
-  return run != nullptr ? run(std::move(block), input) : block(input);
+Tensor Backbone::run_block(const BlockInfo* info, const Block& block,
+                           const BlockInputs& inputs) const {
+  const auto& run = parts_.hooks.run_block;
+  return run ? run(*info, block, inputs) : block(inputs);
 }
 
-Tensor Backbone::activate(const Tensor& x) const {
-  switch (config_.activation) {
+KvCache* Backbone::cache_in(Output& output) const {
+  const bool checkpoints = parts_.job.checkpointing != Checkpointing::Off && state().training;
+  return parts_.job.use_cache && !checkpoints ? &output.cache : nullptr;
+}
+
+Tensor activate(Activation activation, const Tensor& x) {
+  switch (activation) {
     case Activation::Silu:
       return silu(x);
     case Activation::Gelu:
@@ -46,8 +53,8 @@ Tensor Backbone::activate(const Tensor& x) const {
   return spelled_out_gelu(x);
 }
 
-Tensor Backbone::split_heads(const Tensor& x) const {
-  return reshape(x, {x.size(0), x.size(1), x.size(2) / config_.head_dim, config_.head_dim});
+Tensor heads_first(const Tensor& x, std::int64_t heads) {
+  return transpose(reshape(x, {x.size(0), x.size(1), heads, x.size(2) / heads}), 1, 2);
 }
 
 }  // namespace dryfit::models

@@ -9,14 +9,28 @@
 
 namespace dryfit::models {
 
+struct Batch {
+  Tensor inputs;  // token ids, pixels or a spectrogram
+  Tensor attention_mask;
+  Tensor labels;
+};
+
+// What the model returns, all of which lives for as long as the loop holds it.
+struct Output {
+  Tensor loss;
+  std::vector<Tensor> logits;  // and whatever else Accelerate casts and the Trainer collects
+  KvCache cache;
+};
+
 // The places where training/ changes how a forward pass runs. An absent one runs the stock code.
 struct Hooks {
-  Tensor (*run_block)(sim::Block block, const Tensor& input) = nullptr;
+  std::function<Tensor(const BlockInfo&, const sim::Block&, const sim::BlockInputs&)> run_block;
   bool embeddings_require_grad = false;
   void (*rotate)(Tensor& query, Tensor& key, const Tensor& cos, const Tensor& sin) = nullptr;
   Tensor (*gated_activation)(const Tensor& gate, const Tensor& up) = nullptr;
-  Tensor (*head_and_loss)(const Tensor& hidden, const Tensor& weight,
-                          const Tensor& labels) = nullptr;
+  // It may decline, with an absent result.
+  std::function<Tensor(const Tensor& hidden, const Module& head, const Tensor& labels)>
+      head_and_loss;
 };
 
 // What a backbone is built on. It outlives the backbone.
@@ -27,23 +41,33 @@ struct Parts {
   AttentionFunction attention;
 };
 
-// Token ids to hidden states.
+Tensor activate(Activation activation, const Tensor& x);
+
+// [batch, length, heads * head_dim] as [batch, heads, length, head_dim].
+Tensor heads_first(const Tensor& x, std::int64_t heads);
+
+// A batch to the hidden states that the head reads.
 class Backbone {
  public:
   virtual ~Backbone() = default;
-  // `cache` is absent when none is built.
-  virtual Tensor forward(const Tensor& ids, KvCache* cache) const = 0;
 
-  Module* embedding = nullptr;
+  // It may add a cache, or an encoder's states, to `output`.
+  virtual Tensor forward(const Batch& batch, Output& output) const = 0;
+
+  Module* embedding = nullptr;   // of tokens
+  Module* final_norm = nullptr;  // of a decoder-only model
 
  protected:
   explicit Backbone(Parts& parts) : parts_(parts), config_(parts.job.model) {}
 
   Tensor embed(const Tensor& ids) const;
-  Tensor run_block(sim::Block block, const Tensor& input) const;
-  Tensor activate(const Tensor& x) const;
-  // [batch, length, heads * head_dim] as [batch, length, heads, head_dim].
-  Tensor split_heads(const Tensor& x) const;
+  // What enable_input_require_grads makes of the first layer's result.
+  Tensor as_input(Tensor embeddings) const;
+  Tensor run_block(const BlockInfo* info, const sim::Block& block,
+                   const sim::BlockInputs& inputs) const;
+  Tensor activate(const Tensor& x) const { return models::activate(config_.activation, x); }
+  // Absent where none is built.
+  KvCache* cache_in(Output& output) const;
 
   Parts& parts_;
   const ModelConfig& config_;
@@ -52,6 +76,14 @@ class Backbone {
 // `prefix` is the start of the modules' names, such as "model.".
 std::unique_ptr<Backbone> make_decoder(Parts& parts, const std::string& prefix);
 std::unique_ptr<Backbone> make_gpt2(Parts& parts, const std::string& prefix);
+
+std::unique_ptr<Backbone> make_bert(Parts& parts, const std::string& prefix);
+std::unique_ptr<Backbone> make_t5(Parts& parts);
+std::unique_ptr<Backbone> make_bart(Parts& parts);
+std::unique_ptr<Backbone> make_whisper(Parts& parts);
+std::unique_ptr<Backbone> make_donut(Parts& parts);
+std::unique_ptr<Backbone> make_vit(Parts& parts);
+std::unique_ptr<Backbone> make_swin(Parts& parts, const std::string& prefix);
 
 // Registers the weights of a vision tower that text batches never run.
 void add_idle_vision_tower(Parts& parts, const VisionTower& tower, const std::string& prefix);

@@ -4,6 +4,7 @@
 
 #include "job/releases.h"
 #include "models/backbone.h"
+#include "models/experts.h"
 #include "models/rotary.h"
 #include "sim/ops.h"
 
@@ -29,6 +30,8 @@ Traits traits_of(Family family) {
       return {.mask_per_layer_type = true};
     case Family::Qwen3:
       return {.head_norms = true, .mask_per_layer_type = true};
+    case Family::Qwen3Moe:
+      return {.head_norms = true};
     case Family::Gemma:
       return {.norm = Norm::GemmaRms, .scaled_embedding = true};
     case Family::Gemma2:
@@ -53,11 +56,13 @@ Traits traits_of(Family family) {
 }
 
 struct DecoderBlock {
-  ModuleId id, attention_id, mlp_id;
+  const BlockInfo* info;
+  ModuleId attention_id, mlp_id;
   bool sliding;
   Module *q, *k, *v, *qkv, *o, *q_norm, *k_norm;
   Module *gate, *up, *gate_up, *down;
   Module *before_attention, *after_attention, *before_mlp, *after_mlp;
+  std::unique_ptr<ExpertLayer> experts;
 };
 
 // What a block is given beside its input. A checkpoint holds it until the block's backward.
@@ -74,31 +79,32 @@ class Decoder final : public Backbone {
     embedding = modules.embedding(prefix + "embed_tokens", config_.vocab, config_.hidden,
                                   traits_.scaled_embedding);
     for (std::size_t i = 0; i < config_.sliding_layers.size(); ++i) {
-      blocks_.push_back(
-          make_block(prefix + "layers." + std::to_string(i), config_.sliding_layers[i]));
+      blocks_.push_back(make_block(prefix + "layers." + std::to_string(i), i));
     }
-    norm_ = modules.norm(prefix + "norm", traits_.norm, config_.hidden);
+    final_norm = modules.norm(prefix + "norm", traits_.norm, config_.hidden);
     Module* rotary = modules.holder(prefix + "rotary_emb");
     for (int i = traits_.rotary_per_layer_type ? 4 : 2; i > 0; --i) {
       Modules::add_buffer(*rotary, "inv_freq", {config_.rotary_dim / 2}, DType::Float32);
     }
   }
 
-  Tensor forward(const Tensor& ids, KvCache* cache) const override {
-    Tensor embeddings = embed(ids);
+  Tensor forward(const Batch& batch, Output& output) const override {
+    KvCache* cache = cache_in(output);
+    Tensor embeddings = embed(batch.inputs);
     if (traits_.multipliers) embeddings = scale(embeddings);
     const std::array<Positions, 2> positions = make_positions(embeddings);
     Tensor hidden = embeddings;
     for (const DecoderBlock& block : blocks_) {
-      hidden = run_block([this, &block, given = positions[block.sliding],
-                          cache](const Tensor& x) { return layer(block, x, given, cache); },
-                         hidden);
+      hidden = run_block(block.info,
+                         [this, &block, given = positions[block.sliding], cache](
+                             const BlockInputs& in) { return layer(block, in[0], given, cache); },
+                         {hidden});
     }
-    return (*norm_)(hidden);
+    return (*final_norm)(hidden);
   }
 
  private:
-  DecoderBlock make_block(const std::string& name, bool sliding) {
+  DecoderBlock make_block(const std::string& name, std::size_t place) {
     Modules& modules = parts_.modules;
     const std::int64_t hidden = config_.hidden;
     const std::int64_t inner = config_.intermediate;
@@ -108,8 +114,8 @@ class Decoder final : public Backbone {
       return modules.norm(name + part, traits_.norm, width);
     };
 
-    DecoderBlock block = {state().add_module(name), state().add_module(name + ".self_attn"),
-                          state().add_module(name + ".mlp"), sliding};
+    DecoderBlock block = {modules.block(name), state().add_module(name + ".self_attn"),
+                          state().add_module(name + ".mlp"), config_.sliding_layers[place]};
     if (traits_.fused_projections) {
       block.o = modules.linear(name + ".self_attn.o_proj", queries, hidden, false);
       block.qkv = modules.linear(name + ".self_attn.qkv_proj", hidden, queries + 2 * keys, false);
@@ -123,10 +129,22 @@ class Decoder final : public Backbone {
         block.q_norm = norm(".self_attn.q_norm", config_.head_dim);
         block.k_norm = norm(".self_attn.k_norm", config_.head_dim);
       }
-      block.gate = modules.linear(name + ".mlp.gate_proj", hidden, inner, config_.mlp_bias);
-      block.up = modules.linear(name + ".mlp.up_proj", hidden, inner, config_.mlp_bias);
     }
-    block.down = modules.linear(name + ".mlp.down_proj", inner, hidden, config_.mlp_bias);
+    if (config_.experts && config_.experts->layers[place]) {
+      block.experts = make_experts(parts_, name);
+    } else {
+      if (!traits_.fused_projections) {
+        block.gate = modules.linear(name + ".mlp.gate_proj", hidden, inner, config_.mlp_bias);
+        block.up = modules.linear(name + ".mlp.up_proj", hidden, inner, config_.mlp_bias);
+      }
+      block.down = modules.linear(name + ".mlp.down_proj", inner, hidden, config_.mlp_bias);
+    }
+    if (parts_.job.device.runtime == Runtime::Gaudi) {
+      // optimum-habana gives each layer its own tables, for every position.
+      Module* tables = modules.holder(name + ".self_attn.rotary_emb");
+      Modules::add_buffer(*tables, "cos and sin", {2, config_.max_positions, config_.rotary_dim},
+                          parts_.job.dtype);
+    }
     block.before_attention = norm(".input_layernorm", hidden);
     block.before_mlp = norm(".post_attention_layernorm", hidden);
     if (traits_.sandwich_norms) {
@@ -149,9 +167,9 @@ class Decoder final : public Backbone {
     if (separate) full.mask = make_mask(job, embeddings, false);
     if (any_sliding || !separate) sliding.mask = make_mask(job, embeddings, any_sliding);
     if (!separate) full.mask = sliding.mask;
-    full.rotary = sliding.rotary = make_rotary_tables(job, embeddings.dtype());
+    full.rotary = sliding.rotary = make_rotary_tables(config_, embeddings);
     if (traits_.rotary_per_layer_type && any_sliding && any_full) {
-      sliding.rotary = make_rotary_tables(job, embeddings.dtype());
+      sliding.rotary = make_rotary_tables(config_, embeddings);
     }
     return {full, sliding};
   }
@@ -170,7 +188,7 @@ class Decoder final : public Backbone {
 
   Tensor layer(const DecoderBlock& block, const Tensor& x, const Positions& positions,
                KvCache* cache) const {
-    const auto scope = inside(block.id);
+    const auto scope = inside(block.info->id);
     const Tensor mask = mask_for(block, positions.mask);
     Attended attended = attend(block, (*block.before_attention)(x), mask, positions.rotary, cache);
     const Tensor residual = join(x, block.after_attention, std::move(attended.output));
@@ -182,6 +200,10 @@ class Decoder final : public Backbone {
     if (norm != nullptr) branch = (*norm)(branch);
     return residual +
            (traits_.multipliers ? scale(branch) : dropout(branch, config_.residual_dropout));
+  }
+
+  Tensor split_heads(const Tensor& x) const {
+    return reshape(x, {x.size(0), x.size(1), x.size(2) / config_.head_dim, config_.head_dim});
   }
 
   Attended attend(const DecoderBlock& block, const Tensor& x, const Tensor& mask,
@@ -216,13 +238,14 @@ class Decoder final : public Backbone {
       rotate(query, key, rotary, traits_.fused_projections);
     }
     if (cache != nullptr) cache->update(parts_.job, key, value);
-    Attended attended = parts_.attention(query, key, value, mask);
+    Attended attended = parts_.attention(query, key, value, {mask, config_.causal});
     attended.output = (*block.o)(attended.output);
     return attended;
   }
 
   Tensor mlp(const DecoderBlock& block, const Tensor& x) const {
     const auto scope = inside(block.mlp_id);
+    if (block.experts) return block.experts->forward(x);
     const auto fused_gate = parts_.hooks.gated_activation;
     if (traits_.fused_projections) {
       const auto [gate, up, none] = split_last((*block.gate_up)(x), 2);
@@ -241,7 +264,6 @@ class Decoder final : public Backbone {
 
   Traits traits_;
   std::vector<DecoderBlock> blocks_;
-  Module* norm_ = nullptr;
 };
 
 }  // namespace

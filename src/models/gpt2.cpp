@@ -8,7 +8,8 @@ namespace {
 using namespace sim;
 
 struct Gpt2Block {
-  ModuleId id, attention_id, mlp_id;
+  const BlockInfo* info;
+  ModuleId attention_id, mlp_id;
   Module *before_attention, *qkv, *output, *before_mlp, *up, *down;
 };
 
@@ -20,10 +21,12 @@ class Gpt2 final : public Backbone {
     for (std::int64_t i = 0; i < config_.layers; ++i) {
       blocks_.push_back(make_block(prefix + "h." + std::to_string(i)));
     }
-    norm_ = parts.modules.norm(prefix + "ln_f", Norm::Layer, config_.hidden);
+    final_norm = parts.modules.norm(prefix + "ln_f", Norm::Layer, config_.hidden);
   }
 
-  Tensor forward(const Tensor& ids, KvCache* cache) const override {
+  Tensor forward(const Batch& batch, Output& output) const override {
+    const Tensor& ids = batch.inputs;
+    KvCache* cache = cache_in(output);
     const Tensor embeddings = embed(ids);
     const Tensor places = empty("position ids", ids.shape().with(0, 1), DType::Int64);
     const Tensor place_embeddings = (*positions_)(places);
@@ -31,18 +34,20 @@ class Gpt2 final : public Backbone {
     const Tensor mask = make_mask(parts_.job, embeddings, false);
     hidden = dropout(hidden, config_.embedding_dropout);
     for (const Gpt2Block& block : blocks_) {
-      hidden = run_block(
-          [this, &block, mask, cache](const Tensor& x) { return layer(block, x, mask, cache); },
-          hidden);
+      hidden = run_block(block.info,
+                         [this, &block, mask, cache](const BlockInputs& in) {
+                           return layer(block, in[0], mask, cache);
+                         },
+                         {hidden});
     }
-    return (*norm_)(hidden);
+    return (*final_norm)(hidden);
   }
 
  private:
   Gpt2Block make_block(const std::string& name) {
     Modules& modules = parts_.modules;
     const std::int64_t hidden = config_.hidden;
-    Gpt2Block block = {state().add_module(name), state().add_module(name + ".attn"),
+    Gpt2Block block = {modules.block(name), state().add_module(name + ".attn"),
                        state().add_module(name + ".mlp")};
     block.before_attention = modules.norm(name + ".ln_1", Norm::Layer, hidden);
     block.qkv = modules.linear(name + ".attn.c_attn", hidden, 3 * hidden, true);
@@ -58,7 +63,7 @@ class Gpt2 final : public Backbone {
   }
 
   Tensor layer(const Gpt2Block& block, const Tensor& x, const Tensor& mask, KvCache* cache) const {
-    const auto scope = inside(block.id);
+    const auto scope = inside(block.info->id);
     Tensor hidden = (*block.before_attention)(x);
     const Attended attended = attend(block, hidden, mask, cache);
     hidden = attended.output + x;
@@ -71,9 +76,9 @@ class Gpt2 final : public Backbone {
                   KvCache* cache) const {
     const auto scope = inside(block.attention_id);
     auto [query, key, value] = split_last((*block.qkv)(x), 3);
-    for (Tensor* part : {&key, &value, &query}) *part = transpose(split_heads(*part), 1, 2);
+    for (Tensor* part : {&key, &value, &query}) *part = heads_first(*part, config_.heads);
     if (cache != nullptr) cache->update(parts_.job, key, value);
-    Attended attended = parts_.attention(query, key, value, mask);
+    Attended attended = parts_.attention(query, key, value, {mask});
     attended.output = (*block.output)(attended.output);
     attended.output = dropout(attended.output, config_.residual_dropout);
     return attended;
@@ -89,7 +94,6 @@ class Gpt2 final : public Backbone {
 
   std::vector<Gpt2Block> blocks_;
   Module* positions_ = nullptr;
-  Module* norm_ = nullptr;
 };
 
 }  // namespace

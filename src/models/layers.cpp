@@ -32,6 +32,19 @@ Tensor gemma_rms_norm(const StockLayer& layer, const Tensor& x) {
   return to(wide, x.dtype());
 }
 
+Tensor t5_norm(const StockLayer& layer, const Tensor& x) {
+  Tensor variance = pow(to(x, DType::Float32));
+  variance = mean_last(variance);
+  Tensor normalised = x * inverse_root(variance);
+  if (const DType dtype = layer.tensor(0).dtype(); is_half(dtype))
+    normalised = to(normalised, dtype);
+  return layer.tensor(0) * normalised;
+}
+
+Tensor per_expert(const StockLayer& layer, const Tensor& x) {
+  return grouped_linear(x, layer.tensor(0));
+}
+
 Tensor affine_layer_norm(const StockLayer& layer, const Tensor& x) {
   return layer_norm(x, layer.tensor(0), layer.tensor(1));
 }
@@ -91,13 +104,32 @@ Module* Modules::embedding(std::string name, std::int64_t rows, std::int64_t wid
 }
 
 Module* Modules::norm(std::string name, Norm kind, std::int64_t width) {
-  Module& module = kind == Norm::Layer
-                       ? add(std::move(name), Module::Role::Other, affine_layer_norm)
-                       : add(std::move(name), Module::Role::RmsNorm,
-                             kind == Norm::LlamaRms ? llama_rms_norm : gemma_rms_norm);
+  constexpr std::array<StockLayer::Function, 4> kFunctions = {llama_rms_norm, gemma_rms_norm,
+                                                              t5_norm, affine_layer_norm};
+  Module& module =
+      add(std::move(name), kind < Norm::T5 ? Module::Role::RmsNorm : Module::Role::Other,
+          kFunctions.at(static_cast<std::size_t>(kind)));
   add_parameter(module, "weight", {width}, Kind::Vector);
   if (kind == Norm::Layer) add_parameter(module, "bias", {width}, Kind::Vector);
   return &module;
+}
+
+Module* Modules::stacked(std::string name, std::int64_t count, std::int64_t in, std::int64_t out) {
+  Module& module = add(std::move(name), Module::Role::Stacked, per_expert);
+  add_parameter(module, "weight", {count, out, in}, Kind::Matrix);
+  return &module;
+}
+
+Module* Modules::filters(std::string name, const Shape& shape) {
+  Module* module = holder(std::move(name));
+  add_parameter(*module, "weight", shape, Kind::Matrix);
+  add_parameter(*module, "bias", {shape[0]}, Kind::Vector);
+  return module;
+}
+
+const BlockInfo* Modules::block(std::string name, bool checkpointed, bool sharded) {
+  return &blocks_.emplace_back(
+      BlockInfo{state().add_module(std::move(name)), checkpointed, sharded});
 }
 
 Module* Modules::holder(std::string name) {

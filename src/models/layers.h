@@ -29,7 +29,9 @@ struct Parameter {
   DType dtype = DType::Float32;
   Kind kind = Kind::Matrix;
   bool trainable = true;
-  Tensor tensor;  // absent until it is on the device
+  bool is_adapter = false;
+  bool set_aside = false;  // an original that a trained copy has replaced
+  Tensor tensor;           // absent until it is on the device; a placeholder where it is sharded
 
   void move_to_device();
   void cast(DType to_dtype);
@@ -60,25 +62,62 @@ class StockLayer : public Layer {
   Function function;
 };
 
+struct Module;
+
+// What sharding does before and after a module runs.
+class ModuleWrapper {
+ public:
+  using Forward = std::function<Tensor(const Tensor&)>;
+
+  virtual Tensor around(const Module& module, const Tensor& x, const Forward& forward) = 0;
+
+ protected:
+  ~ModuleWrapper() = default;
+};
+
 struct Module {
-  enum class Role : std::uint8_t { Embedding, Linear, Head, RmsNorm, Other };
+  enum class Role : std::uint8_t {
+    Embedding,
+    Linear,
+    Head,
+    RmsNorm,
+    Stacked,  // one matrix for each expert; to PyTorch a bare parameter
+    Router,   // likewise a bare parameter
+    Other,
+  };
 
   ModuleId id = 0;
   Role role = Role::Other;
   StockLayer* stock = nullptr;  // the one that runs inside `layer`; none once it is quantised
   std::unique_ptr<Layer> layer;
+  ModuleWrapper* wrapper = nullptr;
+  bool keeps_precision = false;  // among the model's _keep_in_fp32_modules
 
   const std::string& name() const { return sim::state().trace.modules[id]; }
   Parameter& weight() const {
     return *(stock != nullptr ? stock : layer.get())->parameters.front();
   }
+
   Tensor operator()(const Tensor& x) const {
+    return use(x, [this](const Tensor& input) { return layer->forward(input); });
+  }
+
+  // For code that reads the module's parameters itself.
+  template <typename Forward>
+  Tensor use(const Tensor& x, Forward forward) const {
     const auto scope = sim::inside(id);
-    return layer->forward(x);
+    return wrapper != nullptr ? wrapper->around(*this, x, forward) : forward(x);
   }
 };
 
-enum class Norm : std::uint8_t { LlamaRms, GemmaRms, Layer };
+// A stretch of a model that checkpointing or sharding may treat as one.
+struct BlockInfo {
+  ModuleId id = 0;
+  bool checkpointed = true;  // by gradient_checkpointing
+  bool sharded = true;       // among the model's _no_split_modules
+};
+
+enum class Norm : std::uint8_t { LlamaRms, GemmaRms, T5, Layer };
 
 // A model's modules, in the order in which PyTorch registers them.
 class Modules {
@@ -88,10 +127,16 @@ class Modules {
   Module* linear(std::string name, std::int64_t in, std::int64_t out, bool bias);
   Module* embedding(std::string name, std::int64_t rows, std::int64_t width, bool scaled = false);
   Module* norm(std::string name, Norm kind, std::int64_t width);
+  Module* stacked(std::string name, std::int64_t count, std::int64_t in, std::int64_t out);
+  // Another module with a weight and a bias, which its user runs.
+  Module* filters(std::string name, const Shape& shape);
   // A module that only holds tensors, which `add_parameter` and `add_buffer` give it.
   Module* holder(std::string name);
   void add_parameter(Module& module, const char* name, const Shape& shape, Parameter::Kind kind);
   static void add_buffer(Module& module, const char* name, const Shape& shape, DType dtype);
+
+  const BlockInfo* block(std::string name, bool checkpointed = true, bool sharded = true);
+  const std::deque<BlockInfo>& blocks() const { return blocks_; }
 
   auto begin() { return all_.begin(); }
   auto end() { return all_.end(); }
@@ -104,6 +149,7 @@ class Modules {
 
   DType dtype_;
   std::deque<Module> all_;
+  std::deque<BlockInfo> blocks_;
 };
 
 }  // namespace dryfit::models

@@ -1,21 +1,9 @@
 #pragma once
 
 #include "models/backbone.h"
+#include "models/heads.h"
 
 namespace dryfit::models {
-
-struct Batch {
-  Tensor ids;
-  Tensor attention_mask;
-  Tensor labels;
-};
-
-// What the model returns, all of which lives for as long as the loop holds it.
-struct Output {
-  Tensor loss;
-  std::vector<Tensor> logits;
-  KvCache cache;
-};
 
 // A backbone with the head and the loss of the job's task.
 class Model {
@@ -24,17 +12,15 @@ class Model {
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
 
+  // An embedding model has no loss of its own: the last of its `logits` are its embeddings.
   Output forward(const Batch& batch) const;
 
   Parts parts;
-
- private:
-  void predict_next_tokens(const Tensor& hidden, const Tensor& labels, Output& output) const;
-  void classify(const Tensor& hidden, const Tensor& labels, Output& output) const;
-  void find_answer(const Tensor& hidden, const Tensor& labels, Output& output) const;
-
-  std::unique_ptr<Backbone> backbone_;
-  Module* head_ = nullptr;
+  const std::unique_ptr<Backbone> backbone;
+  const std::unique_ptr<Head> head;
 };
+
+// A batch of `size` samples, each as large as the job allows.
+Batch make_batch(const Job& job, std::int64_t size);
 
 }  // namespace dryfit::models

@@ -10,7 +10,7 @@ struct RotaryTables {
   sim::Tensor sin;
 };
 
-RotaryTables make_rotary_tables(const Job& job, DType dtype);
+RotaryTables make_rotary_tables(const ModelConfig& config, const sim::Tensor& embeddings);
 
 // apply_rotary_pos_emb, on [batch, heads, length, head_dim]. With `partial`, as Phi-3 does it: the
 // rotated part is joined to the rest, even if there is none.

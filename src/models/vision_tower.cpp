@@ -9,15 +9,14 @@ void add_idle_vision_tower(Parts& parts, const VisionTower& tower, const std::st
   const std::int64_t hidden = tower.hidden;
   const std::int64_t side = tower.image_size / tower.patch_size;
 
-  Module* patches = modules.holder(root + "embeddings.patch_embedding");
-  modules.add_parameter(*patches, "weight",
-                        {hidden, tower.channels, tower.patch_size, tower.patch_size}, Kind::Matrix);
-  modules.add_parameter(*patches, "bias", {hidden}, Kind::Vector);
+  modules.filters(root + "embeddings.patch_embedding",
+                  {hidden, tower.channels, tower.patch_size, tower.patch_size});
   modules.embedding(root + "embeddings.position_embedding", side * side, hidden);
   Modules::add_buffer(*modules.holder(root + "embeddings"), "position_ids", {side * side},
                       DType::Int64);
   for (std::int64_t i = 0; i < tower.layers; ++i) {
     const std::string name = root + "encoder.layers." + std::to_string(i);
+    modules.block(name);
     modules.norm(name + ".layer_norm1", Norm::Layer, hidden);
     for (const char* projection : {"k_proj", "v_proj", "q_proj", "out_proj"}) {
       modules.linear(name + ".self_attn." + projection, hidden, hidden, true);

@@ -5,19 +5,6 @@
 namespace dryfit {
 namespace {
 
-Failure describe(const Trace& trace, const OutOfMemory& oom) {
-  const Event& event = trace.events[oom.event];
-  const TensorLabel& tensor = trace.tensors[event.tensor];
-  return {oom.requested,
-          oom.allocated,
-          tensor,
-          tensor.op,
-          trace.modules[tensor.module],
-          event.phase,
-          oom.step,
-          trace.lines.empty() ? "" : trace.lines[event.tensor]};
-}
-
 // Replays of one trace, with more or less of the card lost to what is outside PyTorch. Success is
 // not monotonic in the room left, because the cache is then emptied at other moments.
 class Trials {
@@ -89,13 +76,26 @@ class Trials {
 
 }  // namespace
 
+Failure describe(const Trace& trace, const OutOfMemory& oom) {
+  const Event& event = trace.events[oom.event];
+  const TensorLabel& tensor = trace.tensors[event.tensor];
+  return {oom.requested,
+          oom.allocated,
+          tensor,
+          tensor.op,
+          trace.modules[tensor.module],
+          event.phase,
+          oom.step,
+          trace.lines.empty() ? "" : trace.lines[event.tensor]};
+}
+
 Assessment assess(const Trace& trace, const AllocatorConfig& config, ByteRange outside,
                   std::optional<Bytes> capacity) {
   const Trials trials(trace, config, outside, capacity);
   return {
       .verdict = trials.verdict(),
       .peak = trials.peak(),
-      .breakdown = break_down(trace, trials.usual(), outside.typical),
+      .breakdown = break_down(trace, trials.usual(), {"outside PyTorch", outside.typical}),
       .failure = trials.failure(),
   };
 }

@@ -44,6 +44,8 @@ struct Assessment {
   std::optional<Failure> failure;  // for a tight job, in one of the trials that fail
 };
 
+Failure describe(const Trace& trace, const OutOfMemory& oom);
+
 Assessment assess(const Trace& trace, const AllocatorConfig& config, ByteRange outside,
                   std::optional<Bytes> capacity);
 

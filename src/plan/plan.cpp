@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "input/model_source.h"
 #include "job/resolve.h"
+#include "plan/estimate.h"
 
 namespace dryfit {
 namespace {
@@ -15,6 +16,8 @@ namespace {
 // Whose kernels are assumed when the user names no card.
 constexpr std::string_view kReferenceCard = "a100-80gb";
 constexpr std::size_t kCardsOffered = 3;
+// A process that has imported PyTorch, Transformers and PEFT, by bench/run_bench.py.
+constexpr Bytes kPythonProcess = 1100 * kMiB;
 
 void note_findings(Job& job, const SimulatedJob& simulated) {
   Names kernels;
@@ -37,13 +40,35 @@ void note_findings(Job& job, const SimulatedJob& simulated) {
   }
 }
 
+std::string strategy_of(const Parallelism& parallel) {
+  if (const auto* zero = parallel.as<Zero>()) return fmt::format("ZeRO-{}", zero->stage);
+  if (const auto* fsdp = parallel.as<Fsdp>()) return fmt::format("FSDP{}", fsdp->version);
+  return parallel.as<Ddp>() != nullptr ? "DDP" : parallel.ranks > 1 ? "data parallelism" : "";
+}
+
+HostNeed host_need(const Parallelism& parallel, const HostTensors& tensors) {
+  const Bytes least = parallel.ranks_on_host * kPythonProcess + tensors.training;
+  return {least, least + tensors.loading, parallel.host_memory};
+}
+
 Plan plan_at(Job job, std::optional<Bytes> capacity) {
-  const SimulatedJob simulated = simulate(job);
+  const bool estimated = is_estimated(job);
+  SimulatedJob simulated =
+      simulate(job, {estimated ? training::Repeats::Simulated : training::Repeats::Copied});
   note_findings(job, simulated);
   job.warnings.insert(job.warnings.begin(), job.model.notes.begin(), job.model.notes.end());
-  return {
-      assess(simulated.trace, parse_allocator_config(job.alloc_conf), job.device.outside, capacity),
-      job.device, simulated.parameters, job.assumptions, job.warnings};
+  return {estimated ? estimate(job, simulated, capacity)
+                    : assess(simulated.trace, parse_allocator_config(job.alloc_conf),
+                             job.device.outside, capacity),
+          job.device,
+          simulated.parameters,
+          job.assumptions,
+          job.warnings,
+          {},
+          host_need(job.parallel, simulated.host),
+          job.parallel.ranks,
+          strategy_of(job.parallel),
+          estimated};
 }
 
 // Each is simulated anew, because a card chooses its own kernels. One that the job cannot use for
@@ -53,9 +78,11 @@ std::vector<Device> cards_that_fit(const Settings& settings, const Job& referenc
   std::vector<Device> cards;
   for (const Device& card : device_catalog()) {
     if (!card.common || card.capacity < allocated) continue;
-    const Job job = resolve_job(settings, reference.model, card);
+    const Job job = resolve_job(settings, reference.model, card, reference.parallel.ranks);
     if (job.warnings.size() > reference.warnings.size()) continue;
-    if (fits(simulate(job).trace, parse_allocator_config(job.alloc_conf), job.device)) {
+    if (is_estimated(job)
+            ? plan_job(job).verdict == Verdict::Fits
+            : fits(simulate(job).trace, parse_allocator_config(job.alloc_conf), job.device)) {
       cards.push_back(card);
     }
     if (cards.size() == kCardsOffered) break;
@@ -70,27 +97,46 @@ Plan plan_job(Job job) {
   return plan_at(std::move(job), capacity);
 }
 
-Plan plan_settings(const Settings& settings) {
+Job load_job(const Settings& settings) {
   const auto model = settings.get<std::string>("model");
-  if (!model)
+  if (!model) {
     throw Error(
         "--model is missing. Give a Hub id, a folder or a config.json; `dryfit models` lists those "
         "built in.");
-  const auto gpu = settings.get<std::string>("gpu");
-  const Hardware hardware = parse_hardware(gpu.value_or(std::string(kReferenceCard)));
-  if (hardware.count > 1) {
-    throw Error(
-        "--gpu {}: several GPUs are not modelled. Give one card, as in --gpu {}, or use `dryfit "
-        "run`.",
-        printable(gpu.value_or("")), hardware.device.id);
   }
-  Job job = resolve_job(settings, load_model(*model), hardware.device);
-  if (gpu) return plan_job(std::move(job));
+  const Hardware hardware =
+      parse_hardware(settings.get<std::string>("gpu").value_or(std::string(kReferenceCard)));
+  const auto processes = settings.get<std::int64_t>("num_processes");
+  const bool differ = hardware.counted && processes && processes != hardware.count;
+  if (differ && settings.is_flag("num_processes")) {
+    throw Error("--gpu has {} devices, and --num_processes {}. Give one number.", hardware.count,
+                *processes);
+  }
+  Job job = resolve_job(settings, load_model(*model), hardware.device,
+                        hardware.counted ? hardware.count : processes.value_or(1));
+  if (differ && settings.is_given("num_processes")) {
+    job.warnings.push_back(fmt::format("Planned for the {} devices of --gpu, although {} gives {}.",
+                                       hardware.count, settings.spelling("num_processes"),
+                                       *processes));
+  }
+  if (differ && !settings.is_given("num_processes") && job.uses_trainer()) {
+    job.warnings.emplace_back(
+        "Planned with a process for each device, as under torchrun. Plain python would make the "
+        "Trainer use DataParallel, which needs more on the first device.");
+  }
+  return job;
+}
 
-  job.assumptions.push_back(
-      {"gpu", hardware.device.id, "no card given; its kernels and context stand in"});
-  Plan result = plan_at(job, std::nullopt);
-  result.cards = cards_that_fit(settings, job, result.peak.allocated);
+Plan plan_settings(const Settings& settings) {
+  Job job = load_job(settings);
+  const bool has_card = settings.has("gpu");
+  if (!has_card)
+    job.assumptions.push_back(
+        {"gpu", job.device.id, "no card given; its kernels and context stand in"});
+  Plan result = has_card ? plan_job(job) : plan_at(job, std::nullopt);
+  if (!has_card) result.cards = cards_that_fit(settings, job, result.peak.allocated);
+  result.warnings.insert(result.warnings.end(), settings.notes.begin(), settings.notes.end());
+  result.unknown_settings = settings.unknown;
   return result;
 }
 

@@ -1,11 +1,26 @@
 #pragma once
 
+#include <algorithm>
 #include "job/job.h"
 #include "job/settings.h"
 #include "plan/assessment.h"
 #include "training/simulate.h"
 
 namespace dryfit {
+
+// The RAM of one machine. Weights that are only being loaded may be pages of a file that the
+// system can drop, so `most` counts them and `least` does not.
+struct HostNeed {
+  Bytes least = 0;
+  Bytes most = 0;
+  std::optional<Bytes> capacity;
+
+  Verdict verdict() const {
+    return !capacity || most <= *capacity ? Verdict::Fits
+           : least <= *capacity           ? Verdict::Tight
+                                          : Verdict::OutOfMemory;
+  }
+};
 
 // All that a report says of a job.
 struct Plan : Assessment {
@@ -14,11 +29,26 @@ struct Plan : Assessment {
   std::vector<Assumption> assumptions;
   std::vector<std::string> warnings;
   std::vector<Device> cards;  // without a card: the smallest common ones that take the job
+  std::optional<HostNeed> host;
+  std::int64_t devices = 1;
+  std::string strategy;  // "ZeRO-2"; empty on one device
+  bool is_estimate = false;
+  std::vector<std::string> unknown_settings;
+
+  // Of the device and the host together.
+  std::optional<Verdict> overall() const {
+    const Verdict on_host = host ? host->verdict() : Verdict::Fits;
+    return verdict                    ? std::max(*verdict, on_host)
+           : on_host != Verdict::Fits ? std::optional(on_host)
+                                      : std::nullopt;
+  }
 };
 
 Plan plan_job(Job job);
 
-// Finds the model and the card that the settings name.
+// Finds the model and the devices that the settings name.
+Job load_job(const Settings& settings);
+
 Plan plan_settings(const Settings& settings);
 
 }  // namespace dryfit

@@ -7,11 +7,9 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-Json verdict_of(const Plan& plan) {
-  if (!plan.verdict) return nullptr;
-  return *plan.verdict == Verdict::Fits    ? "fits"
-         : *plan.verdict == Verdict::Tight ? "tight"
-                                           : "oom";
+Json verdict_of(std::optional<Verdict> verdict) {
+  if (!verdict) return nullptr;
+  return *verdict == Verdict::Fits ? "fits" : *verdict == Verdict::Tight ? "tight" : "oom";
 }
 
 Json failure_of(const Plan& plan) {
@@ -33,8 +31,25 @@ Json failure_of(const Plan& plan) {
 
 Json shares_of(const std::vector<Share>& shares) {
   Json list = Json::array();
-  for (const Share& share : shares) list.push_back({{"name", share.name}, {"bytes", share.bytes}});
+  for (const Share& share : shares) {
+    list.push_back({{"name", share.name}, {"bytes", share.bytes}});
+    if (!share.parts.empty()) list.back()["parts"] = shares_of(share.parts);
+  }
   return list;
+}
+
+Json facts_of(const Plan& plan, const HostNeed& host) {
+  return {
+      {"devices", plan.devices},
+      {"strategy", plan.strategy.empty() ? Json() : Json(plan.strategy)},
+      {"estimate", plan.is_estimate},
+      {"host_bytes", host.most},
+      {"host",
+       {{"range_bytes", {host.least, host.most}},
+        {"capacity_bytes", host.capacity ? Json(*host.capacity) : Json()},
+        {"verdict", host.capacity ? verdict_of(host.verdict()) : Json()}}},
+      {"unknown_settings", plan.unknown_settings},
+  };
 }
 
 Json facts_of(const Seen& seen) {
@@ -58,7 +73,7 @@ std::string json_report(const Plan& plan, const Seen* seen) {
   const Peak& peak = plan.peak;
   Json report = {
       {"schema", 1},
-      {"verdict", verdict_of(plan)},
+      {"verdict", verdict_of(plan.overall())},
       {"capacity_bytes", plan.verdict ? Json(plan.device.capacity) : Json()},
       {"peak",
        {{"allocated_bytes", peak.allocated},
@@ -73,6 +88,7 @@ std::string json_report(const Plan& plan, const Seen* seen) {
       {"warnings", plan.warnings},
       {"cards", plan.verdict ? Json() : Json::array()},
   };
+  if (plan.host) report.update(facts_of(plan, *plan.host));
   if (seen != nullptr) report.update(facts_of(*seen));
   for (const auto& [setting, value, why] : plan.assumptions) {
     report["assumptions"].push_back({{"setting", setting}, {"value", value}, {"why", why}});

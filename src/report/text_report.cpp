@@ -11,8 +11,23 @@ namespace {
 
 constexpr int kBarWidth = 20;
 
+std::string range(Bytes low, Bytes high) {
+  const std::string least = format_bytes(low);
+  const std::string most = format_bytes(high);
+  return least == most ? least : least + " to " + most;
+}
+
+std::string host_headline(const HostNeed& host) {
+  return fmt::format("{} on the host: needs {} of RAM, and it has {}.",
+                     host.verdict() == Verdict::Tight ? "Tight" : "Does not fit",
+                     range(host.least, host.most), format_bytes(host.capacity.value_or(0)));
+}
+
 std::string headline(const Plan& plan) {
-  const std::string need = format_bytes(plan.peak.device);
+  const std::string on_each =
+      plan.devices > 1 ? fmt::format(" on each of {} devices", plan.devices) : "";
+  const std::string need =
+      (plan.is_estimate ? "an estimated " : "") + format_bytes(plan.peak.device) + on_each;
   if (!plan.verdict) {
     Names names;
     for (const Device& card : plan.cards) names.push_back(card.name);
@@ -24,10 +39,13 @@ std::string headline(const Plan& plan) {
   const std::string has = fmt::format("the {} has {}", card.name, format_bytes(card.capacity));
   switch (*plan.verdict) {
     case Verdict::Fits:
-      return fmt::format("Fits: uses {}, and {}.", need, has);
+      return fmt::format("Fits{}: uses {}, and {}.",
+                         plan.overall() == Verdict::Fits ? "" : " on the device", need, has);
     case Verdict::Tight:
-      return fmt::format("Tight: needs {} to {}, and {}.", format_bytes(plan.peak.needs_at_least),
-                         format_bytes(plan.peak.needs_at_most), has);
+      return fmt::format("Tight: needs {}{} to {}{}, and {}.",
+                         plan.is_estimate ? "an estimated " : "",
+                         format_bytes(plan.peak.needs_at_least),
+                         format_bytes(plan.peak.needs_at_most), on_each, has);
     case Verdict::OutOfMemory:
       break;
   }
@@ -50,6 +68,8 @@ std::string_view moment(Phase phase) {
       return "in evaluation";
     case Phase::Saving:
       return "while saving";
+    case Phase::Compilation:
+      return "while compiling";
     case Phase::Unknown:
       break;
   }
@@ -114,16 +134,29 @@ std::string table(const std::vector<Share>& shares) {
   return rows;
 }
 
-std::string figures(const Plan& plan) {
+std::string measures(const Plan& plan) {
   const Peak& peak = plan.peak;
-  std::string text = wrap(fmt::format("Peak {}: {} allocated, {} reserved{}.", moment(peak.phase),
-                                      format_bytes(peak.allocated), format_bytes(peak.reserved),
-                                      peak.retries > 0 ? ", emptying the cache for room" : ""));
-  if (plan.verdict != Verdict::Tight) {
-    const std::string least = format_bytes(peak.needs_at_least);
-    const std::string most = format_bytes(peak.needs_at_most);
-    text += fmt::format("Least capacity found to run it: {}.\n",
-                        least == most ? least : least + " to " + most);
+  const std::string least = range(peak.needs_at_least, peak.needs_at_most);
+  if (plan.is_estimate) {
+    return wrap(
+        fmt::format("Peak {}. This is an estimate, because the compiler decides what is kept: {} "
+                    "across its choices.",
+                    moment(peak.phase), least));
+  }
+  return wrap(fmt::format("Peak {}: {} allocated, {} reserved{}.", moment(peak.phase),
+                          format_bytes(peak.allocated), format_bytes(peak.reserved),
+                          peak.retries > 0 ? ", emptying the cache for room" : "")) +
+         (plan.verdict == Verdict::Tight
+              ? ""
+              : fmt::format("Least capacity found to run it: {}.\n", least));
+}
+
+std::string figures(const Plan& plan) {
+  std::string text = measures(plan);
+  if (plan.host) {
+    text += wrap(fmt::format("{}Host memory, estimated: {} a machine.",
+                             plan.strategy.empty() ? "" : "Under " + plan.strategy + ". ",
+                             range(plan.host->least, plan.host->most)));
   }
   if (plan.parameters.total == 0) return text;
   return text + fmt::format("{} parameters, {} trainable.\n", with_commas(plan.parameters.total),
@@ -172,7 +205,8 @@ std::string tensor_name(const Failure& failure) {
 }
 
 std::string text_report(const Plan& plan, const Seen* seen) {
-  std::string text = wrap(headline(plan));
+  const bool host_fails = plan.host && plan.host->verdict() != Verdict::Fits;
+  std::string text = (host_fails ? wrap(host_headline(*plan.host)) : "") + wrap(headline(plan));
   if (plan.failure) text += where_it_dies(plan, *plan.failure);
   text += '\n' + table(plan.breakdown) + '\n';
   if (seen != nullptr)
@@ -181,6 +215,11 @@ std::string text_report(const Plan& plan, const Seen* seen) {
   if (seen != nullptr) text += coverage(*seen);
   for (const std::string& warning : plan.warnings) text += wrap("Warning: " + warning);
 
+  if (!plan.unknown_settings.empty()) {
+    text += wrap(
+        fmt::format("Not known, so not counted: {}. `dryfit run` sees what a script sets in code.",
+                    fmt::join(plan.unknown_settings, ", ")));
+  }
   Names assumed;
   for (const Assumption& assumption : plan.assumptions) {
     std::string value = assumption.value;

@@ -163,6 +163,10 @@ DryRun dry_run(Settings settings, const std::vector<std::string>& command, Outpu
   const auto gpu = settings.get<std::string>("gpu");
   if (!gpu) throw Error("--gpu is missing. Name the card to imitate; `dryfit devices` lists them.");
   const Hardware hardware = parse_hardware(*gpu);
+  if (hardware.device.runtime != Runtime::Cuda) {
+    throw Error("the virtual GPU is an NVIDIA card, and the {} is not. Use `dryfit plan`.",
+                hardware.device.name);
+  }
   const Setting& steps = find_setting("steps", run_settings());
   if (!settings.has(steps.name)) settings.set(steps, steps.fallback);
   const auto snapshot = settings.get<std::string>("snapshot");

@@ -22,7 +22,7 @@ class Autocast {
   static inline thread_local Autocast* current_ = nullptr;
   Scoped<std::optional<DType>> dtype_;
   Scoped<Autocast*> installed_;
-  std::map<TensorId, Tensor> cache_;
+  std::map<std::pair<TensorId, const Node*>, Tensor> cache_;  // a placeholder has only its node
 };
 
 }  // namespace dryfit::sim

@@ -38,6 +38,7 @@ void connect(const Ref<Node>& node, const Tensor& result) {
 
 void release_saved(Node& node) {
   for (int i = 0; i < node.saved_count; ++i) node.saved[i].reset();
+  node.retained.reset();
 }
 
 bool is_only_handle(const Tensor& tensor) { return tensor->references == 1; }
@@ -49,6 +50,7 @@ bool can_be_overwritten(const Tensor& tensor) {
 }
 
 void accumulate(Tensor& sum, Tensor grad) {
+  if (!grad) return;
   if (!sum) {
     sum = std::move(grad);
   } else if (can_be_overwritten(sum)) {
@@ -60,6 +62,7 @@ void accumulate(Tensor& sum, Tensor grad) {
 
 void accumulate_into_leaf(Node& leaf) {
   const Tensor grad = std::move(leaf.grad());
+  if (!grad) return;
   const bool of_parameter = leaf.site.category == Category::Weights;
   if (of_parameter) relabel(grad, Category::Gradients);
   if (leaf.leaf_grad) return in_place("add", leaf.leaf_grad, grad);
@@ -87,6 +90,13 @@ void differentiate(Node& node) {
   for (int i = 0; i < node.output_count; ++i) node.grad(i).reset();
   release_saved(node);
   if (node.saved_in_frame != 0) node.frame.reset();
+}
+
+void run(Node& node) {
+  if (node.derivative != nullptr) return differentiate(node);
+  accumulate_into_leaf(node);
+  const auto& hook = state().on_gradient;
+  if (hook && node.site.category == Category::Weights) hook(node);
 }
 
 void count_consumers(Node* root) {
@@ -166,7 +176,9 @@ void Op::keep(const Tensor& tensor) {
 
 void Op::add_output(const Tensor& result) {
   result->requires_grad = true;
-  if (node_) connect(node_, result);
+  if (!node_) return;
+  if (state().retains_results) node_->retained = detach(result);
+  connect(node_, result);
 }
 
 void require_grad(const Tensor& tensor) {
@@ -176,6 +188,16 @@ void require_grad(const Tensor& tensor) {
   leaf->kept = detach(tensor);
   connect(leaf, tensor);
   tensor->requires_grad = tensor->is_leaf = true;
+}
+
+Tensor marked(const Tensor& tensor, std::int64_t mark) {
+  Op op(tensor);
+  if (!op.is_active()) return tensor;
+  const Derivative notify = [](Node& node) {
+    state().on_mark(node);
+    node.input_grads[0] = node.grad();
+  };
+  return op.done(detach(tensor), notify, mark);
 }
 
 void backward(const Tensor& root, const Tensor& grad) {
@@ -195,7 +217,7 @@ void backward(const Tensor& root, const Tensor& grad) {
     ready.pop_back();
     const bool of_logits = node.site.category == Category::Logits;
     simulation.site = {node.site.module, of_logits ? Category::Logits : Category::Temporaries};
-    node.derivative != nullptr ? differentiate(node) : accumulate_into_leaf(node);
+    run(node);
 
     for (int i = 0; i < kMaxInputs; ++i) {
       Tensor input_grad = std::move(node.input_grads[i]);

@@ -11,7 +11,7 @@
 
 namespace dryfit::sim {
 
-inline constexpr int kMaxInputs = 3;
+inline constexpr int kMaxInputs = 4;
 inline constexpr int kMaxOutputs = 3;
 inline constexpr int kMaxSaved = 8;
 
@@ -20,7 +20,9 @@ inline constexpr int kMaxSaved = 8;
 using Derivative = void (*)(Node& node);
 
 // A part of the forward pass that a checkpoint can run again.
-using Block = std::function<Tensor(const Tensor&)>;
+// It takes the hidden states, and whatever else from outside it may need a gradient.
+using BlockInputs = std::array<Tensor, 3>;
+using Block = std::function<Tensor(const BlockInputs&)>;
 
 struct Node {
   struct Output {
@@ -43,6 +45,7 @@ struct Node {
   std::array<Tensor, kMaxInputs> input_grads;
   std::array<Tensor, kMaxSaved> saved;  // released once the node has run
   Tensor kept;                          // released only with the graph
+  Tensor retained;
   Tensor leaf_grad;
   std::array<std::int64_t, 2> arguments{};
   std::shared_ptr<Frame> frame;
@@ -60,8 +63,10 @@ struct Node {
 // the tensors that autograd would save; in the second it collects them.
 class Frame : public std::enable_shared_from_this<Frame> {
  public:
-  Frame(Block function, Tensor argument)
-      : block(std::move(function)), input(std::move(argument)), autocast(state().autocast) {}
+  explicit Frame(Block function) : block(std::move(function)), autocast(state().autocast) {}
+
+  // Inside another checkpoint, the inputs are among what that one drops and recomputes.
+  void save_inputs(const BlockInputs& inputs);
 
   bool is_recomputing() const { return recomputing_; }
   std::uint32_t next_slot() const { return slots_; }
@@ -70,12 +75,14 @@ class Frame : public std::enable_shared_from_this<Frame> {
   Tensor unpack(std::uint32_t slot);
 
   const Block block;
-  const Tensor input;
   const std::optional<DType> autocast;
 
  private:
   void recompute();
 
+  BlockInputs inputs_;
+  std::shared_ptr<Frame> outer_;
+  std::array<std::optional<std::uint32_t>, std::tuple_size_v<BlockInputs>> slots_in_outer_;
   std::uint32_t slots_ = 0;
   bool recomputing_ = false;
   std::vector<Tensor> recomputed_;
@@ -86,9 +93,10 @@ class Frame : public std::enable_shared_from_this<Frame> {
 // Save inputs before computing: a checkpoint's second run stops at its last saved tensor.
 class Op {
  public:
-  explicit Op(const Tensor& a, const Tensor& b = {}, const Tensor& c = {}) {
-    if (state().grad_enabled && (a.requires_grad() || b.requires_grad() || c.requires_grad())) {
-      start({&a, &b, &c});
+  explicit Op(const Tensor& a, const Tensor& b = {}, const Tensor& c = {}, const Tensor& d = {}) {
+    if (state().grad_enabled &&
+        (a.requires_grad() || b.requires_grad() || c.requires_grad() || d.requires_grad())) {
+      start({&a, &b, &c, &d});
     }
   }
 
@@ -135,6 +143,9 @@ void require_grad(const Tensor& tensor);
 
 // A leaf's .grad.
 inline Tensor& grad_of(const Tensor& leaf) { return leaf->producer->leaf_grad; }
+
+// The same tensor, in a graph that calls Simulation::on_mark when its gradient is complete.
+Tensor marked(const Tensor& tensor, std::int64_t mark);
 
 void backward(const Tensor& root, const Tensor& grad);
 

@@ -5,22 +5,41 @@
 namespace dryfit::sim {
 namespace {
 
-Tensor run_again(const Frame& frame, const Tensor& input) {
+Tensor run_again(const Frame& frame, const BlockInputs& inputs) {
   const Scoped recording(state().grad_enabled, true);
   const auto label = labelled(Category::Activations);
   const Autocast autocast(frame.autocast);
-  return frame.block(input);
+  return frame.block(inputs);
 }
 
 void run_inner_backward(Node& node) {
-  const Tensor input = detach(node.saved[0]);
-  require_grad(input);
-  const Tensor output = run_again(*node.frame, input);
+  BlockInputs inputs;
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    if (node.saved[i]) inputs[i] = detach(node.saved[i]);
+    if (node.needs(i)) require_grad(inputs[i]);
+  }
+  const Tensor output = run_again(*node.frame, inputs);
   backward(output, node.grad());
-  node.input_grads[0] = grad_of(input);
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    if (node.needs(i)) node.input_grads[i] = grad_of(inputs[i]);
+  }
 }
 
 }  // namespace
+
+void Frame::save_inputs(const BlockInputs& inputs) {
+  Frame* outer = state().frame;
+  if (outer == nullptr) {
+    inputs_ = inputs;
+    return;
+  }
+  outer_ = outer->shared_from_this();
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i]) continue;
+    slots_in_outer_[i] = outer->next_slot();
+    outer->pack(inputs[i]);
+  }
+}
 
 void Frame::pack(const Tensor& tensor) {
   if (!recomputing_) {
@@ -37,27 +56,32 @@ Tensor Frame::unpack(std::uint32_t slot) {
 }
 
 void Frame::recompute() {
+  BlockInputs inputs = inputs_;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (const auto slot = slots_in_outer_[i]) inputs[i] = outer_->unpack(*slot);
+  }
   const Scoped recomputing(recomputing_, true);
   const Scoped active(state().frame, this);
   const Scoped unwinding(state().unwinding, false);
   recomputed_.reserve(slots_);
-  run_again(*this, input);
+  run_again(*this, inputs);
   kept_.clear();
 }
 
-Tensor checkpoint(Block block, const Tensor& input) {
-  const auto frame = std::make_shared<Frame>(std::move(block), input);
+Tensor checkpoint(Block block, const BlockInputs& inputs) {
+  const auto frame = std::make_shared<Frame>(std::move(block));
+  frame->save_inputs(inputs);
   const Scoped active(state().frame, frame.get());
-  return frame->block(input);
+  return frame->block(inputs);
 }
 
-Tensor reentrant_checkpoint(Block block, const Tensor& input) {
-  Op op(input);
-  op.save(input);
-  const auto frame = std::make_shared<Frame>(std::move(block), Tensor());
+Tensor reentrant_checkpoint(Block block, const BlockInputs& inputs) {
+  Op op(inputs[0], inputs[1], inputs[2]);
+  for (const Tensor& input : inputs) op.save(input);
+  const auto frame = std::make_shared<Frame>(std::move(block));
   op.attach(frame);
   const auto recording = no_grad();
-  return op.done(frame->block(input), run_inner_backward);
+  return op.done(frame->block(inputs), run_inner_backward);
 }
 
 }  // namespace dryfit::sim

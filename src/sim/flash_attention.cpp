@@ -17,11 +17,11 @@ std::int64_t padded_head_dim(std::int64_t head_dim) {
 
 // A batch too small to fill the card is split along the keys: into the fewest pieces that come
 // within 85% of the best occupancy.
-std::int64_t key_splits(const Shape& query) {
+std::int64_t key_splits(const Shape& query, std::int64_t keys) {
   const std::int64_t blocks = query[0] * query[2] * ceil_div(query[1], 64);
   const std::int64_t slots = std::int64_t{2} * state().platform.multiprocessors;
   if (5 * blocks >= 4 * slots) return 1;
-  const std::int64_t tiles = ceil_div(query[1], query[3] <= 64 ? 256 : query[3] <= 128 ? 128 : 64);
+  const std::int64_t tiles = ceil_div(keys, query[3] <= 64 ? 256 : query[3] <= 128 ? 128 : 64);
   const std::int64_t most = std::min({std::int64_t{128}, slots, tiles});
   const auto occupancy = [&](std::int64_t splits) {
     if (splits > 1 && ceil_div(tiles, splits) == ceil_div(tiles, splits - 1)) return 0.0;
@@ -35,8 +35,8 @@ std::int64_t key_splits(const Shape& query) {
   return splits;
 }
 
-double forward_flops(const Tensor& query, std::int64_t sequences) {
-  const std::int64_t length = sequences > 0 ? query.size(0) / sequences : query.size(1);
+double forward_flops(const Tensor& query, const Tensor& key, std::int64_t sequences) {
+  const std::int64_t length = sequences > 0 ? key.size(0) / sequences : key.size(1);
   return 2.0 * static_cast<double>(query.numel()) * static_cast<double>(length);
 }
 
@@ -59,7 +59,7 @@ void derivative(Node& node) {
   const Tensor key_per_head = grouped ? empty_like("grad", query) : Tensor();
   const Tensor value_per_head = grouped ? empty_like("grad", query) : Tensor();
   launch("flash attention grad", {&grad, &query, &key, &value, &output},
-         {&grads[0], &grads[1], &grads[2]}, 2.5 * forward_flops(query, sequences));
+         {&grads[0], &grads[1], &grads[2]}, 2.5 * forward_flops(query, key, sequences));
 }
 
 }  // namespace
@@ -81,13 +81,14 @@ Tensor flash_attention(const Tensor& query, const Tensor& key, const Tensor& val
   const std::int64_t rows = query.numel() / head_dim;
   const Tensor log_sum = empty("log-sum-exp", Shape{rows}, DType::Float32);
   const bool may_split = sequences == 0 && dropout_probability == 0;
-  if (const std::int64_t splits = may_split ? key_splits(query.shape()) : 1; splits > 1) {
+  if (const std::int64_t splits = may_split ? key_splits(query.shape(), key.size(1)) : 1;
+      splits > 1) {
     const Tensor partial_sums = empty("log-sum-exp", Shape{splits, rows}, DType::Float32);
     empty("partial outputs", Shape{splits, rows, padded_head_dim(head_dim)}, DType::Float32);
   }
   const Tensor random = empty("random state", Shape{2}, DType::Int64);
   launch("flash attention", {&query, &key, &value}, {&result, &log_sum},
-         forward_flops(query, sequences));
+         forward_flops(query, key, sequences));
   op.save_result(result);
   op.save(log_sum);
   op.save(random);

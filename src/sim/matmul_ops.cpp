@@ -41,7 +41,7 @@ Shape as_matrix(const Shape& shape) { return {shape.numel() / shape[-1], shape[-
 
 // PyTorch computes a flat matrix and returns a view of it.
 Tensor as_view(Tensor tensor) {
-  tensor->is_view = true;
+  tensor->is_view = !state().replaces_linear;
   return tensor;
 }
 
@@ -88,7 +88,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   const Tensor input = contiguous(Autocast::lowered(x));
   Op op(input, matrix, offset);
   op.save_if(input.requires_grad(), matrix);
-  op.save_if(matrix.requires_grad(), input);
+  op.save_if(matrix.requires_grad() || state().replaces_linear, input);
   Tensor result = empty("linear", x.shape().with(-1, weight.size(0)), input.dtype());
   run(bias ? Library::CublasLt : Library::Cublas, result, input, matrix, x.size(-1));
   return op.done(std::move(result), linear_derivative, static_cast<bool>(bias));
@@ -101,6 +101,28 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   const Tensor flat_left = reshape(left, {batches, a.size(2), a.size(3)});
   const Tensor flat_right = reshape(right, {batches, b.size(2), b.size(3)});
   return reshape(batched_matmul(flat_left, flat_right), a.shape().with(-1, b.size(-1)));
+}
+
+Tensor grouped_linear(const Tensor& x, const Tensor& weights) {
+  const Tensor input = to(x, weights.dtype());
+  Op op(input, weights);
+  op.save_if(input.requires_grad(), weights);
+  op.save_if(weights.requires_grad(), input);
+  return op.done(gemm(x.shape().with(-1, weights.size(1)), input, weights, x.size(-1)),
+                 linear_derivative);
+}
+
+Tensor add_batched_product(const Tensor& base, const Tensor& a, const Tensor& b) {
+  Op op(a, b, base);
+  op.save(b);
+  op.save(a);
+  return op.done(gemm(base.shape(), a, b, a.size(-1)), [](Node& node) {
+    for (const int i : {0, 1}) {
+      const Tensor& grad = node.grad();
+      node.input_grads[i] = gemm(node.input(i).shape, grad, node.saved[i], grad.size(-1 - i));
+    }
+    node.input_grads[2] = node.grad();
+  });
 }
 
 }  // namespace dryfit::sim

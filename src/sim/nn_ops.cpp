@@ -31,9 +31,20 @@ void embedding_derivative(Node& node) {
 
 void layer_norm_derivative(Node& node) {
   const Tensor grad = contiguous(node.grad());
+  const Tensor input = contiguous(node.saved[1]);
   for (const int i : {0, 1, 2}) {
     if (!node.needs(i)) continue;
-    node.input_grads[i] = compute("grad", node.input(i).shape, node.input(i).dtype, {&grad});
+    node.input_grads[i] =
+        compute("grad", node.input(i).shape, node.input(i).dtype, {&grad, &input});
+  }
+}
+
+void convolution_derivative(Node& node) {
+  const Tensor grad = contiguous(node.grad());
+  for (const int i : {0, 1, 2}) {
+    if (!node.needs(i)) continue;
+    node.input_grads[i] = compute("convolution grad", node.input(i).shape, grad.dtype(),
+                                  {&grad, &node.saved[0], &node.saved[1]});
   }
 }
 
@@ -66,12 +77,27 @@ Tensor embedding(const Tensor& ids, const Tensor& weight) {
                  embedding_derivative);
 }
 
+Tensor convolution(const Tensor& x, const Tensor& weight, const Tensor& bias, const Shape& shape) {
+  const Tensor offset = Autocast::lowered(bias);
+  const Tensor kernels = Autocast::lowered(weight);
+  const Tensor input = Autocast::lowered(x);
+  Op op(input, kernels, offset);
+  op.save(input);
+  op.save(kernels);
+  Tensor result = empty("convolution", shape, input.dtype());
+  const std::int64_t depth = weight.numel() / weight.size(0);
+  launch("convolution", {&input, &kernels}, {&result},
+         2.0 * static_cast<double>(result.numel()) * static_cast<double>(depth));
+  return op.done(std::move(result), convolution_derivative);
+}
+
 Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   const Tensor shift = Autocast::widened(bias);
   const Tensor gain = Autocast::widened(weight);
   const Tensor input = Autocast::widened(x);
   Op op(input, gain, shift);
   for (const Tensor* operand : {&shift, &input, &gain}) op.save(*operand);
+  const Tensor rows = contiguous(detach(input));
   Tensor result = compute("layer_norm", x.shape(), input.dtype(), {&input, &gain, &shift});
   const Tensor mean = empty("mean", x.shape().with(-1, 1), DType::Float32);
   const Tensor deviation = empty_like("deviation", mean);

@@ -16,8 +16,13 @@ Tensor expand(const Tensor& x, const Shape& shape);
 Tensor slice(const Tensor& x, int dim, std::int64_t size);
 std::array<Tensor, 3> split_last(const Tensor& x, int parts);
 Tensor contiguous(const Tensor& x);
-Tensor cat_last(const Tensor& a, const Tensor& b);
+Tensor cat(int dim, const Tensor& a, const Tensor& b = {}, const Tensor& c = {},
+           const Tensor& d = {});
 Tensor pad_last(const Tensor& x, std::int64_t size);
+// A copy whose elements are in other places, as is its gradient: a pad, or a permutation.
+Tensor moved(const char* op, const Tensor& x, const Shape& shape);
+Tensor roll_both_ways(const Tensor& x);  // torch.roll along two dimensions
+Tensor first_token(const Tensor& x);     // x[:, 0]
 // x[indices], giving `shape`; and its inverse, zeros(shape)[indices] = x.
 Tensor gather(const Tensor& x, const Tensor& indices, const Shape& shape);
 Tensor scatter(const Tensor& x, const Tensor& indices, const Shape& shape);
@@ -27,6 +32,7 @@ Tensor to(const Tensor& x, DType dtype);
 Tensor clone(const Tensor& x);
 Tensor operator+(const Tensor& a, const Tensor& b);
 Tensor operator*(const Tensor& a, const Tensor& b);
+Tensor add_into(const Tensor& sum, const Tensor& x);  // sum += x, in place
 Tensor add_scalar(const Tensor& x);
 Tensor scale(const Tensor& x);  // by a Python number: times, divided by or negated
 Tensor pow(const Tensor& x);
@@ -35,23 +41,31 @@ Tensor tanh(const Tensor& x);
 Tensor relu(const Tensor& x);
 Tensor silu(const Tensor& x);
 Tensor gelu(const Tensor& x);
+Tensor clamp(const Tensor& x);
 Tensor dropout(const Tensor& x, double probability);
 Tensor masked(const Tensor& x, const Tensor& condition);  // where(condition, x, a number)
 
 // Reductions (reduce_ops.cpp).
-Tensor mean_last(const Tensor& x);  // keeps the dimension
+Tensor mean_last(const Tensor& x);                       // keeps the dimension
+Tensor sum_over(const Tensor& x, int dim, DType dtype);  // keeps the dimension
 // Not differentiable: reduces `x` over the dimensions along which `shape` would broadcast to it.
 Tensor sum_to(const Tensor& x, const Shape& shape);
 
 // Matrix products (matmul_ops.cpp).
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 Tensor matmul(const Tensor& a, const Tensor& b);  // [batch, heads, m, k] by [batch, heads, k, n]
+// Each row of `x` by its own one of `weights`, which is [matrices, out, in]. Autocast passes it by.
+Tensor grouped_linear(const Tensor& x, const Tensor& weights);
+// base + a @ b, for stacks of matrices.
+Tensor add_batched_product(const Tensor& base, const Tensor& a, const Tensor& b);
 // Not differentiable: one cuBLAS call that writes `result`, summing over `depth`.
 void gemm(const Tensor& result, const Tensor& a, const Tensor& b, std::int64_t depth);
 Tensor gemm(const Shape& shape, const Tensor& a, const Tensor& b, std::int64_t depth);
 
 // Layers (nn_ops.cpp).
 Tensor embedding(const Tensor& ids, const Tensor& weight);
+// `shape` is the result's. cuDNN's workspace is left out: PyTorch picks an algorithm that has room.
+Tensor convolution(const Tensor& x, const Tensor& weight, const Tensor& bias, const Shape& shape);
 Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias);
 Tensor softmax(const Tensor& x, std::optional<DType> dtype = std::nullopt);
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels);

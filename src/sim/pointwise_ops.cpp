@@ -7,6 +7,12 @@ namespace {
 
 void pass_through(Node& node) { node.input_grads[0] = node.grad(); }
 
+void pass_to_both(Node& node) {
+  for (const int i : {0, 1}) {
+    if (node.needs(i)) node.input_grads[i] = node.grad();
+  }
+}
+
 void one_kernel(Node& node) {
   node.input_grads[0] = pointwise("grad", node.grad(), node.saved[0], node.grad().dtype());
 }
@@ -42,11 +48,12 @@ Tensor to(const Tensor& x, DType dtype) {
 Tensor clone(const Tensor& x) { return Op(x).done(pointwise("clone", x), pass_through); }
 
 Tensor operator+(const Tensor& a, const Tensor& b) {
-  return Op(a, b).done(pointwise("add", a, b), [](Node& node) {
-    for (const int i : {0, 1}) {
-      if (node.needs(i)) node.input_grads[i] = node.grad();
-    }
-  });
+  return Op(a, b).done(pointwise("add", a, b), pass_to_both);
+}
+
+Tensor add_into(const Tensor& sum, const Tensor& x) {
+  in_place("add", sum, x);
+  return Op(sum, x).done(detach(sum), pass_to_both);
 }
 
 Tensor operator*(const Tensor& a, const Tensor& b) {
@@ -74,8 +81,16 @@ Tensor relu(const Tensor& x) { return saving_result("relu", x, one_kernel); }
 Tensor silu(const Tensor& x) { return saving_input("silu", x, one_kernel); }
 Tensor gelu(const Tensor& x) { return saving_input("gelu", x, one_kernel); }
 
+Tensor clamp(const Tensor& x) {
+  return saving_input("clamp", x, [](Node& node) {
+    const Tensor within = pointwise("ge", node.saved[0], DType::Bool);
+    in_place("and", within, pointwise("le", node.saved[0], DType::Bool));
+    node.input_grads[0] = pointwise("grad", node.grad(), within);
+  });
+}
+
 Tensor dropout(const Tensor& x, double probability) {
-  if (probability == 0) return x;
+  if (probability == 0 || !state().training) return x;
   Op op(x);
   const Tensor mask = empty_like("dropout mask", x, DType::Bool);
   Tensor result = empty_like("dropout", x);

@@ -1,4 +1,5 @@
 #include "sim/recording.h"
+#include <algorithm>
 
 namespace dryfit::sim {
 
@@ -18,6 +19,12 @@ Recording::Recording(const std::function<void()>& pass)
   for (std::size_t i = 0; i < gradients_.size(); ++i) {
     roles_.at(gradients_[i].original - first_tensor_) = static_cast<std::int32_t>(i);
   }
+}
+
+bool Recording::can_repeat() const {
+  return std::ranges::all_of(gradients_, [](const Gradient& gradient) {
+    return state().trace.tensors[gradient.original].shape.numel() == gradient.layout.shape.numel();
+  });
 }
 
 void Recording::repeat() const {

@@ -15,6 +15,10 @@ class Recording {
   // Runs `pass`, in which no parameter has a gradient yet.
   explicit Recording(const std::function<void()>& pass);
 
+  // False where a gradient is a view of a larger tensor, whose lifetime is then the gradient's only
+  // the first time.
+  bool can_repeat() const;
+
   // Writes the pass's events again, but not its operators. A parameter gets a gradient where it has
   // none, and has the new one added to it where it does.
   void repeat() const;

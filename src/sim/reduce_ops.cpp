@@ -72,4 +72,10 @@ Tensor mean_last(const Tensor& x) {
   });
 }
 
+Tensor sum_over(const Tensor& x, int dim, DType dtype) {
+  return Op(x).done(compute("sum", x.shape().with(dim, 1), dtype, {&x}), [](Node& node) {
+    node.input_grads[0] = expand(node.grad(), node.input(0).shape);
+  });
+}
+
 }  // namespace dryfit::sim

@@ -9,8 +9,8 @@
 namespace dryfit::sim {
 namespace {
 
-double forward_flops(const Tensor& query) {
-  return 4.0 * static_cast<double>(query.numel()) * static_cast<double>(query.size(2));
+double forward_flops(const Tensor& query, const Tensor& key) {
+  return 4.0 * static_cast<double>(query.numel()) * static_cast<double>(key.size(2));
 }
 
 // Shaped as `x` is, and stored as [batch, length, heads, head_dim].
@@ -41,7 +41,7 @@ Tiles backward_tiles(const Tensor& query, bool has_dropout) {
   return {head_dim <= 96 && !has_dropout ? 128 : 64, 64};
 }
 
-Bytes efficient_workspace_bytes(const Tensor& query, bool has_dropout) {
+Bytes efficient_workspace_bytes(const Tensor& query, const Tensor& key, bool has_dropout) {
   constexpr std::int64_t kTileHeader = 4;
   constexpr std::int64_t kMostBlocksWhenSplit = 200;
   const Tiles tiles = backward_tiles(query, has_dropout);
@@ -52,7 +52,7 @@ Bytes efficient_workspace_bytes(const Tensor& query, bool has_dropout) {
                         (kTileHeader + tiles.queries * tiles.keys);
   if (is_half(query.dtype()) && head_dim > tiles.queries) {
     const std::int64_t splits = std::clamp<std::int64_t>(kMostBlocksWhenSplit / batch_heads, 1,
-                                                         ceil_div(length, tiles.keys));
+                                                         ceil_div(key.size(2), tiles.keys));
     floats += 2 * splits * tiles.keys * round_up(head_dim, tiles.queries);
   }
   return checked_mul(batch_heads, floats * size_of(DType::Float32));
@@ -62,7 +62,7 @@ void launch_backward(const char* name, Node& node) {
   const auto& saved = node.saved;
   const auto& grads = node.input_grads;
   launch(name, {&node.grad(), &saved[0], &saved[1], &saved[2], &saved[3], &saved[4]},
-         {&grads[0], &grads[1], &grads[2]}, 2.5 * forward_flops(saved[0]));
+         {&grads[0], &grads[1], &grads[2]}, 2.5 * forward_flops(saved[0], saved[1]));
 }
 
 void efficient_derivative(Node& node) {
@@ -71,6 +71,11 @@ void efficient_derivative(Node& node) {
   for (const int i : {0, 1, 2}) {
     node.input_grads[i] = token_major("grad", node.saved[i]);
     node.input_grads[i]->is_view = true;
+  }
+  if (node.needs(3)) {
+    const std::int64_t keys = node.saved[1].size(2);
+    node.input_grads[3] = slice(
+        empty("mask grad", query.shape().with(3, round_up(keys, 16)), query.dtype()), 3, keys);
   }
   const bool grouped = node.saved[1].size(1) != query.size(1);
   const Tensor key_per_head = grouped ? empty_like("grad", query) : Tensor();
@@ -87,14 +92,19 @@ void efficient_derivative(Node& node) {
     row_sums = empty_like("row sums", transposed);
   }
   const Tensor buffer =
-      scratch("attention workspace", efficient_workspace_bytes(query, node.argument(0) != 0));
+      scratch("attention workspace",
+              efficient_workspace_bytes(query, node.saved[1], node.argument(0) != 0));
   launch_backward("efficient attention grad", node);
 }
 
 Tensor efficient(const Tensor& query, const Tensor& key, const Tensor& value, Tensor mask,
                  bool has_dropout) {
-  if (mask) mask = pad_last(mask, round_up(mask.size(-1), 8));
-  Op op(query, key, value);
+  if (mask) {
+    const std::int64_t keys = key.size(2);
+    mask = slice(pad_last(mask, round_up(keys, 8)), -1, keys);
+    mask = expand(mask, query.shape().with(3, keys));
+  }
+  Op op(query, key, value, mask);
   for (const Tensor* operand : {&query, &key, &value, &std::as_const(mask)}) op.save(*operand);
   const Shape counter = {has_dropout ? 0 : 1};  // with dropout they stay on the host
   const Tensor seed = empty("random state", counter, DType::Int64);
@@ -105,7 +115,8 @@ Tensor efficient(const Tensor& query, const Tensor& key, const Tensor& value, Te
   if (is_half(query.dtype()) && query.size(3) > 128) {
     empty("output accumulator", query.shape(), DType::Float32);
   }
-  launch("efficient attention", {&query, &key, &value, &mask}, {&result}, forward_flops(query));
+  launch("efficient attention", {&query, &key, &value, &mask}, {&result},
+         forward_flops(query, key));
   op.save_result(result);
   for (const Tensor* extra : {&log_sum, &seed, &offset}) op.save(*extra);
   return op.done(std::move(result), efficient_derivative, has_dropout);
@@ -129,7 +140,7 @@ Tensor cudnn(const Tensor& query, const Tensor& key, const Tensor& value, const 
   const Tensor offset = empty_like("random state", seed);
   Tensor result = empty_like("cuDNN attention", query);
   const Tensor log_sum = empty("log-sum-exp", per_row(query), DType::Float32);
-  launch("cuDNN attention", {&query, &key, &value, &mask}, {&result}, forward_flops(query));
+  launch("cuDNN attention", {&query, &key, &value, &mask}, {&result}, forward_flops(query, key));
   op.save_result(result);
   for (const Tensor* extra : {&log_sum, &seed, &offset}) op.save(*extra);
   return op.done(std::move(result), cudnn_derivative);
@@ -152,17 +163,17 @@ Tensor safe_softmax(const Tensor& scores) {
 }
 
 // Ordinary operators in fp32, which keep the whole matrix of probabilities.
-Tensor math(const Tensor& query, const Tensor& key, const Tensor& value, Tensor mask,
+Tensor math(const Tensor& query, const Tensor& key, const Tensor& value, Tensor mask, bool causal,
             double probability) {
   const Autocast off(std::nullopt);
   const Tensor wide_query = to(query, DType::Float32);
   const Tensor wide_key = to(key, DType::Float32);
   const Tensor wide_value = to(value, DType::Float32);
   const Tensor scaled_query = scale(wide_query);
-  if (!mask) {
-    Tensor causal = empty("ones", Shape{query.size(2), key.size(2)}, DType::Bool);
-    causal = pointwise("tril", causal);
-    mask = pointwise("mask", causal, DType::Float32);
+  if (!mask && causal) {
+    Tensor allowed = empty("ones", Shape{query.size(2), key.size(2)}, DType::Bool);
+    allowed = pointwise("tril", allowed);
+    mask = pointwise("mask", allowed, DType::Float32);
   }
   // repeat_interleave copies even a single head, for which a view would do.
   const auto interleaved = [&](const Tensor& x) {
@@ -171,7 +182,7 @@ Tensor math(const Tensor& query, const Tensor& key, const Tensor& value, Tensor 
   const Tensor keys = interleaved(wide_key);
   const Tensor values = interleaved(wide_value);
   Tensor weights = matmul(scaled_query, scale(transpose(keys, 2, 3)));
-  in_place("add", weights, mask);
+  if (mask) weights = add_into(weights, mask);
   weights = safe_softmax(weights);
   weights = dropout(weights, probability);
   const Tensor returned_weights = to(weights, query.dtype());
@@ -188,7 +199,7 @@ Tensor repeat_heads(const Tensor& x, std::int64_t heads) {
 }
 
 Tensor scaled_dot_product_attention(AttentionKernel kernel, const Tensor& query, const Tensor& key,
-                                    const Tensor& value, const Tensor& mask,
+                                    const Tensor& value, const Tensor& mask, bool causal,
                                     double dropout_probability) {
   const Tensor given_mask = Autocast::lowered(mask);
   const Tensor v = Autocast::lowered(value);
@@ -208,7 +219,7 @@ Tensor scaled_dot_product_attention(AttentionKernel kernel, const Tensor& query,
     case AttentionKernel::Math:
       break;
   }
-  return math(q, k, v, bias, dropout_probability);
+  return math(q, k, v, bias, causal, dropout_probability);
 }
 
 }  // namespace dryfit::sim

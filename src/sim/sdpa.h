@@ -6,9 +6,9 @@
 namespace dryfit::sim {
 
 // Query, key and value are [batch, heads, length, head_dim]; key and value may have fewer heads.
-// With no mask, attention is causal.
+// `causal` counts only where there is no mask.
 Tensor scaled_dot_product_attention(AttentionKernel kernel, const Tensor& query, const Tensor& key,
-                                    const Tensor& value, const Tensor& mask,
+                                    const Tensor& value, const Tensor& mask, bool causal,
                                     double dropout_probability);
 
 // The flash-attn package, of which SDPA's flash kernel is a copy. Its operands are

@@ -60,7 +60,12 @@ class Simulation {
   Site site;
   Phase phase = Phase::Loading;
   std::uint16_t step = 0;
+  StreamId stream = 0;
   bool grad_enabled = true;
+  bool training = true;          // false after model.eval(), which turns dropout off
+  bool retains_results = false;  // each until its operator's backward, as a lazy graph may
+  // ZeRO-3's own linear function always keeps its input, and its gradients are no views.
+  bool replaces_linear = false;
   bool in_backward_thread = false;
   std::optional<DType> autocast;
   Frame* frame = nullptr;  // the non-reentrant checkpoint being run or recomputed
@@ -69,6 +74,10 @@ class Simulation {
   std::bitset<4> cached_workspaces;
   // Called when a parameter with no gradient gets one; `adopted` unless it had to be copied.
   std::function<void(Node& leaf, bool adopted)> on_first_gradient;
+  // Called each time that a parameter's gradient has been added to its .grad.
+  std::function<void(Node& leaf)> on_gradient;
+  // Called when backward reaches a tensor that was `marked`. The mark is the first argument.
+  std::function<void(Node& mark)> on_mark;
 
   // Growing the trace would copy it several times, and room that is never touched costs nothing.
   void reserve(std::size_t tensors) {
@@ -84,7 +93,7 @@ class Simulation {
     if (unwinding || bytes == 0) return kNoStorage;
     if ((live_bytes_ += bytes) > kLargestTotal) throw_too_large();
     const auto id = static_cast<TensorId>(trace.tensors.size());
-    trace.tensors.push_back({bytes, shape, op, site.module, dtype, site.category});
+    trace.tensors.push_back({bytes, shape, op, site.module, dtype, site.category, stream});
     holders_.push_back(1);
     emit(Event::Kind::Alloc, id);
     return id;
@@ -123,6 +132,7 @@ inline Simulation& state() { return Simulation::current(); }
 
 inline Scoped<Category> labelled(Category category) { return {state().site.category, category}; }
 inline Scoped<ModuleId> inside(ModuleId module) { return {state().site.module, module}; }
+inline Scoped<StreamId> on_stream(StreamId stream) { return {state().stream, stream}; }
 inline Scoped<bool> no_grad() { return {state().grad_enabled, false}; }
 
 }  // namespace dryfit::sim

@@ -47,6 +47,10 @@ Tensor empty_like(const char* op, const Tensor& like, DType dtype) {
   return empty(op, dense_like(like.layout()), dtype);
 }
 
+Tensor placeholder(const Shape& shape, DType dtype) {
+  return handle(kNoStorage, contiguous_layout(shape), dtype);
+}
+
 Tensor scratch(const char* op, Bytes bytes) {
   const auto label = labelled(Category::Workspaces);
   return empty(op, Shape{bytes}, DType::UInt8);

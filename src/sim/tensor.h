@@ -56,6 +56,8 @@ inline Tensor empty_like(const char* op, const Tensor& like) {
   return empty_like(op, like, like.dtype());
 }
 
+// A tensor whose memory, if it has any on the device, is counted elsewhere.
+Tensor placeholder(const Shape& shape, DType dtype);
 // A kernel's private buffer.
 Tensor scratch(const char* op, Bytes bytes);
 

@@ -67,15 +67,38 @@ Tensor contiguous(const Tensor& x) {
                     [](Node& node) { node.input_grads[0] = node.grad(); });
 }
 
-Tensor cat_last(const Tensor& a, const Tensor& b) {
-  const Shape shape = a.shape().with(-1, a.size(-1) + (b ? b.size(-1) : 0));
-  const DType dtype = b ? promote(a.dtype(), b.dtype()) : a.dtype();
-  return Op(a, b).done(compute("cat", shape, dtype, {&a, &b}), [](Node& node) {
-    for (const int i : {0, 1}) {
-      if (node.needs(i)) node.input_grads[i] = narrowed(node.grad(), -1, node.input(i).shape[-1]);
+Tensor cat(int dim, const Tensor& a, const Tensor& b, const Tensor& c, const Tensor& d) {
+  Shape shape = a.shape();
+  DType dtype = a.dtype();
+  for (const Tensor* further : {&b, &c, &d}) {
+    if (!*further) continue;
+    shape[dim] += further->size(dim);
+    dtype = promote(dtype, further->dtype());
+  }
+  const Derivative derivative = [](Node& node) {
+    const int along = node.argument(0);
+    for (int i = 0; i < kMaxInputs; ++i) {
+      if (node.needs(i))
+        node.input_grads[i] = narrowed(node.grad(), along, node.input(i).shape[along]);
     }
-  });
+  };
+  return Op(a, b, c, d).done(compute("cat", shape, dtype, {&a, &b, &c, &d}), derivative, dim);
 }
+
+Tensor moved(const char* op, const Tensor& x, const Shape& shape) {
+  return Op(x).done(compute(op, shape, x.dtype(), {&x}), grad_into_zeros);
+}
+
+Tensor roll_both_ways(const Tensor& x) {
+  const auto rolled = [](const Tensor& y) {
+    const Tensor once = compute("roll", y.shape(), y.dtype(), {&y});
+    return pointwise("roll", once);
+  };
+  return Op(x).done(rolled(x),
+                    [](Node& node) { node.input_grads[0] = roll_both_ways(node.grad()); });
+}
+
+Tensor first_token(const Tensor& x) { return reshape(slice(x, 1, 1), {x.size(0), x.size(2)}); }
 
 Tensor pad_last(const Tensor& x, std::int64_t size) {
   if (size == x.size(-1)) return x;

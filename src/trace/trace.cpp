@@ -12,8 +12,9 @@ std::string_view name_of(Category category) {
 }
 
 std::string_view name_of(Phase phase) {
-  static constexpr std::array<std::string_view, 8> kNames = {
-      "loading", "forward", "loss", "backward", "optimizer", "evaluation", "saving", "unknown"};
+  static constexpr std::array<std::string_view, 9> kNames = {
+      "loading",    "forward", "loss",        "backward", "optimizer",
+      "evaluation", "saving",  "compilation", "unknown"};
   return kNames.at(static_cast<std::size_t>(phase));
 }
 

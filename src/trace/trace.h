@@ -39,6 +39,7 @@ enum class Phase : std::uint8_t {
   Optimizer,
   Evaluation,
   Saving,
+  Compilation,
   Unknown
 };
 

@@ -16,6 +16,13 @@ using models::Module;
 using models::Parameter;
 using Role = Module::Role;
 
+const Parameter* add_adapter(Layer& layer, const Module& module, const Lora& lora, const char* name,
+                             const Shape& shape) {
+  const Parameter adapter = {
+      .name = name, .module = module.id, .shape = shape, .dtype = lora.dtype, .is_adapter = true};
+  return layer.parameters.emplace_back(std::make_shared<Parameter>(adapter)).get();
+}
+
 class LoraLayer final : public Layer {
  public:
   LoraLayer(Module& module, const Job& job, const Lora& lora)
@@ -27,15 +34,10 @@ class LoraLayer final : public Layer {
     const Shape shape = module.weight().shape;
     base_ = std::move(module.layer);
     parameters = base_->parameters;
-    // PEFT keeps adapters in fp32 whatever the base is.
-    const auto add = [&](const char* name, const Shape& size) {
-      return parameters
-          .emplace_back(
-              std::make_shared<Parameter>(Parameter{name, module.id, size, DType::Float32}))
-          .get();
-    };
-    down_ = add("lora_A.default.weight", {lora.rank, shape[is_table_ ? 0 : 1]});
-    up_ = add("lora_B.default.weight", {shape[is_table_ ? 1 : 0], lora.rank});
+    down_ = add_adapter(*this, module, lora, "lora_A.default.weight",
+                        {lora.rank, shape[is_table_ ? 0 : 1]});
+    up_ = add_adapter(*this, module, lora, "lora_B.default.weight",
+                      {shape[is_table_ ? 1 : 0], lora.rank});
   }
 
   Tensor forward(const Tensor& x) const override {
@@ -52,7 +54,7 @@ class LoraLayer final : public Layer {
 
     // Only the layers for bitsandbytes leave the casts to autocast.
     const bool casts = !quantised || !state().autocast;
-    const Tensor input = casts ? to(x, DType::Float32) : x;
+    const Tensor input = casts ? to(x, down_->tensor.dtype()) : x;
     Tensor update = linear(dropout(input, dropout_), down_->tensor);
     update = linear(update, up_->tensor);
     update = scale(update);
@@ -81,6 +83,38 @@ class LoraLayer final : public Layer {
   const Parameter* up_ = nullptr;
 };
 
+// An adapter of a bare parameter is added to it at each use, so a copy of the whole is kept.
+class MergedLoraLayer final : public Layer {
+ public:
+  MergedLoraLayer(Module& module, const Lora& lora) : weight_(module.weight()) {
+    const Shape& shape = weight_.shape;
+    const std::int64_t matrices = shape.rank() == 3 ? shape[0] : 1;
+    // One matrix for the gate and the up projection gets the ranks of both.
+    rank_ = lora.rank * (module.name().ends_with("gate_up_proj") ? 2 : 1);
+    base_ = std::move(module.layer);
+    parameters = base_->parameters;
+    down_ =
+        add_adapter(*this, module, lora, "lora_A.default.weight", {rank_ * matrices, shape[-1]});
+    up_ = add_adapter(*this, module, lora, "lora_B.default.weight", {shape[-2], rank_ * matrices});
+  }
+
+  Tensor forward(const Tensor& x) const override {
+    const Tensor& base = weight_.tensor;
+    const std::int64_t matrices = base.numel() / (base.size(-1) * base.size(-2));
+    const Tensor up = to(reshape(up_->tensor, {matrices, base.size(-2), rank_}), base.dtype());
+    const Tensor down = to(reshape(down_->tensor, {matrices, rank_, base.size(-1)}), base.dtype());
+    const Tensor merged = add_batched_product(base, up, down);
+    return base.shape().rank() == 3 ? grouped_linear(x, merged) : linear(x, merged);
+  }
+
+ private:
+  const Parameter& weight_;
+  std::int64_t rank_ = 0;
+  std::unique_ptr<Layer> base_;
+  const Parameter* down_ = nullptr;
+  const Parameter* up_ = nullptr;
+};
+
 // PEFT's ModulesToSaveWrapper: a trained copy runs, and the frozen original stays loaded.
 class SavedCopy final : public Layer {
  public:
@@ -91,6 +125,9 @@ class SavedCopy final : public Layer {
       copy->module = module.id;
       copy->trainable = copy->kind != Parameter::Kind::Buffer;
       copy->tensor.reset();
+      copy->set_aside = false;
+      original->set_aside =
+          original->module == module.id && original->kind != Parameter::Kind::Table;
       if (module.role == Role::Head && copy->kind == Parameter::Kind::Table)
         copy->kind = Parameter::Kind::Matrix;
       parameters.push_back(copy);
@@ -106,16 +143,29 @@ class SavedCopy final : public Layer {
 
 using Matcher = bool (*)(const Module& module, const std::string& word);
 
-bool takes_adapter(const Module& module, const std::string& target) {
+bool is_bare(const Module& module) {
+  return module.role == Role::Stacked || module.role == Role::Router;
+}
+
+// PEFT finds stacked experts under the names that their layers had in Transformers 4.
+std::string stacked_name(const std::string& target) {
+  if (target == "w2") return "down_proj";
+  const bool widening =
+      target == "w1" || target == "w3" || target == "gate_proj" || target == "up_proj";
+  return widening ? "gate_up_proj" : target;
+}
+
+bool takes_adapter(const Module& module, const std::string& word) {
   const std::string& name = module.name();
-  const bool supported =
-      module.role == Role::Linear || module.role == Role::Head || module.role == Role::Embedding;
+  const std::string target = module.role == Role::Stacked ? stacked_name(word) : word;
+  const bool supported = module.role != Role::RmsNorm && module.role != Role::Other;
   return supported && name.ends_with(target) &&
          (name.size() == target.size() || name[name.size() - target.size() - 1] == '.');
 }
 
 bool is_saved(const Module& module, const std::string& ending) {
-  return module.name().ends_with(ending);
+  return module.name().ends_with(ending) ||
+         (module.role == Role::Head && module.name().starts_with(ending + '.'));
 }
 
 bool names_parameter(const Module& module, const Parameter& parameter, const std::string& part) {
@@ -154,8 +204,8 @@ void refuse_if_quantised(const Module& module, const Parameter& parameter,
 }
 
 // Adapters of a base that is on the device already arrive there first, those of 4-bit layers in the
-// compute dtype; then the copies; and last the adapters are cast to fp32.
-void move_beside_quantised_base(models::Modules& modules, const Job& job) {
+// compute dtype; then the copies; and last the adapters are cast to `dtype`.
+void move_beside_quantised_base(models::Modules& modules, const Job& job, DType dtype) {
   std::vector<Parameter*> adapters;
   for (const Module& module : modules) {
     if (dynamic_cast<const LoraLayer*>(module.layer.get()) == nullptr) continue;
@@ -163,14 +213,14 @@ void move_beside_quantised_base(models::Modules& modules, const Job& job) {
                           job.quantisation != Quantisation::Int8;
     for (const auto& parameter : module.layer->parameters) {
       if (parameter->tensor) continue;
-      if (four_bit) parameter->dtype = job.dtype;
+      parameter->dtype = four_bit ? job.dtype : DType::Float32;
       if (module.role == Role::Embedding) parameter->dtype = module.weight().dtype;
       parameter->move_to_device();
       adapters.push_back(parameter.get());
     }
   }
   for (Parameter* parameter : modules.parameters()) parameter->move_to_device();
-  for (Parameter* adapter : adapters) adapter->cast(DType::Float32);
+  for (Parameter* adapter : adapters) adapter->cast(dtype);
 }
 
 }  // namespace
@@ -181,21 +231,29 @@ void add_adapters(models::Model& model) {
   const Lora& lora = *job.lora;
   models::Modules& modules = model.parts.modules;
   // PEFT passes over a target that is absent as long as another is there, which hides a typo.
-  require_match(modules, "lora_target_modules", lora.targets, takes_adapter);
+  const bool any_target = std::ranges::any_of(modules, [&](const Module& module) {
+    return matches_any(module, lora.targets, takes_adapter);
+  });
+  if (!lora.from_file || !any_target)
+    require_match(modules, "lora_target_modules", lora.targets, takes_adapter);
   require_match(modules, "lora_modules_to_save", lora.modules_to_save, is_saved);
 
   for (Parameter* parameter : modules.parameters()) parameter->trainable = false;
   for (Module& module : modules) {
-    const bool new_head = module.role == Role::Head && job.task != Task::CausalLm;
+    const bool new_head = module.role == Role::Head && !predicts_tokens(job.task);
     if (new_head || matches_any(module, lora.modules_to_save, is_saved)) {
       refuse_if_quantised(module, module.weight(), "lora_modules_to_save");
       module.layer = std::make_unique<SavedCopy>(module);
-    } else if (lora.targets.empty() ? module.role == Role::Linear
+    } else if (lora.targets.empty() ? module.role == Role::Linear || is_bare(module)
                                     : matches_any(module, lora.targets, takes_adapter)) {
-      module.layer = std::make_unique<LoraLayer>(module, job, lora);
+      if (is_bare(module)) {
+        module.layer = std::make_unique<MergedLoraLayer>(module, lora);
+      } else {
+        module.layer = std::make_unique<LoraLayer>(module, job, lora);
+      }
     }
   }
-  if (job.quantisation != Quantisation::None) move_beside_quantised_base(modules, job);
+  if (job.quantisation != Quantisation::None) move_beside_quantised_base(modules, job, lora.dtype);
 }
 
 void select_trainable(models::Model& model) {

@@ -4,8 +4,10 @@
 
 #include <bit>
 
+#include "job/releases.h"
 #include "sim/autocast.h"
 #include "sim/ops.h"
+#include "training/losses.h"
 
 namespace dryfit::training {
 namespace {
@@ -152,7 +154,15 @@ void apply_liger(models::Model& model) {
   models::Hooks& hooks = model.parts.hooks;
   hooks.rotate = rotate;
   hooks.gated_activation = gated_activation;
-  if (family != Family::Granite) hooks.head_and_loss = fused_head_and_loss;
+  if (family == Family::Granite) return;
+  hooks.head_and_loss = [&job = model.parts.job](const Tensor& hidden, const models::Module& head,
+                                                 const Tensor& labels) {
+    const bool skips_logits = state().training || job.transformers >= transformers_since::kVersion5;
+    if (!skips_logits || needs_whole_logits(job)) return Tensor();
+    return head.use(hidden, [&](const Tensor& x) {
+      return fused_head_and_loss(x, head.weight().tensor, labels);
+    });
+  };
 }
 
 }  // namespace dryfit::training

@@ -1,17 +1,18 @@
 #include "training/loop.h"
 
-#include "core/error.h"
+#include <algorithm>
+
 #include "job/releases.h"
-#include "sim/autocast.h"
-#include "sim/ops.h"
 #include "sim/recording.h"
 #include "trace/cycles.h"
+#include "training/passes.h"
 
 namespace dryfit::training {
 namespace {
 
 using namespace sim;
 using models::Batch;
+using models::make_batch;
 using models::Model;
 using models::Output;
 
@@ -20,42 +21,54 @@ using models::Output;
 constexpr int kDistinctSteps = 2;
 constexpr std::int64_t kDistinctMicroBatches = 2;
 
-template <typename Begin, typename MicroBatch>
-void run_steps(const Job& job, Updater& updater, Begin begin_step, MicroBatch run_micro_batch) {
+struct Loop {
+  std::function<void()> begin_step = [] {};
+  std::function<void(std::size_t place)> run_micro_batch;
+  bool zeroes_after_step = true;
+};
+
+void run_micro_batches(const Job& job, Engine& engine, const Loop& loop) {
+  Trace& trace = state().trace;
+  const std::int64_t last_apart = engine.passes_are_alike() ? 0 : 1;
+  const std::int64_t middle = job.accumulation - 1 - last_apart;
+  engine.last_micro_batch = job.accumulation == 1;
+  loop.run_micro_batch(0);
+  if (middle > 0) {
+    const std::size_t start = trace.events.size();
+    loop.run_micro_batch(1);
+    close_cycle(trace, start, middle - 1, 0);
+  }
+  engine.last_micro_batch = true;
+  if (last_apart > 0 && job.accumulation > 1) loop.run_micro_batch(1);
+}
+
+Trained run_steps(const Model& model, Engine& engine, const Loop& loop) {
+  const Job& job = model.parts.job;
   Simulation& simulation = state();
   Trace& trace = simulation.trace;
   std::size_t step_start = 0;
-  for (simulation.step = 1; simulation.step <= kDistinctSteps; ++simulation.step) {
+  for (std::uint16_t step = 1; step <= kDistinctSteps; ++step) {
+    simulation.step = step;
     simulation.phase = Phase::Forward;
     step_start = trace.events.size();
-    begin_step();
-    run_micro_batch(0);
-    if (job.accumulation > 1) {
-      const std::size_t start = trace.events.size();
-      run_micro_batch(1);
-      close_cycle(trace, start, job.accumulation - kDistinctMicroBatches, 0);
-    }
-    updater.step();
+    loop.begin_step();
+    run_micro_batches(job, engine, loop);
+    engine.step();
+    if (loop.zeroes_after_step) engine.zero_grad();
   }
   close_cycle(trace, step_start, std::numeric_limits<std::int64_t>::max(), 1);
-}
-
-Batch fetch_batch(const Job& job) {
-  const Scoped site(state().site, {0, Category::Inputs});
-  const Shape tokens = {job.batch, job.length};
-  const Tensor ids = empty("input ids", tokens, DType::Int64);
-  const Tensor mask = empty("attention mask", tokens, DType::Int64);
-  return {ids, mask,
-          empty("labels", job.task == Task::CausalLm ? tokens : Shape{job.batch}, DType::Int64)};
+  const Bytes predictions = job.evaluation ? evaluate(model, engine, *job.evaluation) : 0;
+  return {trace.events.size(), predictions};
 }
 
 // The batches of a step that are not simulated one by one, in a bounded number of pieces that land
 // in the same pool of the allocator as theirs would.
-std::vector<Tensor> fetch_further_batches(const Job& job, std::int64_t count) {
+std::vector<Tensor> fetch_further_batches(const Job& job, const Batch& like, std::int64_t count) {
   constexpr std::int64_t kMostPieces = 64;
   const Scoped site(state().site, {0, Category::Inputs});
-  const Bytes each = round_up(job.batch * job.length * size_of(DType::Int64), 512);
-  std::int64_t left = count * (job.task == Task::CausalLm ? 3 : 2);
+  const Bytes each = round_up(like.inputs.numel() * size_of(like.inputs.dtype()), 512);
+  const bool of_tokens = static_cast<bool>(like.attention_mask);
+  std::int64_t left = count * (!of_tokens ? 1 : predicts_tokens(job.task) ? 3 : 2);
   const std::int64_t per_piece =
       std::max({kMiB / each, ceil_div(left, kMostPieces), std::int64_t{1}});
   std::vector<Tensor> pieces;
@@ -65,82 +78,70 @@ std::vector<Tensor> fetch_further_batches(const Job& job, std::int64_t count) {
   return pieces;
 }
 
-Output forward(const Model& model, const Batch& batch) {
-  const Autocast autocast(model.parts.job.autocast);
-  return model.forward(batch);
-}
-
-void backward_from(const Tensor& loss) {
-  if (!loss.requires_grad()) {
-    throw Error("no trainable parameter reaches the loss. Check the modules that you named.");
-  }
-  const Scoped phase(state().phase, Phase::Backward);
-  const Scoped site(state().site, {0, Category::Temporaries});
-  backward(loss, empty_like("grad", loss));
-}
-
-// Under autocast, Accelerate hands the Trainer fp32 copies of every 16-bit output.
-void convert_to_fp32(const Job& job, const Output& output) {
-  const Scoped phase(state().phase, Phase::Loss);
-  const Scoped site(state().site, {0, Category::Logits});
-  std::vector<Tensor> copies;
-  for (const Tensor& logits : output.logits) copies.push_back(to(logits, DType::Float32));
-  if (job.transformers >= transformers_since::kCacheObjectInOutput) return;
-  state().site.category = Category::KvCache;
-  for (const Tensor& cached : output.cache.tensors) copies.push_back(to(cached, DType::Float32));
-}
-
-Tensor compute_loss(const Model& model, const Batch& batch) {
-  const Output output = forward(model, batch);
-  if (model.parts.job.autocast) convert_to_fp32(model.parts.job, output);
-  return output.loss;
-}
-
-void run_trainer(const Model& model, Updater& updater, Repeats repeats) {
+Trained run_trainer(const Model& model, Engine& engine, Repeats repeats) {
   const Job& job = model.parts.job;
   const std::int64_t distinct = std::min(job.accumulation, kDistinctMicroBatches);
   const bool prefetches = job.transformers >= transformers_since::kPrefetchesAccumulation;
+  const std::int64_t columns = job.task == Task::Embedding ? job.contrastive.columns : 1;
   std::vector<Batch> batches;
   std::vector<Tensor> further;
+  std::optional<Recording> first;
+
   // All of a step's batches are moved to the device first, while the last step's are still there.
   const auto fetch = [&] {
     std::vector<Batch> next(distinct);
-    for (Batch& batch : next) batch = fetch_batch(job);
-    further = fetch_further_batches(job, prefetches ? job.accumulation - distinct : 0);
+    for (Batch& batch : next) batch = make_batch(job, job.batch);
+    further = fetch_further_batches(
+        job, next[0], (prefetches ? job.accumulation : distinct) * columns - distinct);
     batches = std::move(next);
   };
-  state().empty_cache();  // Accelerator.free_memory
-  std::optional<Recording> first;
-  run_steps(job, updater, fetch, [&](std::size_t i) {
-    const auto pass = [&] { backward_from(compute_loss(model, batches[i])); };
-    if (repeats == Repeats::Simulated) return pass();
-    if (first) return first->repeat();
+  const auto run = [&](std::size_t i) {
+    const auto pass = [&] {
+      if (job.task == Task::Embedding) return run_contrastive(model, engine, batches[i]);
+      backward_from(engine, compute_loss(model, engine, batches[i]));
+    };
+    if (repeats == Repeats::Simulated || !engine.passes_are_alike()) return pass();
+    if (first) return first->can_repeat() ? first->repeat() : pass();
     first.emplace(pass);
-  });
+  };
+  return run_steps(model, engine, {fetch, run});
 }
 
-void run_plain_loop(const Model& model, Updater& updater) {
+// Lightning drops the last step's gradients only when the next forward pass is done.
+Trained run_lightning(const Model& model, Engine& engine) {
+  const Job& job = model.parts.job;
+  const auto run = [&](std::size_t place) {
+    const Batch batch = make_batch(job, job.batch);
+    const Tensor loss = compute_loss(model, engine, batch);
+    if (place == 0) engine.zero_grad();
+    backward_from(engine, loss);
+  };
+  return run_steps(model, engine, {.run_micro_batch = run, .zeroes_after_step = false});
+}
+
+Trained run_plain_loop(const Model& model, Engine& engine) {
   const Job& job = model.parts.job;
   Batch batch;
   Output output;
   Tensor loss;
-  run_steps(
-      job, updater, [] {},
-      [&](std::size_t /*place*/) {
-        batch = fetch_batch(job);
-        output = forward(model, batch);
-        loss = output.loss;
-        if (job.keep_outputs == KeepOutputs::No) output = {};
-        backward_from(loss);
-        if (job.keep_outputs == KeepOutputs::Backward) output = {};
-      });
+  const auto run = [&](std::size_t /*place*/) {
+    batch = make_batch(job, job.batch);
+    output = forward(model, engine, batch);
+    loss = output.loss;
+    if (job.keep_outputs == KeepOutputs::No) output = {};
+    backward_from(engine, loss);
+    if (job.keep_outputs == KeepOutputs::Backward) output = {};
+  };
+  return run_steps(model, engine, {.run_micro_batch = run});
 }
 
 }  // namespace
 
-void train(const Model& model, Updater& updater, Repeats repeats) {
-  model.parts.job.loop == Loop::Trainer ? run_trainer(model, updater, repeats)
-                                        : run_plain_loop(model, updater);
+Trained train(const Model& model, Engine& engine, Repeats repeats) {
+  const Job& job = model.parts.job;
+  if (job.uses_trainer()) return run_trainer(model, engine, repeats);
+  return job.framework == Framework::Lightning ? run_lightning(model, engine)
+                                               : run_plain_loop(model, engine);
 }
 
 }  // namespace dryfit::training

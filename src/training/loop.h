@@ -1,14 +1,18 @@
 #pragma once
 
-#include "models/model.h"
-#include "training/optimizers.h"
+#include "training/engine.h"
 
 namespace dryfit::training {
 
 // How the Trainer's micro-batches after the first get into the trace. The events are the same.
 enum class Repeats : std::uint8_t { Copied, Simulated };
 
-// The first steps of the job's loop, the last of them as a cycle.
-void train(const models::Model& model, Updater& updater, Repeats repeats);
+struct Trained {
+  std::size_t events = 0;  // those after it only tear the job down
+  Bytes predictions_on_host = 0;
+};
+
+// The first steps of the job's loop, the last of them as a cycle, and then its evaluation.
+Trained train(const models::Model& model, Engine& engine, Repeats repeats);
 
 }  // namespace dryfit::training

@@ -40,7 +40,7 @@ void Updater::step() {
   std::array<Group, 2> groups;
   for (Entry& entry : entries_) {
     if (!grad_of(entry.parameter->tensor)) continue;
-    groups[job_.loop == Loop::Trainer && entry.parameter->kind == Kind::Vector].push_back(&entry);
+    groups[job_.uses_trainer() && entry.parameter->kind == Kind::Vector].push_back(&entry);
   }
   for (const Group& group : groups) {
     if (job_.optimizer == Optimizer::Adafactor) {
@@ -53,6 +53,10 @@ void Updater::step() {
     }
     if (job_.optimizer == Optimizer::AdamW) step_foreach(group);
   }
+}
+
+void Updater::zero_grad() {
+  const Scoped phase(state().phase, Phase::Optimizer);
   for (const Entry& entry : entries_) grad_of(entry.parameter->tensor).reset();
 }
 
@@ -99,7 +103,7 @@ void Updater::start_bitsandbytes(Entry& entry) {
   const Shape& shape = entry.parameter->shape;
   const std::int64_t count = shape.numel();
   const bool spares_embeddings =
-      job_.loop == Loop::Trainer && job_.transformers >= transformers_since::kFullEmbeddingState;
+      job_.uses_trainer() && job_.transformers >= transformers_since::kFullEmbeddingState;
   const bool quantised = job_.optimizer != Optimizer::PagedAdamW32bit &&
                          count >= kSmallest8bitState &&
                          !(spares_embeddings && entry.parameter->kind == Kind::Table);

@@ -12,8 +12,9 @@ class Updater {
  public:
   Updater(const Job& job, const std::vector<models::Parameter*>& parameters);
 
-  // Clips, steps and drops the gradients.
+  // Clips and steps.
   void step();
+  void zero_grad();
 
   // State in CUDA's managed memory, which PyTorch does not count.
   Bytes paged_bytes() const { return paged_bytes_; }

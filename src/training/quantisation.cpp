@@ -184,7 +184,7 @@ void load_quantised(models::Model& model) {
   ModuleId head = 0;
   for (Module& module : model.parts.modules) {
     if (module.role == Module::Role::Head) head = module.id;
-    if (module.role != Module::Role::Linear) continue;
+    if (module.role != Module::Role::Linear || module.keeps_precision) continue;
     std::unique_ptr<QuantisedLinear> layer;
     if (job.quantisation == Quantisation::Int8) {
       layer = std::make_unique<Linear8bit>();
@@ -199,16 +199,21 @@ void load_quantised(models::Model& model) {
   }
 
   const std::vector<Parameter*> parameters = model.parts.modules.parameters();
-  if (job.transformers >= transformers_since::kWarmsAllocator)
+  const Fsdp* fsdp = job.parallel.as<Fsdp>();
+  const bool returns_to_host = fsdp != nullptr && fsdp->loads_on_one_rank;
+  if (job.transformers >= transformers_since::kWarmsAllocator && !returns_to_host)
     warm_allocator(job, parameters, head);
   std::vector<std::pair<std::string, Parameter*>> queue;
   queue.reserve(parameters.size());
   for (Parameter* parameter : parameters) queue.emplace_back(loading_key(*parameter), parameter);
   std::ranges::sort(queue);
   for (const auto& [key, parameter] : queue) {
+    if (returns_to_host && parameter->kind != Parameter::Kind::Quantised) continue;
     parameter->move_to_device();
     const auto scope = inside(parameter->module);
     if (parameter->kind == Parameter::Kind::Quantised) layers[parameter->module]->quantise();
+    if (returns_to_host)
+      parameter->tensor = placeholder(parameter->tensor.shape(), parameter->tensor.dtype());
   }
 }
 

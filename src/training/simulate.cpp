@@ -3,8 +3,10 @@
 #include "job/releases.h"
 #include "sim/checkpoint.h"
 #include "training/adapters.h"
+#include "training/keras.h"
 #include "training/liger.h"
 #include "training/loop.h"
+#include "training/losses.h"
 #include "training/quantisation.h"
 
 namespace dryfit {
@@ -14,22 +16,50 @@ using models::Parameter;
 
 constexpr std::size_t kAmpleTensorsPerLayer = 800;
 
-// In the order of a training script: load, adapt, patch, and move what is still on the host.
+void turn_on_checkpointing(models::Model& model) {
+  const Job& job = model.parts.job;
+  const bool reentrant = job.checkpointing == Checkpointing::Reentrant;
+  models::Hooks& hooks = model.parts.hooks;
+  hooks.run_block = [reentrant](const models::BlockInfo& info, const sim::Block& block,
+                                const sim::BlockInputs& inputs) {
+    if (!info.checkpointed || !sim::state().grad_enabled) return block(inputs);
+    return reentrant ? sim::reentrant_checkpoint(block, inputs) : sim::checkpoint(block, inputs);
+  };
+  // Transformers 4 leaves this to the script, whose adapters get no gradient without it.
+  hooks.embeddings_require_grad =
+      reentrant || (job.transformers >= transformers_since::kVersion5 && reads_text(job.model));
+}
+
+// In the order of a training script: load, adapt and patch.
 void prepare(models::Model& model) {
   const Job& job = model.parts.job;
-  if (job.quantisation != Quantisation::None) training::load_quantised(model);
-  if (job.upcast != Upcast::None) training::upcast_unquantised(model);
-  training::add_adapters(model);
+  if (job.framework == Framework::Keras) {
+    training::apply_keras_methods(model);
+  } else {
+    if (job.quantisation != Quantisation::None) training::load_quantised(model);
+    if (job.upcast != Upcast::None) training::upcast_unquantised(model);
+    training::add_adapters(model);
+  }
   training::select_trainable(model);
   if (job.liger) training::apply_liger(model);
-  if (job.checkpointing != Checkpointing::Off) {
-    const bool reentrant = job.checkpointing == Checkpointing::Reentrant;
-    models::Hooks& hooks = model.parts.hooks;
-    hooks.run_block = reentrant ? sim::reentrant_checkpoint : sim::checkpoint;
-    // Transformers 4 leaves this to the script, whose adapters get no gradient without it.
-    hooks.embeddings_require_grad = reentrant || job.transformers >= transformers_since::kVersion5;
-  }
-  for (Parameter* parameter : model.parts.modules.parameters()) parameter->move_to_device();
+  training::apply_loss(model);
+  if (job.checkpointing != Checkpointing::Off) turn_on_checkpointing(model);
+}
+
+std::unique_ptr<training::Engine> make_engine(models::Model& model) {
+  const Parallelism& parallel = model.parts.job.parallel;
+  if (const auto* fsdp = parallel.as<Fsdp>()) return training::make_fsdp(model, *fsdp);
+  const auto* zero = parallel.as<Zero>();
+  if (zero == nullptr) return training::make_replica(model);
+  return zero->stage == 3 ? training::make_zero3(model, *zero) : training::make_zero(model, *zero);
+}
+
+// Quantised weights, and ZeRO-3's, go from the file straight to the device.
+std::int64_t copies_loaded_on_host(const Job& job) {
+  const auto* fsdp = job.parallel.as<Fsdp>();
+  if (job.quantisation != Quantisation::None || (job.parallel.shards_weights() && fsdp == nullptr))
+    return 0;
+  return fsdp != nullptr && fsdp->loads_on_one_rank ? 1 : job.parallel.ranks_on_host;
 }
 
 ParameterCount count(const std::vector<Parameter*>& parameters) {
@@ -44,29 +74,32 @@ ParameterCount count(const std::vector<Parameter*>& parameters) {
 
 }  // namespace
 
-SimulatedJob simulate(const Job& job, training::Repeats repeats) {
+SimulatedJob simulate(const Job& job, SimulationOptions options) {
   sim::Simulation simulation({job.device.capability, job.device.multiprocessors, job.torch});
-  simulation.reserve(kAmpleTensorsPerLayer * job.model.sliding_layers.size());
+  simulation.reserve(kAmpleTensorsPerLayer * (job.model.layers + job.model.decoder.layers));
+  simulation.retains_results = options.retains_results;
   SimulatedJob result;
-
+  training::Trained trained;
   {
     models::Model model(job);
     prepare(model);
-    const std::vector<Parameter*> parameters = model.parts.modules.parameters();
-    training::Updater updater(job, parameters);
-    training::train(model, updater, repeats);
-
-    result = {{}, count(parameters), updater.paged_bytes(), model.parts.attention.choices};
+    result.parameters = count(model.parts.modules.parameters());
+    const std::unique_ptr<training::Engine> engine = make_engine(model);
+    trained = training::train(model, *engine, options.repeats);
+    result.paged_bytes = engine->paged_bytes();
+    result.sdpa = model.parts.attention.choices;
+    result.host = {
+        result.parameters.total * size_of(job.loaded_dtype) * copies_loaded_on_host(job),
+        checked_mul(engine->offloaded + trained.predictions_on_host, job.parallel.ranks_on_host)};
   }
-  // Tearing the model down is no part of the job.
-  simulation.trace.events.resize(simulation.trace.cycles.back().end);
+  simulation.trace.events.resize(trained.events);
   result.trace = std::move(simulation.trace);
   return result;
 }
 
 std::int64_t count_parameters(const ModelConfig& config) {
   sim::Simulation simulation({});
-  const Job job = {.model = config, .task = config.task};
+  const Job job = {.model = config, .task = config.task, .transformers = kPinnedTransformers};
   return count(models::Model(job).parts.modules.parameters()).total;
 }
 

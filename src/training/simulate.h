@@ -13,15 +13,27 @@ struct ParameterCount {
   std::int64_t trainable = 0;
 };
 
+// The tensors that one machine's ranks hold in its RAM.
+struct HostTensors {
+  Bytes loading = 0;
+  Bytes training = 0;
+};
+
 struct SimulatedJob {
   Trace trace;
   ParameterCount parameters;
   Bytes paged_bytes = 0;
   models::SdpaChoices sdpa;
+  HostTensors host;
+};
+
+struct SimulationOptions {
+  training::Repeats repeats = training::Repeats::Copied;
+  bool retains_results = false;  // see sim::Simulation
 };
 
 // Loads the model and trains it into its steady state.
-SimulatedJob simulate(const Job& job, training::Repeats repeats = training::Repeats::Copied);
+SimulatedJob simulate(const Job& job, SimulationOptions options = {});
 
 // Of the model as its config has it, with no adapters.
 std::int64_t count_parameters(const ModelConfig& config);

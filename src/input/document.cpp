@@ -1,0 +1,197 @@
+#include "input/document.h"
+
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "input/python_json.h"
+#include "input/read_start.h"
+
+namespace dryfit {
+namespace {
+
+using nlohmann::json;
+
+// An alias counts each time that it is used.
+constexpr int kMostValues = 100'000;
+constexpr int kDeepest = 32;
+
+class YamlReader {
+ public:
+  explicit YamlReader(const std::string& file) : file_(file) {}
+
+  json convert(const YAML::Node& node, int depth) {
+    bytes_ += node.IsScalar() ? std::ssize(node.Scalar()) : 0;
+    if (++values_ > kMostValues || depth > kDeepest || bytes_ > 4 * kLargestRecipe) {
+      throw Error(
+          "{} is too large once its aliases are expanded: a recipe has at most {} values, {} "
+          "levels deep. Give the job's own config.",
+          printable(file_), with_commas(kMostValues), kDeepest);
+    }
+    if (node.IsScalar()) return node.Scalar();
+    json result = node.IsSequence() ? json::array() : node.IsMap() ? json::object() : json();
+    for (const auto& item : node) {
+      if (node.IsSequence()) {
+        result.push_back(convert(item, depth + 1));
+      } else if (item.first.Scalar() == "<<") {
+        merge(convert(item.second, depth + 1), result);
+      } else {
+        bytes_ += std::ssize(item.first.Scalar());
+        result[item.first.Scalar()] = convert(item.second, depth + 1);
+      }
+    }
+    return result;
+  }
+
+ private:
+  static void merge(const json& merged, json& into) {
+    for (const json& source : merged.is_array() ? merged : json::array({merged})) {
+      if (source.is_object()) into.insert(source.begin(), source.end());
+    }
+  }
+
+  const std::string& file_;
+  int values_ = 0;
+  Bytes bytes_ = 0;
+};
+
+json parse_yaml(std::string_view text, const std::string& file) {
+  try {
+    return YamlReader(file).convert(YAML::Load(std::string(text)), 0);
+  } catch (const YAML::Exception& error) {
+    throw Error("{} is not valid YAML: line {}: {}. Correct it; a title needs a # before it.",
+                printable(file), error.mark.line + 1, printable(error.msg));
+  }
+}
+
+bool is_json(std::string_view text) {
+  const std::size_t start = text.find_first_not_of(" \t\r\n\xEF\xBB\xBF");
+  return start != std::string_view::npos && (text[start] == '{' || text[start] == '/');
+}
+
+std::string spelled(const json& value) {
+  return value.is_string() ? value.get<std::string>() : value.dump();
+}
+
+void flatten(const json& value, const std::string& name, const Origin& origin, Document& into) {
+  constexpr std::size_t kLongestName = 512;
+  if (name.size() > kLongestName)
+    throw Error("{} has a key of over {} characters. Give the job's own config.",
+                printable(origin.place), kLongestName);
+  if (value.is_object()) {
+    for (const auto& [key, inner] : value.items())
+      flatten(inner, name.empty() ? key : name + '.' + key, origin, into);
+    return;
+  }
+  std::string text;
+  for (const json& item : value)
+    text += (text.empty() ? "" : ",") + (item.is_structured() ? "..." : spelled(item));
+  std::string key = to_lower(trim(name));
+  std::ranges::replace(key, '-', '_');
+  const std::string word = to_lower(trim(text));
+  const bool unset = word.empty() || word == "null" || text == "None";
+  into.keys.erase(key);
+  if (!unset)
+    into.keys[key] = {
+        text,
+        {origin.kind, origin.place,
+         origin.kind == Origin::Kind::Launch && !origin.key.empty() ? origin.key : name}};
+}
+
+bool matches(std::string_view name, const Names& patterns) {
+  return std::ranges::any_of(patterns, [&](std::string_view pattern) {
+    if (pattern.starts_with('*')) return name.ends_with(pattern.substr(1));
+    return pattern.ends_with('*') ? name.starts_with(pattern.substr(0, pattern.size() - 1))
+                                  : name == pattern;
+  });
+}
+
+}  // namespace
+
+std::string read_users_file(const std::filesystem::path& path, std::string_view what) {
+  const std::string name = printable(path.string());
+  const std::optional<std::string> text = read_start(path, kLargestRecipe);
+  if (!text)
+    throw Error("cannot read the {} {}: {}. Check the path.", what, name, std::strerror(errno));
+  if (std::ssize(*text) > kLargestRecipe)
+    throw Error("{} is larger than {}, which no {} is. Check the path.", name,
+                format_bytes(kLargestRecipe), what);
+  if (text->find('\0') != std::string::npos)
+    throw Error("{} is not text in UTF-8. Save it as that.", name);
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  return text->starts_with(kByteOrderMark) ? text->substr(kByteOrderMark.size()) : *text;
+}
+
+std::optional<std::filesystem::path> find_named_file(const std::string& name,
+                                                     const Origin& origin) {
+  const std::filesystem::path beside = std::filesystem::path(origin.place).parent_path() / name;
+  for (const std::filesystem::path& path : {beside, std::filesystem::path(name)}) {
+    if (std::error_code ignored; std::filesystem::exists(path, ignored)) return path;
+  }
+  return std::nullopt;
+}
+
+Document Document::parse(std::string_view text, const Origin& origin) {
+  const json tree =
+      is_json(text) ? parse_python_json(text, origin.place) : parse_yaml(text, origin.place);
+  if (!tree.is_object())
+    throw Error(
+        "{} holds no keys and values. Give a recipe in JSON or YAML, or a launch line with "
+        "--launch.",
+        printable(origin.place));
+  Document document;
+  flatten(tree, "", origin, document);
+  return document;
+}
+
+void Document::add(std::string_view name, std::string_view text, const Origin& origin) {
+  const json nested =
+      text.starts_with('{') ? json::parse(text.substr(0, 4096), nullptr, false) : json();
+  flatten(nested.is_object() ? nested : json(text), std::string(name), origin, *this);
+}
+
+void Document::override_with(Document other) {
+  other.keys.merge(keys);
+  keys = std::move(other.keys);
+}
+
+const Document::Key* Document::find(std::string_view name) const {
+  const auto found = keys.find(std::string(name));
+  return found == keys.end() ? nullptr : &found->second;
+}
+
+bool Document::has_any(std::string_view patterns) const {
+  const Names wanted = split(patterns, " ");
+  return std::ranges::any_of(keys, [&](const auto& key) { return matches(key.first, wanted); });
+}
+
+std::optional<Document::Key> Document::take(std::string_view name) {
+  auto node = keys.extract(std::string(name));
+  return node ? std::optional(std::move(node.mapped())) : std::nullopt;
+}
+
+std::optional<bool> Document::take_flag(std::string_view name) {
+  const std::optional<Key> key = take(name);
+  if (!key) return std::nullopt;
+  if (const std::optional<bool> flag = parse_boolean(key->text)) return flag;
+  throw Error("{}: {} cannot be '{}'. Give true or false.", printable(key->origin.place),
+              printable(key->origin.key), printable(key->text));
+}
+
+Document Document::extract(std::string_view patterns, std::string_view prefix) {
+  const Names wanted = split(patterns, " ");
+  Document part;
+  std::erase_if(keys, [&](const auto& key) {
+    if (!matches(key.first, wanted)) return false;
+    part.keys.emplace(key.first.substr(key.first.starts_with(prefix) ? prefix.size() : 0),
+                      key.second);
+    return true;
+  });
+  return part;
+}
+
+}  // namespace dryfit

@@ -1,0 +1,53 @@
+#pragma once
+
+// A config file, or a launch line's arguments, as a flat list of keys that a reader takes from.
+
+#include <filesystem>
+#include <map>
+
+#include "core/bytes.h"
+#include "job/settings.h"
+
+namespace dryfit {
+
+// Users' recipes and launch scripts take a few KiB.
+inline constexpr Bytes kLargestRecipe = kMiB;
+
+// Throws Error for a file that is unreadable, too large or not text. `what` is "recipe" or the
+// like.
+std::string read_users_file(const std::filesystem::path& path, std::string_view what);
+
+// A path that a file names is tried beside that file, and then in the working directory.
+std::optional<std::filesystem::path> find_named_file(const std::string& name, const Origin& origin);
+
+// Names are in lower case, with "_" for "-" and dots between the levels of nesting. A list of plain
+// values is one value, with commas. A key with no value, or null, is as good as absent.
+class Document {
+ public:
+  struct Key {
+    std::string text;
+    Origin origin;
+  };
+
+  // JSON or YAML.
+  static Document parse(std::string_view text, const Origin& origin);
+
+  // A value that is itself JSON, as launch lines have them, becomes keys under `name`.
+  void add(std::string_view name, std::string_view text, const Origin& origin);
+  void override_with(Document other);
+
+  const Key* find(std::string_view name) const;
+  bool has(std::string_view name) const { return find(name) != nullptr; }
+  // `patterns` are apart by spaces, and each may start or end with "*".
+  bool has_any(std::string_view patterns) const;
+  std::optional<Key> take(std::string_view name);
+  // Throws Error for a value that is neither true nor false.
+  std::optional<bool> take_flag(std::string_view name);
+  // Those that match, as a document of their own. `prefix` is cut from their names.
+  Document extract(std::string_view patterns, std::string_view prefix = "");
+  void drop(std::string_view patterns) { extract(patterns); }
+
+  std::map<std::string, Key> keys;
+};
+
+}  // namespace dryfit

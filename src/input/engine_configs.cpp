@@ -1,0 +1,121 @@
+// The configs of DeepSpeed and Accelerate.
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "input/reader.h"
+
+namespace dryfit {
+namespace {
+
+void plan_nvme_as_host(Reader& reader) {
+  for (auto& [name, key] : reader.document.keys) {
+    if (!name.ends_with("device") || to_lower(key.text) != "nvme") continue;
+    key.text = "cpu";
+    reader.settings.notes.push_back(
+        fmt::format("{} is nvme. It is planned as cpu, which overstates the host's memory.",
+                    printable(key.origin.key)));
+  }
+}
+
+// The Trainer refuses a config that disagrees with its arguments.
+void check_against_launch_line(const Settings& config, const Settings& settings) {
+  for (const auto& [name, entry] : config.entries()) {
+    const Settings::Entry* other = settings.find(name);
+    if (other == nullptr || other->origin.kind != Origin::Kind::Launch ||
+        other->value == entry.value)
+      continue;
+    if (entry.origin.kind != Origin::Kind::Recipe) continue;
+    throw Error("{} is {}, but {} is {}. Make them agree, or write \"auto\" in DeepSpeed's config.",
+                settings.spelling(name), printable(other->text), config.spelling(name),
+                printable(entry.text));
+  }
+}
+
+}  // namespace
+
+void read_deepspeed(Reader& reader) {
+  Document& document = reader.document;
+  plan_nvme_as_host(reader);
+  Settings own;
+  Reader{document, own}.copy("deepspeed");
+  check_against_launch_line(own, reader.settings);
+  reader.copy("deepspeed");
+  reader.settings.suggest("zero_stage", "0", "DeepSpeed's config names none");
+  if (const auto type = document.take("optimizer.type")) {
+    if (to_lower(type->text).find("adam") == std::string::npos) {
+      throw Error("{}: optimizer.type is {}, and only its Adams are modelled. Use `dryfit run`.",
+                  printable(type->origin.place), printable(type->text));
+    }
+    const bool of_torch = document.take_flag("optimizer.params.torch_adam") == true;
+    reader.set(of_torch ? "optim" : "deepspeed_optimizer", of_torch ? "adamw_torch" : "true",
+               *type);
+  }
+  reader.warn_of(
+      "zero_optimization.zero_hpz_partition_size zero_optimization.zero_quantized* "
+      "zero_optimization.mics_* *.ratio "
+      "communication_data_type torch_autocast.enabled amp.enabled *_master_weights_and_grads "
+      "*.bf16_optimizer_states "
+      "tensor_parallel.* pipeline.* sequence_parallel_size");
+  document.drop(
+      "fp16.* bf16.* bfloat16.* optimizer.* scheduler.* steps_per_print wall_clock_breakdown "
+      "dump_state prescale_gradients "
+      "zero_allow_untested_optimizer zero_force_ds_cpu_optimizer activation_checkpointing.* "
+      "flops_profiler.* tensorboard.* wandb.* "
+      "csv_monitor.* comms_logger.* checkpoint.* aio.* torch_autocast.* amp.* "
+      "zero_optimization.offload_* zero_optimization.allgather_* "
+      "zero_optimization.round_robin_gradients *_on_model_save");
+}
+
+void read_accelerate(Reader& reader) {
+  Document& document = reader.document;
+  Settings& settings = reader.settings;
+  document.override_with(document.extract("deepspeed_config.*", "deepspeed_config."));
+  const std::string type =
+      to_lower(document.take("distributed_type").value_or(Document::Key{}).text);
+  const bool deepspeed = document.take_flag("use_deepspeed") == true || type == "deepspeed";
+  const bool fsdp = document.take_flag("use_fsdp") == true || type == "fsdp";
+  reader.refuse("use_cpu cpu", "training with no accelerator");
+  reader.refuse("use_megatron_lm megatron_lm_* parallelism_config*",
+                "tensor, pipeline or context parallelism");
+
+  // The Trainer's own --bf16 or --fp16 comes first.
+  if (const auto precision = document.find("mixed_precision");
+      precision != nullptr && to_lower(precision->text).ends_with("16")) {
+    if (!reader.is_on("bf16") && !reader.is_on("fp16"))
+      settings.suggest(to_lower(precision->text) == "fp16" ? "fp16" : "bf16", "true",
+                       "Accelerate's mixed_precision");
+    document.take("mixed_precision");
+  }
+  if (fsdp) {
+    read_fsdp(reader);
+    for (const auto& [name, value] : {std::pair("fsdp", "full_shard"),
+                                      {"fsdp_version", "1"},
+                                      {"fsdp_auto_wrap_policy", "no_wrap"},
+                                      {"fsdp_backward_prefetch", "no_prefetch"},
+                                      {"fsdp_cpu_ram_efficient_loading", "true"}}) {
+      settings.suggest(name, value, "Accelerate's default");
+    }
+  }
+  if (!deepspeed) document.drop("zero_stage offload_* deepspeed_config_file gradient_clipping");
+  if (deepspeed && !document.has("deepspeed_config_file"))
+    settings.suggest("zero_stage", "2", "Accelerate's default");
+  if (document.take_flag("zero3_init_flag") == false && document.has("zero_stage") &&
+      trim(document.find("zero_stage")->text) == "3") {
+    settings.notes.emplace_back(
+        "With zero3_init_flag off, each rank first loads the whole model, which is not counted.");
+  }
+  plan_nvme_as_host(reader);
+  reader.copy("accelerate");
+  if (const auto backend = document.extract("*dynamo_backend"); !backend.keys.empty())
+    Reader{backend, settings}.warn_of("*");
+  reader.warn_of("mixed_precision");
+  document.drop(
+      "compute_environment debug quiet downcast_bf16 enable_cpu_affinity gpu_ids multi_gpu "
+      "machine_rank main_* rdzv_* same_network "
+      "tpu_* deepspeed_* zero3_* offload_* fsdp_* dynamo_* num_cpu_threads_per_process "
+      "max_restarts monitor_interval tee log_dir role");
+}
+
+}  // namespace dryfit

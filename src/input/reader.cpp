@@ -1,0 +1,100 @@
+#include "input/reader.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/text.h"
+
+namespace dryfit {
+namespace {
+
+bool is_off(const Document::Key& key) {
+  const std::string word = to_lower(trim(key.text));
+  return word == "none" || parse_boolean(word) == false || parse_number(word) == 0.0;
+}
+
+Names keys_of(const Setting& setting, std::string_view dialect) {
+  Names keys;
+  for (const std::string& word : split(setting.keys, " ")) {
+    if (word == dialect) {
+      keys.emplace_back(setting.name);
+      for (std::string& alias : split(setting.aliases, " ")) keys.push_back(std::move(alias));
+    } else if (word.starts_with(dialect) && word[dialect.size()] == ':') {
+      keys.push_back(word.substr(dialect.size() + 1));
+    }
+  }
+  return keys;
+}
+
+}  // namespace
+
+void Reader::copy(std::string_view dialect) {
+  for (const Setting& setting : all_settings()) {
+    for (const std::string& name : keys_of(setting, dialect)) {
+      const std::optional<Document::Key> key = document.take(name);
+      if (!key) continue;
+      const bool has_auto = setting.type == Setting::Type::Count || setting.name == "dtype";
+      if (has_auto || to_lower(trim(key->text)) != "auto")
+        settings.set(setting, key->text, key->origin);
+    }
+  }
+}
+
+void Reader::warn_of(std::string_view patterns) {
+  for (const auto& [name, key] : document.extract(patterns).keys) {
+    if (is_off(key)) continue;
+    settings.notes.push_back(fmt::format(
+        "{} in {} changes memory, and is not modelled. `dryfit run` may see what it does.",
+        printable(key.origin.key), printable(key.origin.place)));
+  }
+}
+
+void Reader::refuse(std::string_view patterns, std::string_view what) {
+  for (const auto& [name, key] : document.extract(patterns).keys) {
+    if (is_off(key)) continue;
+    throw Error("{}: {} is {}, which asks for {}. That is not modelled: use `dryfit run`.",
+                printable(key.origin.place), printable(key.origin.key), printable(key.text), what);
+  }
+}
+
+void Reader::finish() {
+  for (const auto& [name, key] : std::exchange(document.keys, {}))
+    settings.unknown.push_back(printable(key.origin.key));
+}
+
+Dialect recognise(const Document& document, const std::string& file) {
+  static constexpr std::pair<Dialect, std::string_view> kSigns[] = {
+      {Dialect::Peft, "peft_type"},
+      {Dialect::Accelerate, "compute_environment distributed_type"},
+      {Dialect::DeepSpeed,
+       "zero_optimization.* train_micro_batch_size_per_gpu bf16.enabled fp16.enabled"},
+      {Dialect::Axolotl, "base_model sequence_len"},
+      {Dialect::Torchtune, "model._component_"},
+      {Dialect::Donut, "train_batch_sizes"},
+      {Dialect::LlamaFactory, "finetuning_type cutoff_len lora_target template"},
+      {Dialect::Trainer,
+       "model_name_or_path per_device_train_batch_size output_dir learning_rate max_length "
+       "max_seq_length gradient_checkpointing"},
+  };
+  if (document.has("model_type") && document.has_any("architectures hidden_size d_model n_embd")) {
+    throw Error("{} is a model's config, not a recipe. Give it with --model.", printable(file));
+  }
+  for (const auto& [dialect, signs] : kSigns) {
+    if (document.has_any(signs)) return dialect;
+  }
+  throw Error(
+      "{} is not a config of DeepSpeed, Accelerate, the Trainer, TRL, Axolotl, LLaMA-Factory, "
+      "torchtune, Donut or PEFT. Give its settings as flags.",
+      printable(file));
+}
+
+void read_document(Dialect dialect, Document document, Settings& settings) {
+  static constexpr std::array kReaders = {read_trainer, read_deepspeed,     read_accelerate,
+                                          read_axolotl, read_llama_factory, read_torchtune,
+                                          read_donut,   read_peft};
+  Reader reader = {std::move(document), settings};
+  kReaders.at(static_cast<std::size_t>(dialect))(reader);
+  reader.finish();
+}
+
+}  // namespace dryfit

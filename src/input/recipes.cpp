@@ -1,0 +1,367 @@
+// The recipes of Axolotl, LLaMA-Factory, torchtune and Donut, and PEFT's adapter_config.json, each
+// with the defaults that its framework's source has.
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "input/reader.h"
+#include "job/device.h"
+
+namespace dryfit {
+namespace {
+
+using Key = Document::Key;
+using Suggestions = std::initializer_list<std::pair<const char*, std::string>>;
+
+void suggest(Reader& reader, std::string_view whose, Suggestions suggestions) {
+  for (const auto& [name, value] : suggestions)
+    reader.settings.suggest(name, value, fmt::format("{}'s default", whose));
+}
+
+std::string word_of(const std::optional<Key>& key, std::string_view fallback = "") {
+  return key ? to_lower(trim(key->text)) : std::string(fallback);
+}
+
+[[noreturn]] void refuse_value(const Key& key, std::string_view modelled) {
+  throw Error(
+      "{}: {} is {}, which is not modelled. dryfit models {}; for the rest, use `dryfit run`.",
+      printable(key.origin.place), printable(key.origin.key), printable(key.text), modelled);
+}
+
+Hardware hardware_of(const Settings& settings) {
+  return parse_hardware(settings.get<std::string>("gpu").value_or("a100"));
+}
+
+// Loads the model in whatever autocast computes in.
+void load_in_compute_dtype(Reader& reader, std::string_view whose) {
+  if (reader.is_on("bf16") || reader.is_on("fp16"))
+    suggest(reader, whose, {{"dtype", reader.is_on("bf16") ? "bf16" : "fp16"}});
+}
+
+void read_axolotl_adapter(Reader& reader) {
+  Document& document = reader.document;
+  const std::optional<Key> adapter = document.take("adapter");
+  if (!adapter) return document.drop("lora_* peft_*");
+  if (word_of(adapter) != "lora" && word_of(adapter) != "qlora")
+    refuse_value(*adapter, "lora and qlora");
+  if (!document.has("lora_r") && !reader.settings.has("lora_r")) {
+    throw Error("{}: adapter is {}, but lora_r is missing. Add it.",
+                printable(adapter->origin.place), printable(adapter->text));
+  }
+  if (word_of(adapter) == "qlora") reader.set("load_in_4bit", "true", *adapter);
+  if (const auto all = document.take("lora_target_linear");
+      all && parse_boolean(all->text) == true) {
+    document.take("lora_target_modules");
+    reader.set("lora_target_modules", "all-linear", *all);
+  }
+}
+
+// torchtune.models.llama3_1.lora_llama3_1_8b, less the path and the adapter.
+std::string torchtune_model(const Key& component, const std::string& builder) {
+  static constexpr std::pair<std::string_view, std::string_view> kModels[] = {
+      {"llama3_1_", "meta-llama/Llama-3.1-{}"},
+      {"llama3_2_", "meta-llama/Llama-3.2-{}"},
+      {"llama3_3_", "meta-llama/Llama-3.3-{}-Instruct"},
+      {"llama3_", "meta-llama/Meta-Llama-3-{}"},
+      {"llama2_", "meta-llama/Llama-2-{}-hf"},
+      {"mistral_", "mistralai/Mistral-{}-v0.1"},
+      {"qwen2_5_", "Qwen/Qwen2.5-{}"},
+      {"qwen2_", "Qwen/Qwen2-{}"},
+      {"qwen3_", "Qwen/Qwen3-{}"},
+      {"gemma2_", "google/gemma-2-{}"},
+      {"gemma_", "google/gemma-{}"},
+      {"phi3_", "microsoft/Phi-3-{}-4k-instruct"},
+      {"phi4_", "microsoft/phi-4"}};
+  for (const auto& [prefix, pattern] : kModels) {
+    if (!builder.starts_with(prefix)) continue;
+    std::string size = builder.substr(prefix.size());
+    for (const std::string_view suffix : {"_base", "_instruct"}) {
+      if (size.ends_with(suffix)) size.resize(size.size() - suffix.size());
+    }
+    std::ranges::replace(size, '_', '.');
+    return fmt::format(fmt::runtime(pattern), size);
+  }
+  throw Error("{}: dryfit does not know the model {}. Give its config with --model.",
+              printable(component.origin.place), printable(component.text));
+}
+
+std::string last_part(const Key& component) {
+  return to_lower(component.text.substr(component.text.rfind('.') + 1));
+}
+
+void read_torchtune_adapter(Reader& reader, const Key& component) {
+  Document& document = reader.document;
+  Names targets = split(document.take("model.lora_attn_modules").value_or(Key{}).text, ",[]'\"");
+  std::ranges::replace(targets, std::string("output_proj"), std::string("o_proj"));
+  if (document.take_flag("model.apply_lora_to_mlp") == true)
+    targets.insert(targets.end(), {"gate_proj", "up_proj", "down_proj"});
+  if (document.take_flag("model.apply_lora_to_output") == true) targets.emplace_back("lm_head");
+  reader.set("lora_target_modules", fmt::format("{}", fmt::join(targets, ",")), component);
+  suggest(reader, "torchtune", {{"lora_r", "8"}, {"lora_dtype", "model"}});
+  if (document.take_flag("model.quantize_base") != true &&
+      !last_part(component).starts_with("qlora_"))
+    return;
+  reader.set("load_in_4bit", "true", component);
+  suggest(reader, "torchtune", {{"use_bnb_nested_quant", "true"}, {"kbit_upcast", "none"}});
+}
+
+void read_torchtune_optimizer(Reader& reader) {
+  const std::optional<Key> component = reader.document.take("optimizer._component_");
+  const bool fused = reader.document.take_flag("optimizer.fused") == true;
+  if (!component) return;
+  const std::string name = last_part(*component);
+  const std::string_view optimizer = name == "adamw" || name == "adam"
+                                         ? (fused ? "adamw_torch_fused" : "adamw_torch")
+                                     : name == "pagedadamw8bit" ? "paged_adamw_8bit"
+                                     : name == "pagedadamw"     ? "paged_adamw_32bit"
+                                     : name == "adamw8bit"      ? "adamw_8bit"
+                                                                : "";
+  if (optimizer.empty()) refuse_value(*component, "AdamW and its 8-bit and paged forms");
+  reader.set("optim", optimizer, *component);
+}
+
+// OmegaConf's ${key}, where that is a whole value.
+void interpolate(Document& document) {
+  for (auto& [name, key] : document.keys) {
+    if (!key.text.starts_with("${") || !key.text.ends_with('}')) continue;
+    if (const Key* other = document.find(key.text.substr(2, key.text.size() - 3)))
+      key.text = other->text;
+  }
+}
+
+}  // namespace
+
+void read_axolotl(Reader& reader) {
+  Document& document = reader.document;
+  reader.refuse("rl reward_model process_reward_model", "preference or reinforcement training");
+  reader.refuse("gptq", "a GPTQ model");
+  reader.refuse("sequence_parallel_degree context_parallel_size tensor_parallel_size",
+                "tensor or context parallelism");
+  reader.settings.suggest("framework", "transformers", "Axolotl trains with the Trainer");
+  read_axolotl_adapter(reader);
+  for (const auto& [name, kernel] : {std::pair("flash_attention", "flash_attention_2"),
+                                     {"sdp_attention", "sdpa"},
+                                     {"eager_attention", "eager"}}) {
+    if (const auto key = document.take(name); key && parse_boolean(key->text) == true)
+      reader.set("attn_implementation", kernel, *key);
+  }
+  if (const Key* kind = document.find("gradient_checkpointing");
+      kind != nullptr && !parse_boolean(kind->text)) {
+    reader.set("gradient_checkpointing", "true", *kind);
+    reader.warn_of("gradient_checkpointing");
+  }
+  for (const auto& [name, key] : document.extract("val_set_size test_datasets").keys) {
+    if (parse_number(key.text) != 0.0)
+      reader.settings.suggest("do_eval", "true", "the recipe has a validation set");
+  }
+  document.drop("eval_strategy");
+  if (const auto per_rank = document.take("batch_size");
+      per_rank && !document.has("gradient_accumulation_steps")) {
+    const std::int64_t micro =
+        parse_integer(document.has("micro_batch_size") ? document.find("micro_batch_size")->text
+                                                       : "1")
+            .value_or(1);
+    reader.set("gradient_accumulation_steps",
+               std::to_string(parse_integer(per_rank->text).value_or(0) /
+                              std::max<std::int64_t>(micro, 1)),
+               *per_rank);
+  }
+  reader.copy("axolotl");
+  read_trainer(reader);
+
+  if (!reader.is_on("fp16") && !reader.settings.has("bf16"))
+    suggest(reader, "Axolotl",
+            {{hardware_of(reader.settings).device.capability >= 80 ? "bf16" : "fp16", "true"}});
+  load_in_compute_dtype(reader, "Axolotl");
+  suggest(reader, "Axolotl",
+          {{"dtype", "fp32"},
+           {"per_device_train_batch_size", "1"},
+           {"max_length", "512"},
+           {"optim", "adamw_torch_fused"},
+           {"use_reentrant", "true"},
+           {"use_bnb_nested_quant", "true"},
+           {"kbit_upcast", "none"},
+           {"use_cache", "false"}});
+  suggest(
+      reader, "Axolotl",
+      {{"per_device_eval_batch_size", reader.settings.find("per_device_train_batch_size")->text}});
+  reader.warn_of(
+      "cut_cross_entropy chunked_cross_entropy liger_* unsloth_* lora_mlp_kernel lora_qkv_kernel "
+      "lora_o_kernel peft_use_dora peft_layers_to_transform "
+      "unfrozen_parameters xformers_attention flex_attention s2_attention tiled_mlp relora* lisa_* "
+      "quantize_moe_experts do_bench_eval do_causal_lm_eval");
+  document.drop(
+      "model_type tokenizer_* base_model_config lora_model_dir lora_fan_in_fan_out num_epochs "
+      "evals_per_epoch saves_per_epoch eval_* loss_watchdog_* "
+      "special_tokens.* tokens train_on_inputs pad_to_sequence_len sample_packing_* "
+      "early_stopping_patience strict plugins mlflow_* comet_* use_tensorboard "
+      "cosine_* auto_resume_from_checkpoints");
+}
+
+void read_llama_factory(Reader& reader) {
+  Document& document = reader.document;
+  reader.settings.suggest("framework", "transformers", "LLaMA-Factory trains with the Trainer");
+  if (const auto stage = document.take("stage");
+      stage && word_of(stage) != "sft" && word_of(stage) != "pt")
+    refuse_value(*stage, "sft and pt");
+  const std::optional<Key> method = document.take("finetuning_type");
+  const bool lora = word_of(method, "lora") == "lora";
+  if (method && !lora && word_of(method) != "full") refuse_value(*method, "lora and full");
+  if (!lora) document.drop("lora_* additional_target");
+  if (const Key* targets = document.find("lora_target");
+      targets != nullptr && trim(targets->text) == "all") {
+    reader.set("lora_target_modules", "all-linear", *targets);
+    document.take("lora_target");
+  }
+  if (const auto bits = document.take("quantization_bit")) {
+    if (parse_integer(bits->text) != 4 && parse_integer(bits->text) != 8)
+      refuse_value(*bits, "4 and 8");
+    reader.set(parse_integer(bits->text) == 4 ? "load_in_4bit" : "load_in_8bit", "true", *bits);
+  }
+  if (const auto how = document.take("quantization_method");
+      how && word_of(how) != "bnb" && word_of(how) != "bitsandbytes")
+    refuse_value(*how, "bnb");
+  if (const auto off = document.take("disable_gradient_checkpointing");
+      off && parse_boolean(off->text) == true)
+    reader.set("gradient_checkpointing", "false", *off);
+  const bool pure = document.take_flag("pure_bf16") == true;
+  reader.copy("llamafactory");
+  read_trainer(reader);
+
+  // It casts whatever it trains to fp32.
+  if (pure) suggest(reader, "LLaMA-Factory", {{"dtype", "bf16"}, {"lora_dtype", "model"}});
+  if (!lora) suggest(reader, "LLaMA-Factory", {{"dtype", "fp32"}});
+  load_in_compute_dtype(reader, "LLaMA-Factory");
+  if (lora)
+    suggest(reader, "LLaMA-Factory", {{"lora_r", "8"}, {"lora_target_modules", "all-linear"}});
+  suggest(reader, "LLaMA-Factory",
+          {{"dtype", "auto"},
+           {"max_length", "2048"},
+           {"gradient_checkpointing", "true"},
+           {"use_reentrant", "true"},
+           {"use_bnb_nested_quant", "true"},
+           {"kbit_upcast", "none"},
+           {"use_cache", "false"}});
+  reader.warn_of(
+      "use_galore use_apollo use_badam use_adam_mini use_muon use_llama_pro use_unsloth_gc "
+      "upcast_layernorm upcast_lmhead_output shift_attn "
+      "neat_packing compute_accuracy adapter_name_or_path mixture_of_depths");
+  document.drop(
+      "template max_samples plot_loss val_size eval_dataset train_on_prompt mask_history "
+      "rope_scaling quantization_type loraplus_* "
+      "swanlab_* use_swanlab image_max_pixels video_max_pixels tokenized_path ray_*");
+}
+
+void read_torchtune(Reader& reader) {
+  Document& document = reader.document;
+  interpolate(document);
+  const Key component = document.take("model._component_").value_or(Key{});
+  std::string builder = last_part(component);
+  if (builder.starts_with("lora_") || builder.starts_with("qlora_")) {
+    builder.erase(0, builder.find('_') + 1);
+    read_torchtune_adapter(reader, component);
+  }
+  if (!reader.settings.has("model"))
+    reader.set("model", torchtune_model(component, builder), component);
+  read_torchtune_optimizer(reader);
+  if (const auto loss = document.take("loss._component_")) {
+    if (last_part(*loss).starts_with("dpo")) refuse_value(*loss, "cross-entropy");
+    reader.set("loss_type", last_part(*loss) == "linearcrossentropyloss" ? "split_nll" : "nll",
+               *loss);
+  }
+  reader.refuse("tensor_parallel_plan.* teacher_model.*", "tensor parallelism or a second model");
+  if (const auto every = document.take("run_val_every_n_steps"))
+    reader.set("do_eval", "true", *every);
+  if (const auto batch = document.take("batch_size_val"))
+    reader.set("per_device_eval_batch_size", batch->text, *batch);
+  reader.copy("torchtune");
+  suggest(reader, "torchtune",
+          {{"framework", "plain"},
+           {"dtype", "bf16"},
+           {"padded", "false"},
+           {"use_cache", "false"},
+           {"use_reentrant", "false"},
+           {"max_grad_norm", "0"}});
+  const Hardware hardware = hardware_of(reader.settings);
+  if ((hardware.counted ? hardware.count
+                        : reader.settings.get<std::int64_t>("num_processes").value_or(1)) > 1) {
+    suggest(reader, "torchtune",
+            {{"fsdp", document.take_flag("fsdp_reshard_after_forward") == false ? "shard_grad_op"
+                                                                                : "full_shard"},
+             {"fsdp_version", "2"}});
+  }
+  reader.settings.notes.emplace_back(
+      "torchtune has model code of its own. This is for Transformers' model of the same shapes.");
+  reader.warn_of(
+      "compile compile.* optimizer_in_bwd enable_activation_offloading model.use_dora "
+      "loss.num_output_chunks enable_fp8_training");
+  document.drop(
+      "output_dir tokenizer.* dataset* checkpointer.* resume_from_checkpoint save_* seed shuffle "
+      "epochs max_steps_per_epoch optimizer.* lr_scheduler.* "
+      "loss.* device metric_logger.* log_* profiler.* custom_sharded_layers model.lora_alpha "
+      "fsdp_reshard_after_forward");
+}
+
+void read_donut(Reader& reader) {
+  Document& document = reader.document;
+  // A step takes a batch from each data set.
+  const Key sizes = document.take("train_batch_sizes").value_or(Key{});
+  std::int64_t batch = 0;
+  for (const std::string& size : split(sizes.text, ",[]"))
+    batch += std::min<std::int64_t>(parse_integer(size).value_or(-kGiB), kGiB);
+  reader.set("per_device_train_batch_size", batch > 0 ? std::to_string(batch) : sizes.text, sizes);
+  if (const auto length = document.take("max_length")) {
+    reader.set("max_position_embeddings", length->text, *length);
+    reader.set("max_length", length->text, *length);
+  }
+  reader.copy("donut");
+  if (!reader.is_on("bf16")) suggest(reader, "Donut", {{"fp16", "true"}});
+  suggest(reader, "Donut",
+          {{"model", "naver-clova-ix/donut-base"},
+           {"framework", "lightning"},
+           {"dtype", "fp32"},
+           {"ddp", "true"},
+           {"optim", "adamw_torch"},
+           {"attn_implementation", "eager"}});
+  reader.settings.notes.emplace_back(
+      "Donut's repository builds its encoder with timm. This is for Transformers' port of the "
+      "model.");
+  document.drop(
+      "resume_from_checkpoint_path result_path dataset_name_or_paths sort_json_key val_* "
+      "align_long_axis seed lr warmup_steps "
+      "num_training_samples_per_epoch max_epochs max_steps num_workers check_val_every_n_epoch "
+      "verbose exp_* task_start_tokens");
+}
+
+void read_peft(Reader& reader) {
+  Document& document = reader.document;
+  if (const auto type = document.take("peft_type"); type && word_of(type) != "lora")
+    refuse_value(*type, "LORA");
+  if (const Key* targets = document.find("target_modules");
+      targets != nullptr && targets->text.find_first_of("*|\\(") != std::string::npos) {
+    if (!reader.settings.is_flag("lora_target_modules")) {
+      throw Error(
+          "{}: target_modules is a regular expression. Name the layers that it matches with "
+          "--lora_target_modules.",
+          printable(targets->origin.place));
+    }
+    document.take("target_modules");
+  }
+  if (const auto model = document.take("base_model_name_or_path"))
+    reader.settings.suggest("model", model->text, "the adapter's base");
+  if (const auto task = document.take("task_type")) reader.set("task", task->text, *task);
+  reader.copy("peft");
+  suggest(reader, "PEFT", {{"lora_r", "8"}});
+  reader.warn_of(
+      "use_dora bias lora_bias rank_pattern.* layers_to_transform layer_replication "
+      "exclude_modules target_parameters trainable_token_indices*");
+  document.drop(
+      "lora_alpha alpha_pattern.* auto_mapping* fan_in_fan_out inference_mode init_lora_weights "
+      "layers_pattern loftq_config* megatron_* revision "
+      "use_rslora peft_version *_config qalora_group_size use_qalora ensure_weight_tying");
+}
+
+}  // namespace dryfit

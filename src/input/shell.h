@@ -1,0 +1,30 @@
+#pragma once
+
+// Splits a shell script into commands and words. It runs nothing.
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace dryfit {
+
+using Variables = std::map<std::string, std::string>;
+
+struct ShellCommand {
+  std::vector<std::string> words;
+  Variables variables;  // those set before it in the script, or at its start
+};
+
+// Knows quotes, continued lines, comments, separators and redirections, and expands the variables
+// that the script itself sets. Any other expansion stays as it is written. Errors start with
+// `file`.
+std::vector<ShellCommand> split_script(std::string_view text, const std::string& file);
+
+// For words that a shell has split already.
+ShellCommand as_command(std::vector<std::string> words, Variables variables = {});
+
+// One line that a shell splits into exactly these words.
+std::string join_for_shell(const std::vector<std::string>& words);
+
+}  // namespace dryfit

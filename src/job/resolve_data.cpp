@@ -1,0 +1,166 @@
+// What the batches hold, in training and in evaluation.
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "job/defaults.h"
+
+namespace dryfit {
+namespace {
+
+constexpr std::int64_t kUsualLength = 2048;
+constexpr std::int64_t kLongestSide = 1 << 16;
+
+void batches(Defaults& defaults) {
+  Job& job = defaults.job;
+  constexpr std::string_view kBatch = "per_device_train_batch_size";
+  constexpr std::string_view kAccumulation = "gradient_accumulation_steps";
+  const std::int64_t ranks = job.parallel.ranks;
+  std::optional<std::int64_t> global;
+  if (defaults.settings.has("global_batch_size"))
+    global = defaults.value<std::int64_t>("global_batch_size");
+  if (global && !defaults.settings.has(kBatch)) {
+    job.accumulation = defaults.value<std::int64_t>(kAccumulation, "the Trainer's default");
+    job.batch = defaults.value_or<std::int64_t>(
+        kBatch, std::to_string(ceil_div(*global, job.accumulation * ranks)),
+        "from global_batch_size");
+  } else {
+    job.batch = defaults.value<std::int64_t>(kBatch, "the Trainer's default");
+    job.accumulation = defaults.value_or<std::int64_t>(
+        kAccumulation, std::to_string(global ? ceil_div(*global, job.batch * ranks) : 1),
+        global ? "from global_batch_size" : "the Trainer's default");
+  }
+  const bool exact = defaults.settings.is_given("global_batch_size");
+  if (exact && global != job.batch * job.accumulation * ranks) {
+    throw Error("{} {} is not {} sequences times {} accumulation steps{}. Change one.",
+                defaults.settings.spelling("global_batch_size"), global.value_or(0), job.batch,
+                job.accumulation, ranks > 1 ? fmt::format(" times {} devices", ranks) : "");
+  }
+}
+
+void lengths(Defaults& defaults) {
+  Job& job = defaults.job;
+  if (job.task == Task::ImageClassification) return;
+  const bool only_target = !reads_text(job.model);
+  if (const auto rows = defaults.settings.get<std::int64_t>("max_position_embeddings")) {
+    (only_target ? job.model.decoder.max_positions : job.model.max_positions) = *rows;
+  }
+  if (!only_target || !defaults.settings.has("max_target_length")) {
+    // RoBERTa's first two positions are not for tokens.
+    const std::int64_t limit =
+        only_target ? job.model.decoder.max_positions
+                    : job.model.max_positions - (job.model.family == Family::Roberta ? 2 : 0);
+    job.length = defaults.value_or<std::int64_t>(
+        "max_length", std::to_string(std::min(kUsualLength, limit)),
+        limit < kUsualLength ? "the model's limit" : "not given; memory grows with it");
+  }
+  if (has_target_text(job.task)) {
+    job.target_length = defaults.value_or<std::int64_t>(
+        "max_target_length", std::to_string(job.length), only_target ? "" : "as max_length");
+  } else if (defaults.settings.is_flag("max_target_length")) {
+    throw Error("--max_target_length is for encoder-decoders, and {} is none. Give --max_length.",
+                printable(job.model.name));
+  }
+}
+
+void padding(Defaults& defaults) {
+  Job& job = defaults.job;
+  if (!reads_text(job.model)) return;
+  const bool packed = defaults.value<bool>("packing");
+  const bool flash = defaults.settings.get<std::int64_t>("attn_implementation") ==
+                     static_cast<int>(Attention::FlashAttention2);
+  if (packed && !flash && job.framework == Framework::Trl) {
+    defaults.settings.suggest("padded", "true", "TRL masks packed texts from each other");
+  }
+  job.padded =
+      defaults.flag_or("padded", job.batch > 1 && !packed,
+                       packed          ? "packed sequences are full"
+                       : job.batch > 1 ? "a batch of several texts is padded, and needs a mask"
+                                       : "a batch of one needs no padding");
+}
+
+void images(Defaults& defaults) {
+  ImageInput& image = defaults.job.model.image;
+  if (image.patch == 0) {
+    if (!defaults.settings.is_flag("image_size")) return;
+    throw Error(
+        "--image_size is for models that read images, and {} is planned on text or sound. Leave it "
+        "out.",
+        printable(defaults.job.model.name));
+  }
+  const auto text = defaults.value_or<std::string>(
+      "image_size", fmt::format("{}x{}", image.size.height, image.size.width), "from the config");
+  const Names sides = split(text, "xX*, []()");
+  const auto side = [&](const std::string& number) {
+    const std::int64_t pixels = parse_integer(number).value_or(0);
+    if (sides.size() <= 2 && pixels >= image.patch && pixels <= kLongestSide) return pixels;
+    throw Error("{} cannot be '{}'. Give HEIGHTxWIDTH, each from {} to {} pixels, as in 1280x960.",
+                defaults.settings.spelling("image_size"), printable(text), image.patch,
+                with_commas(kLongestSide));
+  };
+  image.size = {side(sides.empty() ? "" : sides.front()), side(sides.empty() ? "" : sides.back())};
+}
+
+void contrastive(Defaults& defaults) {
+  Job& job = defaults.job;
+  if (job.task != Task::Embedding) {
+    if (!defaults.settings.has("mini_batch_size")) return;
+    throw Error(
+        "--mini_batch_size is for the task embedding. For others, give "
+        "--gradient_accumulation_steps.");
+  }
+  job.contrastive = {
+      .columns = defaults.value<std::int64_t>("num_columns", "an anchor and a positive"),
+      .mini_batch = defaults.settings.get<std::int64_t>("mini_batch_size").value_or(0),
+      .pooling = defaults.value_or<Pooling>(
+          "pooling_mode", is_decoder_only(job.model.family) ? "lasttoken" : "mean",
+          "usual for such a model"),
+  };
+}
+
+void evaluation(Defaults& defaults) {
+  Job& job = defaults.job;
+  const Settings& settings = defaults.settings;
+  const bool described =
+      std::ranges::any_of(std::array{"per_device_eval_batch_size", "compute_metrics",
+                                     "eval_samples", "eval_accumulation_steps"},
+                          [&](const char* name) { return settings.is_flag(name); });
+  if (!defaults.flag_or("do_eval", described, "") && (!described || settings.is_flag("do_eval")))
+    return;
+  Evaluation evaluation = {
+      .batch = defaults.value<std::int64_t>("per_device_eval_batch_size", "the Trainer's default"),
+      .batches = 2};
+  if (job.contrastive.mini_batch > 0)
+    evaluation.batch = std::min(evaluation.batch, job.contrastive.mini_batch);
+
+  const bool collects = job.task != Task::Embedding &&
+                        !defaults.value<bool>("prediction_loss_only") &&
+                        defaults.flag_or("compute_metrics", settings.is_flag("eval_samples"),
+                                         "only the loss is kept; with it, predictions pile up");
+  if (collects) {
+    const bool argmax =
+        defaults.value<bool>("preprocess_logits_for_metrics", "whole logits are kept");
+    evaluation.kept = argmax ? Evaluation::Kept::Argmax : Evaluation::Kept::Logits;
+    evaluation.batches =
+        ceil_div(defaults.value<std::int64_t>("eval_samples", "not given; memory grows with it"),
+                 evaluation.batch * job.parallel.ranks);
+    evaluation.to_host = !defaults.value<bool>("batch_eval_metrics");
+    evaluation.flush_every =
+        evaluation.to_host ? settings.get<std::int64_t>("eval_accumulation_steps").value_or(0) : 1;
+  }
+  job.evaluation = evaluation;
+}
+
+}  // namespace
+
+void resolve_data(Defaults& defaults) {
+  batches(defaults);
+  lengths(defaults);
+  padding(defaults);
+  images(defaults);
+  contrastive(defaults);
+  evaluation(defaults);
+}
+
+}  // namespace dryfit

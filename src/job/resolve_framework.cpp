@@ -1,0 +1,148 @@
+// The task, whose loop runs it, and that framework's own defaults.
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "job/defaults.h"
+#include "job/releases.h"
+
+namespace dryfit {
+namespace {
+
+std::vector<Task> tasks_of(Family family) {
+  using enum Task;
+  switch (family) {
+    case Family::Bert:
+    case Family::Roberta:
+      return {MaskedLm, SequenceClassification, QuestionAnswering, Embedding};
+    case Family::T5:
+    case Family::Bart:
+      return {Seq2Seq};
+    case Family::Whisper:
+      return {SpeechToText};
+    case Family::Vit:
+    case Family::Swin:
+      return {ImageClassification};
+    case Family::Donut:
+      return {ImageToText};
+    default:
+      return {CausalLm, SequenceClassification, QuestionAnswering, Embedding};
+  }
+}
+
+std::string name_of(Task task) {
+  return find_setting("task").choice_names().at(static_cast<std::size_t>(task));
+}
+
+void choose_task(Defaults& defaults) {
+  Job& job = defaults.job;
+  if (defaults.settings.get<std::int64_t>("framework") ==
+          static_cast<int>(Framework::SentenceTransformers) ||
+      defaults.settings.has("mini_batch_size")) {
+    defaults.settings.suggest("task", "embedding", "what sentence-transformers trains");
+  }
+  job.task = defaults.value_or<Task>("task", name_of(job.model.task), "from the config");
+  if (const std::vector<Task> tasks = tasks_of(job.model.family);
+      std::ranges::count(tasks, job.task) == 0) {
+    Names names;
+    for (const Task task : tasks) names.push_back(name_of(task));
+    throw Error("the task {} is not modelled for {}. Give --task {}.", name_of(job.task),
+                printable(job.model.name), fmt::join(names, " or "));
+  }
+  if (job.task == Task::SequenceClassification || job.task == Task::ImageClassification) {
+    job.model.labels = defaults.value_or<std::int64_t>(
+        "num_labels", std::to_string(job.model.labels), "from the config");
+  }
+}
+
+void choose_loop(Defaults& defaults) {
+  Job& job = defaults.job;
+  job.keep_outputs = defaults.value<KeepOutputs>("keep_outputs");
+  const bool embeds = job.task == Task::Embedding;
+  job.framework =
+      job.keep_outputs != KeepOutputs::No ? Framework::Plain
+      : embeds ? defaults.value_or<Framework>("framework", "sentence-transformers",
+                                              "its trainer and its loss with in-batch negatives")
+               : defaults.value_or<Framework>("framework", "transformers", "the Trainer's loop");
+  if (embeds && job.framework == Framework::Transformers)
+    job.framework = Framework::SentenceTransformers;
+  if (embeds != (job.framework == Framework::SentenceTransformers)) {
+    throw Error(
+        "sentence-transformers is modelled for the task embedding, and that task under no other "
+        "loop. Change --task or --framework.");
+  }
+  if ((job.framework == Framework::Trl || job.framework == Framework::Keras) &&
+      job.task != Task::CausalLm) {
+    throw Error(
+        "TRL and Keras are modelled for the task causal-lm, not {}. Change --task or --framework.",
+        name_of(job.task));
+  }
+}
+
+void suggest_for_trl(Defaults& defaults) {
+  Job& job = defaults.job;
+  Settings& settings = defaults.settings;
+  job.trl = defaults.release("trl_version", trl_of_its_time(job.transformers), {0, 7}, kPinnedTrl,
+                             "of the same time as that Transformers");
+  const auto suggest = [&](const char* name, const char* value) {
+    settings.suggest(name, value, "TRL's default");
+  };
+  suggest("max_length", "1024");
+  if (job.trl >= trl_since::kBf16 && settings.get<bool>("fp16") != true) suggest("bf16", "true");
+  if (job.trl >= trl_since::kCheckpointing) suggest("gradient_checkpointing", "true");
+  if (job.transformers >= transformers_since::kVersion5) suggest("dtype", "fp32");
+  const bool bf16 = settings.get<bool>("bf16") == true;
+  if (job.trl < trl_since::kChunkedLoss) return;
+  if (job.trl < trl_since::kFusedHead && settings.get<bool>("use_liger_kernel") != true)
+    suggest("loss_type", "chunked_nll");
+  suggest("kbit_upcast", "none");
+  if (settings.get<std::int64_t>("zero_stage") == 3) suggest("lora_dtype", "model");
+  if (bf16 &&
+      (settings.get<bool>("load_in_4bit") == true || settings.get<bool>("load_in_8bit") == true))
+    suggest("lora_dtype", "model");
+}
+
+void suggest_for_keras(Settings& settings) {
+  const auto suggest = [&](const char* name, const char* value) {
+    settings.suggest(name, value, "Keras's default");
+  };
+  suggest("dtype", "fp32");
+  suggest("max_length", "1024");
+  suggest("optim", "adamw_torch_fused");
+  suggest("max_grad_norm", "0");
+  suggest("attn_implementation", "eager");
+  suggest("use_cache", "false");
+  if (!settings.has("per_device_train_batch_size")) suggest("global_batch_size", "32");
+}
+
+}  // namespace
+
+void resolve_framework(Defaults& defaults) {
+  Job& job = defaults.job;
+  job.transformers =
+      defaults.release("transformers_version", kPinnedTransformers, kOldestTransformers,
+                       kPinnedTransformers, "the newest that dryfit is tested against");
+  job.torch = defaults.release("torch_version", torch_of_its_time(job.transformers), kOldestTorch,
+                               kPinnedTorch, "of the same time as that Transformers");
+  choose_task(defaults);
+  choose_loop(defaults);
+  if (job.device.runtime == Runtime::Gaudi) {
+    defaults.settings.suggest("use_reentrant", "true", "optimum-habana's default");
+    defaults.settings.suggest("deepspeed_version", "0.14", "the one that Intel's fork starts from");
+  }
+  if (job.framework == Framework::Trl) suggest_for_trl(defaults);
+  if (job.framework == Framework::Lightning)
+    defaults.settings.suggest("max_grad_norm", "0", "Lightning's default");
+  if (job.framework == Framework::SentenceTransformers)
+    defaults.settings.suggest("lora_dtype", "model", "as add_adapter leaves it");
+  if (job.framework == Framework::Keras) {
+    std::erase_if(job.assumptions,
+                  [](const Assumption& assumed) { return assumed.setting.ends_with("_version"); });
+    suggest_for_keras(defaults.settings);
+  }
+}
+
+}  // namespace dryfit

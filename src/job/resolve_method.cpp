@@ -1,0 +1,271 @@
+// How the model is loaded, run and trained.
+
+#include <fmt/ranges.h>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "job/defaults.h"
+#include "job/releases.h"
+
+namespace dryfit {
+namespace {
+
+Version first_with_sdpa(Family family) {
+  switch (family) {
+    case Family::Mistral:
+      return {4, 37};
+    case Family::Gpt2:
+      return {4, 42};
+    case Family::Phi3:
+      return {4, 45};
+    case Family::Gemma2:
+      return {4, 48};
+    case Family::Bert:
+    case Family::Vit:
+    case Family::Donut:
+      return {4, 41};
+    case Family::Roberta:
+      return {4, 45};
+    case Family::Swin:
+      return transformers_since::kRenamesVisionLayers;
+    case Family::T5:
+      return transformers_since::kT5Sdpa;
+    default:
+      return {4, 36};
+  }
+}
+
+// From PEFT's TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING, which lacks the others.
+Names default_lora_targets(const ModelConfig& model) {
+  switch (model.family) {
+    case Family::Gpt2:
+      return {"c_attn"};
+    case Family::Bert:
+    case Family::Roberta:
+      return {"query", "value"};
+    case Family::T5:
+      return {"q", "v"};
+    case Family::Phi3:
+    case Family::Granite:
+    case Family::Qwen3Moe:
+    case Family::Whisper:
+    case Family::Vit:
+    case Family::Swin:
+    case Family::Donut:
+      return {};
+    default:
+      return model.vision ? Names{} : Names{"q_proj", "v_proj"};
+  }
+}
+
+bool is_version_5(const Job& job) { return job.transformers >= transformers_since::kVersion5; }
+
+void checkpointing(Defaults& defaults) {
+  Job& job = defaults.job;
+  if (defaults.value<bool>("gradient_checkpointing",
+                           job.uses_trainer() ? "the Trainer's default" : "not given")) {
+    const bool reentrant =
+        defaults.flag_or("use_reentrant", !is_version_5(job), "this Transformers' default");
+    job.checkpointing = reentrant ? Checkpointing::Reentrant : Checkpointing::NonReentrant;
+  } else if (job.model.decoder.layers == 0 && !is_decoder_only(job.model.family)) {
+    job.use_cache = false;
+  } else if (job.uses_trainer() && is_version_5(job) && !job.model.vision &&
+             job.model.family != Family::T5 && job.model.family != Family::Donut) {
+    // The Trainer's switch does not reach a decoder that has a config of its own.
+    job.use_cache = defaults.flag_or("use_cache", false, "");
+  } else {
+    job.use_cache = defaults.flag_or("use_cache", job.model.use_cache, "from the config");
+  }
+}
+
+void kernels(Defaults& defaults) {
+  Job& job = defaults.job;
+  if (job.transformers >= transformers_since::kHubKernels && job.model.rotary_dim > 0 &&
+      job.device.runtime == Runtime::Cuda && job.framework != Framework::Keras) {
+    defaults.value<std::int64_t>("use_kernels", "the rotary kernel from the Hub is not modelled");
+  }
+  job.liger = defaults.value<bool>("use_liger_kernel");
+  if (job.liger && job.task != Task::CausalLm) {
+    throw Error("--use_liger_kernel patches only a causal-lm head. Leave it out for this task.");
+  }
+  job.loss = std::array{Loss::Whole, Loss::Chunked, Loss::Split}.at(
+      defaults.value_or<std::int64_t>("loss_type", "nll", ""));
+  if (job.loss != Loss::Whole && job.task != Task::CausalLm) {
+    throw Error("{} is for the task causal-lm. Leave it out for this one.",
+                defaults.settings.spelling("loss_type"));
+  }
+  if (job.framework == Framework::Trl && job.trl >= trl_since::kFusedHead) {
+    job.loss = Loss::Tiled;
+    defaults.assume("loss_type", "nll", "TRL's fused head, which never holds all logits");
+  }
+}
+
+void precision(Defaults& defaults) {
+  Job& job = defaults.job;
+  defaults.forbid_together("load_in_4bit", "load_in_8bit");
+  if (defaults.value<bool>("load_in_8bit")) job.quantisation = Quantisation::Int8;
+  if (defaults.value<bool>("load_in_4bit")) {
+    const bool nested = defaults.value<bool>("use_bnb_nested_quant", "bitsandbytes' default");
+    job.quantisation = nested ? Quantisation::NestedFourBit : Quantisation::FourBit;
+  }
+  const bool quantised = job.quantisation != Quantisation::None;
+  if (quantised && job.framework == Framework::Keras) {
+    if (job.quantisation != Quantisation::Int8)
+      throw Error("Keras is modelled with its own int8. Give --load_in_8bit.");
+    job.quantisation = Quantisation::KerasInt8;
+  } else if (quantised &&
+             (job.device.runtime == Runtime::Xla || job.device.runtime == Runtime::Gaudi)) {
+    throw Error("bitsandbytes is not modelled on the {}. Load the model in 16 bits.",
+                job.device.name);
+  } else if (quantised && job.parallel.shards_weights()) {
+    if (job.quantisation == Quantisation::Int8)
+      throw Error("8-bit weights cannot be sharded. Give --load_in_4bit.");
+    job.upcast = defaults.value_or<Upcast>(
+        "kbit_upcast", "none", "shards need one dtype, which bnb_4bit_quant_storage must name too");
+  } else if (quantised) {
+    const bool cast_back =
+        job.framework == Framework::Trl && defaults.settings.get<bool>("bf16") == true;
+    job.upcast =
+        cast_back ? defaults.value_or<Upcast>("kbit_upcast", "norms",
+                                              "TRL casts the embeddings and head back to bf16")
+                  : defaults.value_or<Upcast>("kbit_upcast", "all",
+                                              "PEFT casts the embeddings, norms and head to fp32");
+  }
+
+  enum class Loaded : std::uint8_t { Fp32, Bf16, Fp16, Auto };
+  const Loaded loaded =
+      is_version_5(job) ? defaults.value_or<Loaded>("dtype", "auto", "")
+      : quantised ? defaults.value_or<Loaded>("dtype", "fp16", "Transformers 4 with bitsandbytes")
+                  : defaults.value_or<Loaded>("dtype", "fp32", "Transformers 4 loads in fp32");
+  job.dtype = loaded == Loaded::Bf16   ? DType::BFloat16
+              : loaded == Loaded::Fp16 ? DType::Float16
+                                       : DType::Float32;
+  if (loaded == Loaded::Auto) {
+    job.dtype = job.model.stored_dtype.value_or(DType::Float32);
+    defaults.assume("dtype", std::string(name_of(job.dtype)),
+                    job.model.stored_dtype ? "the checkpoint's own" : "the config names none");
+  }
+
+  defaults.forbid_together("bf16", "fp16");
+  if (defaults.value<bool>("fp16")) job.autocast = DType::Float16;
+  if (defaults.value<bool>("bf16", defaults.settings.has("fp16") ? "" : "no autocast"))
+    job.autocast = DType::BFloat16;
+
+  job.loaded_dtype = job.dtype;
+  // DeepSpeed casts the model instead.
+  if (job.parallel.as<Zero>() != nullptr)
+    job.dtype = std::exchange(job.autocast, {}).value_or(DType::Float32);
+}
+
+// These run SDPA as ordinary operators. Only a fused kernel that recomputes keeps no scores.
+void compiled_attention(Defaults& defaults) {
+  Job& job = defaults.job;
+  const auto asked =
+      defaults.value_or<Attention>("attn_implementation", "eager", "the scores are kept whole");
+  const bool fused =
+      asked == Attention::FlashAttention2 &&
+      (job.device.runtime == Runtime::Xla ||
+       defaults.value<bool>("flash_attention_recompute", "so fused attention keeps its scores"));
+  job.attention = fused ? Attention::FlashAttention2 : Attention::Eager;
+  job.padded &= !fused;
+}
+
+void attention(Defaults& defaults) {
+  Job& job = defaults.job;
+  const ModelConfig& model = job.model;
+  const bool has_sdpa = job.transformers >= first_with_sdpa(model.family) &&
+                        (model.family != Family::Gemma2 ||
+                         job.transformers < transformers_since::kSdpaRefusesSoftcap);
+  const bool forced = defaults.settings.has("sdpa_backend");
+  if (job.device.runtime == Runtime::Gaudi || job.device.runtime == Runtime::Xla)
+    return compiled_attention(defaults);
+  job.attention = model.attn_implementation.empty()
+                      ? defaults.value_or<Attention>("attn_implementation",
+                                                     has_sdpa || forced ? "sdpa" : "eager",
+                                                     "this Transformers' default for the model")
+                      : defaults.value_or<Attention>("attn_implementation",
+                                                     model.attn_implementation, "from the config");
+  if (!forced) return;
+  if (job.attention != Attention::Sdpa) {
+    throw Error("--sdpa_backend needs --attn_implementation sdpa. Leave one of them out.");
+  }
+  job.sdpa_backend = defaults.value<AttentionKernel>("sdpa_backend");
+}
+
+void adapters(Defaults& defaults) {
+  Job& job = defaults.job;
+  job.trainable_modules = defaults.settings.get<Names>("trainable_modules").value_or(Names{});
+  if (!defaults.settings.has("lora_r")) {
+    for (const char* name : {"lora_target_modules", "lora_dropout", "lora_modules_to_save"}) {
+      if (defaults.settings.is_flag(name))
+        throw Error("--{} needs --lora_r, which turns LoRA on.", name);
+    }
+    if (job.quantisation != Quantisation::None) {
+      throw Error("a quantised model cannot be trained without adapters. Add --lora_r.");
+    }
+    return;
+  }
+  const Names usual = job.framework == Framework::Keras ? Names{"q_proj", "v_proj"}
+                                                        : default_lora_targets(job.model);
+  if (usual.empty() && !defaults.settings.has("lora_target_modules")) {
+    throw Error(
+        "PEFT has no default LoRA targets for {}. Name them, or give --lora_target_modules "
+        "all-linear.",
+        printable(job.model.name));
+  }
+  Lora lora = {
+      .rank = defaults.value<std::int64_t>("lora_r"),
+      .targets =
+          defaults.value_or<Names>("lora_target_modules", fmt::format("{}", fmt::join(usual, ",")),
+                                   "PEFT's default for the model"),
+      .dropout = defaults.value<double>("lora_dropout", "PEFT's default"),
+      .modules_to_save = defaults.settings.get<Names>("lora_modules_to_save").value_or(Names{}),
+  };
+  const std::string first = to_lower(lora.targets.front());
+  if (lora.targets.size() == 1 && (first == "all-linear" || first == "all_linear"))
+    lora.targets.clear();
+  if (defaults.value<std::int64_t>("lora_dtype") != 0)
+    lora.dtype =
+        job.quantisation == Quantisation::None ? job.dtype : job.autocast.value_or(job.dtype);
+  lora.from_file = !defaults.settings.is_flag("lora_target_modules");
+  job.lora = std::move(lora);
+}
+
+void optimizer(Defaults& defaults) {
+  Job& job = defaults.job;
+  if (const Zero* zero = job.parallel.as<Zero>(); zero != nullptr && zero->own_optimizer) {
+    job.optimizer = Optimizer::FusedAdamW;
+    return;
+  }
+  if (job.device.runtime == Runtime::Gaudi)
+    defaults.settings.suggest("optim", "adamw_torch_fused", "as Gaudi's configs ask");
+  const bool trainer = job.uses_trainer();
+  const bool fused = trainer && job.transformers >= transformers_since::kFusedAdamW &&
+                     job.torch >= torch_since::kFusedAdamWDefault;
+  job.optimizer = defaults.value_or<Optimizer>(
+      "optim", fused ? "adamw_torch_fused" : "adamw_torch",
+      trainer ? "the Trainer's default" : "torch.optim.AdamW's default");
+  // The Trainer of Transformers 5 logs the norm even when it does not clip.
+  job.measures_grad_norm =
+      defaults.value<double>("max_grad_norm") > 0 || (trainer && is_version_5(job));
+}
+
+}  // namespace
+
+void resolve_method(Defaults& defaults) {
+  checkpointing(defaults);
+  kernels(defaults);
+  precision(defaults);
+  attention(defaults);
+  if (const Job& job = defaults.job;
+      job.attention == Attention::FlashAttention2 && has_position_bias(job.model)) {
+    throw Error(
+        "FlashAttention-2 takes no position bias, so {} cannot use it. Give --attn_implementation "
+        "sdpa or eager.",
+        printable(job.model.name));
+  }
+  adapters(defaults);
+  optimizer(defaults);
+}
+
+}  // namespace dryfit

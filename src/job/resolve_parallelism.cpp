@@ -1,0 +1,155 @@
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "job/defaults.h"
+#include "job/releases.h"
+
+namespace dryfit {
+namespace {
+
+constexpr std::int64_t kUsualRanksOnHost = 8;
+
+// What Transformers puts for "auto" goes by the width of the model.
+std::int64_t hidden_size(const ModelConfig& model) {
+  const SwinStages& swin = model.swin;
+  return model.family == Family::Swin ? swin.width << (swin.depths.size() - 1) : model.hidden;
+}
+
+Zero resolve_zero(Defaults& defaults) {
+  Job& job = defaults.job;
+  const auto size = [&](const char* name, std::int64_t automatic, std::string_view why) {
+    const auto elements = defaults.value<std::int64_t>(name, why);
+    if (elements == kAuto)
+      defaults.assume(name, std::to_string(automatic), "what auto means for this model");
+    return elements == kAuto ? automatic : elements;
+  };
+  const std::int64_t hidden = hidden_size(job.model);
+  Zero zero = {.stage = static_cast<int>(defaults.value<std::int64_t>("zero_stage"))};
+  const std::string_view usual = "DeepSpeed's default";
+  const std::string_view in_stage_3 = zero.stage == 3 ? usual : "";
+  zero.deepspeed =
+      defaults.release("deepspeed_version", deepspeed_of_its_time(job.transformers), {0, 8},
+                       kPinnedDeepSpeed, "of the same time as that Transformers");
+  zero.own_optimizer = defaults.value<bool>("deepspeed_optimizer");
+  zero.offload_optimizer = zero.stage > 0 && defaults.value<std::int64_t>("offload_optimizer") != 0;
+  zero.offload_parameters = zero.stage == 3 && defaults.value<std::int64_t>("offload_param") != 0;
+  zero.overlap = zero.stage > 0 && defaults.flag_or("overlap_comm", zero.stage == 3, usual);
+  zero.contiguous_gradients = zero.stage > 0 && defaults.value<bool>("contiguous_gradients");
+  zero.reduce_scatter = defaults.value<bool>("reduce_scatter");
+  zero.fp32_gradients = defaults.value<std::int64_t>("grad_accum_dtype") != 0;
+  zero.reduce_bucket = size("reduce_bucket_size", hidden * hidden, usual);
+  if (zero.stage == 3) {
+    zero.prefetch_bucket = size("stage3_prefetch_bucket_size", hidden * hidden * 9 / 10, usual);
+    zero.persistence_threshold = size("stage3_param_persistence_threshold", 10 * hidden, "");
+  }
+  zero.max_live = defaults.value<std::int64_t>("stage3_max_live_parameters");
+  zero.max_reuse_distance = defaults.value<std::int64_t>("stage3_max_reuse_distance", in_stage_3);
+  zero.sub_group = defaults.value<std::int64_t>("sub_group_size", in_stage_3);
+  if (zero.fp32_gradients && zero.stage < 2) {
+    throw Error(
+        "{}: fp32 sums of gradients are modelled in stages 2 and 3, not {}. Use `dryfit run`.",
+        defaults.settings.spelling("grad_accum_dtype"), zero.stage);
+  }
+  if (zero.stage == 0) {
+    job.warnings.emplace_back(
+        "DeepSpeed's stage 0 is estimated, as stage 1 with a single partition.");
+  }
+  return zero;
+}
+
+std::optional<Fsdp> resolve_fsdp(Defaults& defaults) {
+  Job& job = defaults.job;
+  const Settings& settings = defaults.settings;
+  const Names known = split(
+      "full_shard shard_grad_op hybrid_shard hybrid_shard_zero2 no_shard offload auto_wrap true "
+      "false",
+      " ");
+  Names words = settings.get<Names>("fsdp").value_or(Names{"false"});
+  for (std::string& word : words) {
+    word = to_lower(word);
+    std::ranges::replace(word, '-', '_');
+    if (std::ranges::count(known, word) == 0) {
+      throw Error("{} cannot hold '{}'. Did you mean {}?", settings.spelling("fsdp"),
+                  printable(word), nearest(word, known));
+    }
+  }
+  const auto says = [&](std::string_view word) { return std::ranges::count(words, word) > 0; };
+  if (says("false")) return std::nullopt;
+
+  const bool recent = job.transformers >= transformers_since::kFsdp2;
+  const bool hybrid = says("hybrid_shard") || says("hybrid_shard_zero2");
+  const bool only_version_1 = hybrid || says("no_shard");
+  Fsdp fsdp;
+  fsdp.version = static_cast<int>(defaults.value_or<std::int64_t>(
+      "fsdp_version", recent && !only_version_1 ? "2" : "1", "this Transformers' default"));
+  fsdp.shards = says("no_shard") ? 1 : hybrid ? job.parallel.ranks_on_host : job.parallel.ranks;
+  fsdp.reshard_after_forward =
+      !says("shard_grad_op") && !says("hybrid_shard_zero2") && !says("no_shard");
+  const bool in_launch_line = settings.find("fsdp")->origin.kind == Origin::Kind::Launch;
+  if (in_launch_line && !recent && !says("auto_wrap")) {
+    defaults.settings.suggest("fsdp_auto_wrap_policy", "no_wrap", "--fsdp lacks auto_wrap");
+  }
+  fsdp.wrap_blocks =
+      defaults.value<std::int64_t>("fsdp_auto_wrap_policy", "a unit for each block") == 0;
+  fsdp.wrap_ends = fsdp.version == 2 && recent;
+  fsdp.offload = defaults.value<bool>("fsdp_offload_params") ||
+                 (says("offload") && !settings.is_flag("fsdp_offload_params"));
+  fsdp.loads_on_one_rank = defaults.value<bool>("fsdp_cpu_ram_efficient_loading");
+  if (fsdp.version == 1) {
+    fsdp.forward_prefetch = defaults.value<bool>("fsdp_forward_prefetch");
+    fsdp.backward_prefetch =
+        defaults.value<Fsdp::Prefetch>("fsdp_backward_prefetch", "PyTorch's default");
+  }
+  return fsdp;
+}
+
+}  // namespace
+
+void resolve_parallelism(Defaults& defaults) {
+  Job& job = defaults.job;
+  const Settings& settings = defaults.settings;
+  Parallelism& parallel = job.parallel;
+  const std::int64_t usual_nodes = ceil_div(parallel.ranks, kUsualRanksOnHost);
+  const auto nodes = defaults.value_or<std::int64_t>("num_nodes", std::to_string(usual_nodes),
+                                                     usual_nodes > 1 ? "8 devices a machine" : "");
+  parallel.ranks_on_host = ceil_div(parallel.ranks, nodes);
+  parallel.host_memory = settings.get<Bytes>("host_memory");
+  parallel.rank = settings.get<std::int64_t>("rank");
+  if (parallel.rank >= parallel.ranks) {
+    throw Error("--rank {} is not among {} devices, which count from 0.", *parallel.rank,
+                parallel.ranks);
+  }
+
+  const std::optional<Fsdp> fsdp = resolve_fsdp(defaults);
+  const bool zero = settings.has("zero_stage");
+  if (fsdp && zero) {
+    throw Error("{} and {} contradict each other: a job uses FSDP or DeepSpeed. Leave one out.",
+                settings.spelling("fsdp"), settings.spelling("zero_stage"));
+  }
+  if (zero && job.device.runtime == Runtime::Xla)
+    throw Error("DeepSpeed does not run on a TPU. Leave it out.");
+  if (job.framework == Framework::Keras && (fsdp || zero)) {
+    throw Error(
+        "Keras is modelled with a whole copy of the weights on each device. Leave FSDP and "
+        "DeepSpeed out.");
+  }
+  for (const auto& [name, entry] : settings.entries()) {
+    const bool of_zero = name.starts_with("stage3_") || name.starts_with("offload_") ||
+                         name == "reduce_bucket_size" || name == "overlap_comm";
+    if (entry.origin.kind != Origin::Kind::Flag) continue;
+    if (of_zero && !zero) throw Error("--{} needs --deepspeed or --zero_stage.", name);
+    if (name.starts_with("fsdp_") && !fsdp)
+      throw Error("--{} needs --fsdp, as in --fsdp full_shard.", name);
+  }
+
+  if (zero) {
+    parallel.strategy = resolve_zero(defaults);
+  } else if (fsdp) {
+    parallel.strategy = *fsdp;
+  } else if (defaults.value<bool>("ddp") || (parallel.ranks > 1 && !is_compiled_by_xla(job))) {
+    parallel.strategy = Ddp{};
+  }
+}
+
+}  // namespace dryfit

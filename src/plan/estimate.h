@@ -1,0 +1,22 @@
+#pragma once
+
+// Where a closed compiler decides lifetimes, the need lies between two bounds.
+//
+//          least                            likely                most
+//   XLA    fused, every block recomputed    fused                 nothing fused: PyTorch's
+//   lifetimes Gaudi  fused                            PyTorch's lifetimes   each result kept until
+//   its backward
+
+#include "plan/assessment.h"
+#include "training/simulate.h"
+
+namespace dryfit {
+
+inline bool is_estimated(const Job& job) {
+  return job.device.runtime == Runtime::Gaudi || is_compiled_by_xla(job);
+}
+
+// `simulated` is the job's, under Repeats::Simulated. Its trace becomes the likely one.
+Assessment estimate(const Job& job, SimulatedJob& simulated, std::optional<Bytes> capacity);
+
+}  // namespace dryfit

@@ -1,0 +1,213 @@
+#include "training/fsdp_unit.h"
+
+#include <algorithm>
+
+#include "sim/ops.h"
+
+namespace dryfit::training {
+namespace {
+
+using namespace sim;
+using models::Parameter;
+
+constexpr StreamId kCopyInStream = 1;
+constexpr StreamId kGatherStream = 2;
+constexpr StreamId kReduceStream = 3;
+
+bool is_quantised(const Parameter& parameter) {
+  return parameter.kind == Parameter::Kind::Quantised;
+}
+
+}  // namespace
+
+FsdpUnit::FsdpUnit(const Job& job, const Fsdp& fsdp, Parameters parameters)
+    : job_(job),
+      fsdp_(fsdp),
+      parameters_(std::move(parameters)),
+      dtype_(gathered_dtype(*parameters_.front())) {
+  Bytes bytes = 0;
+  for (const Parameter* parameter : parameters_) {
+    trainable_ |= parameter->trainable;
+    const DType dtype = gathered_dtype(*parameter);
+    bytes += size_of(dtype) * (fsdp.version == 1 ? stored_elements(*parameter, dtype)
+                                                 : shard_elements(*parameter) * fsdp.shards);
+  }
+  elements_ = ceil_div(bytes / size_of(dtype_), fsdp.shards);
+}
+
+// Packed weights are stored as if they were of the model's dtype, so that they can be sharded.
+DType FsdpUnit::gathered_dtype(const Parameter& parameter) const {
+  return is_quantised(parameter) ? job_.dtype : job_.autocast.value_or(parameter.dtype);
+}
+
+DType FsdpUnit::shard_dtype(const Parameter& parameter) const {
+  const bool spared = fsdp_.version == 2 && job_.quantisation != Quantisation::None;
+  const bool trains = fsdp_.version == 1 ? trainable_ : parameter.trainable;
+  return job_.autocast && job_.uses_trainer() && trains && !spared ? DType::Float32
+                                                                   : parameter.dtype;
+}
+
+std::int64_t FsdpUnit::shard_elements(const Parameter& parameter) const {
+  if (is_quantised(parameter))
+    return ceil_div(stored_elements(parameter, job_.dtype), fsdp_.shards);
+  return parameter.shape.with(0, ceil_div(parameter.shape[0], fsdp_.shards)).numel();
+}
+
+Tensor FsdpUnit::make_shard(std::int64_t elements, DType dtype) const {
+  Tensor shard = flat_buffer("weight shard", Category::Weights, elements, dtype);
+  return fsdp_.offload ? placeholder(shard.shape(), dtype) : shard;
+}
+
+void FsdpUnit::shard() {
+  fsdp_.version == 1 ? shard_flat() : shard_each();
+  for (const Parameter* parameter : parameters_) {
+    // Views of a flat tensor all have gradients if it has one.
+    if (!is_quantised(*parameter) && (fsdp_.version == 1 ? trainable_ : parameter->trainable))
+      watch_gradient(*parameter, 0);
+  }
+}
+
+void FsdpUnit::shard_flat() {
+  for (Parameter* parameter : parameters_) parameter->move_to_device();
+  broadcast(parameters_);
+  const DType dtype = parameters_.front()->dtype;
+  const Tensor flat =
+      flat_buffer("flat weights", Category::Weights, elements_ * fsdp_.shards, dtype);
+  for (Parameter* parameter : parameters_)
+    parameter->tensor =
+        placeholder(parameter->tensor.shape(), is_quantised(*parameter) ? DType::UInt8 : dtype_);
+  shards_.push_back(stand_in(make_shard(elements_, dtype)));
+  shards_.back().trainable = trainable_;
+}
+
+void FsdpUnit::shard_each() {
+  for (Parameter* parameter : parameters_) {
+    const DType gathered = is_quantised(*parameter) ? DType::UInt8 : gathered_dtype(*parameter);
+    const DType stored = shard_dtype(*parameter);
+    const std::int64_t whole = parameter->tensor ? 0 : parameter->shape.numel();
+    const Tensor loaded = flat_buffer("weight", Category::Weights, whole, stored);
+    Parameter& shard =
+        shards_.emplace_back(stand_in(make_shard(shard_elements(*parameter), stored)));
+    shard.trainable = parameter->trainable;
+    shard.kind = parameter->kind;
+    parameter->tensor =
+        placeholder(parameter->tensor ? parameter->tensor.shape() : parameter->shape, gathered);
+  }
+}
+
+void FsdpUnit::upcast() {
+  if (fsdp_.version != 1) return;
+  Parameter& flat = shards_.front();
+  const DType dtype = shard_dtype(*parameters_.front());
+  if (dtype != flat.dtype)
+    flat = stand_in(fsdp_.offload ? placeholder(flat.shape, dtype) : make_shard(elements_, dtype));
+}
+
+void FsdpUnit::add_shards_to(Parameters& list) {
+  for (Parameter& shard : shards_) list.push_back(&shard);
+}
+
+Bytes FsdpUnit::offloaded() const {
+  Bytes bytes = 0;
+  for (const Parameter& shard : shards_) {
+    // FSDP1 pins room for a gradient beside every shard. The moments have the shard's dtype.
+    const Bytes copies = 1 + (shard.trainable || fsdp_.version == 1 ? 1 : 0) +
+                         (shard.trainable ? host_state_bytes(job_) / 4 : 0);
+    bytes += copies * shard.shape.numel() * size_of(shard.dtype);
+  }
+  return fsdp_.offload ? bytes : 0;
+}
+
+void FsdpUnit::start_gather() {
+  if (buffer_ || !copies_.empty()) return;
+  const bool casts = job_.autocast.has_value();
+  const bool alone = fsdp_.shards == 1;
+  if (casts || fsdp_.offload)
+    staged_ =
+        flat_buffer("weight shard", Category::Communication, elements_, dtype_, kCopyInStream);
+  if (casts && fsdp_.offload && fsdp_.version == 1) {
+    flat_buffer("shard from the host", Category::Communication, elements_, shards_.front().dtype,
+                kCopyInStream);
+  }
+  buffer_ =
+      flat_buffer("gathered weights", Category::Communication, alone ? 0 : elements_ * fsdp_.shards,
+                  dtype_, fsdp_.version == 1 ? kGatherStream : kCopyInStream);
+  if (fsdp_.version == 2 || (casts && !alone)) staged_.reset();
+}
+
+void FsdpUnit::finish_gather(Overlap& overlap, bool in_forward) {
+  start_gather();
+  if (fsdp_.version == 1 || !copies_.empty()) return;
+  if (in_forward) overlap.all_gather.reset();
+  for (const Parameter* parameter : parameters_) {
+    const Scoped site(state().site, {parameter->module, Category::Communication});
+    copies_.push_back(empty("gathered weight", Shape{shard_elements(*parameter) * fsdp_.shards},
+                            gathered_dtype(*parameter)));
+  }
+  if (in_forward) overlap.all_gather = buffer_;
+  buffer_.reset();
+}
+
+void FsdpUnit::reshard() {
+  staged_.reset();
+  buffer_.reset();
+  copies_.clear();
+}
+
+// FSDP1's weights are pieces of a split, whose gradient is all of theirs joined.
+void FsdpUnit::collect_gradients() {
+  if (fsdp_.version != 1 || !trainable_) return;
+  const Tensor joined = flat_buffer("flat gradient", Category::Gradients, elements_ * fsdp_.shards,
+                                    dtype_, kGatherStream);
+  for (const Parameter* parameter : parameters_) {
+    if (parameter->tensor.requires_grad()) grad_of(parameter->tensor).reset();
+  }
+  if (!flat_gradient_) flat_gradient_ = joined;
+}
+
+Tensor FsdpUnit::scatter_gradient(std::int64_t elements, DType from, DType to) const {
+  const Tensor reduced =
+      flat_buffer("gradient shard", Category::Gradients, elements, from, kReduceStream);
+  return from == to
+             ? reduced
+             : flat_buffer("gradient shard", Category::Gradients, elements, to, kReduceStream);
+}
+
+void FsdpUnit::reduce(Overlap& overlap) {
+  if (fsdp_.version == 2) return reduce_each(overlap);
+  if (trainable_) reduce_flat();
+}
+
+void FsdpUnit::reduce_flat() {
+  const Tensor whole = std::move(flat_gradient_);
+  const Parameter& flat = shards_.front();
+  const Tensor reduced = scatter_gradient(elements_, dtype_, flat.dtype);
+  Tensor& sum = fsdp_.offload ? offloaded_gradient_ : grad_of(flat.tensor);
+  if (!sum) sum = reduced;
+}
+
+void FsdpUnit::reduce_each(Overlap& overlap) {
+  overlap.reduce_scatter.reset();
+  std::vector<std::size_t> arrived;
+  std::int64_t elements = 0;
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    if (!parameters_[i]->trainable || !grad_of(parameters_[i]->tensor)) continue;
+    arrived.push_back(i);
+    elements += shards_[i].shape.numel();
+  }
+  if (arrived.empty()) return;
+  const DType dtype = gathered_dtype(*parameters_[arrived.front()]);
+  overlap.reduce_scatter =
+      flat_buffer("reduce-scatter input", Category::Communication, elements * fsdp_.shards, dtype);
+  for (const std::size_t i : arrived) grad_of(parameters_[i]->tensor).reset();
+  const Tensor reduced = scatter_gradient(elements, dtype, shards_[arrived.front()].dtype);
+  if (fsdp_.offload) return;
+  for (const std::size_t i : arrived) {
+    Tensor& sum = grad_of(shards_[i].tensor);
+    if (!sum) sum = alias(reduced, contiguous_layout(shards_[i].shape));
+  }
+}
+
+void FsdpUnit::end_backward() { offloaded_gradient_.reset(); }
+
+}  // namespace dryfit::training

@@ -1,0 +1,62 @@
+#pragma once
+
+// The weights that FSDP gathers and reduces together. FSDP1 keeps them as one flat tensor; FSDP2
+// shards each along its first dimension, and copies them out of the buffer in which they arrive.
+
+#include <deque>
+
+#include "training/shards.h"
+
+namespace dryfit::training {
+
+// What FSDP2 keeps from one unit until the next has begun.
+struct Overlap {
+  sim::Tensor all_gather;
+  sim::Tensor reduce_scatter;
+};
+
+class FsdpUnit {
+ public:
+  FsdpUnit(const Job& job, const Fsdp& fsdp, Parameters parameters);
+
+  // Moves the weights through the device, and leaves this rank's shards.
+  void shard();
+  // Accelerate's cast of trainable shards to fp32, which for FSDP1 comes after all are sharded.
+  void upcast();
+  void add_shards_to(Parameters& list);
+  Bytes offloaded() const;
+  bool is_trainable() const { return trainable_; }
+
+  void start_gather();
+  void finish_gather(Overlap& overlap, bool in_forward);
+  void reshard();
+  void collect_gradients();
+  void reduce(Overlap& overlap);
+  void end_backward();
+
+ private:
+  DType shard_dtype(const models::Parameter& parameter) const;
+  DType gathered_dtype(const models::Parameter& parameter) const;
+  std::int64_t shard_elements(const models::Parameter& parameter) const;
+  sim::Tensor make_shard(std::int64_t elements, DType dtype) const;
+  void shard_flat();
+  void shard_each();
+  void reduce_flat();
+  void reduce_each(Overlap& overlap);
+  sim::Tensor scatter_gradient(std::int64_t elements, DType from, DType to) const;
+
+  const Job& job_;
+  const Fsdp& fsdp_;
+  Parameters parameters_;
+  DType dtype_;                // as gathered
+  std::int64_t elements_ = 0;  // of a shard, in that dtype
+  bool trainable_ = false;
+  std::deque<models::Parameter> shards_;
+  sim::Tensor staged_;
+  sim::Tensor buffer_;
+  std::vector<sim::Tensor> copies_;
+  sim::Tensor flat_gradient_;
+  sim::Tensor offloaded_gradient_;
+};
+
+}  // namespace dryfit::training

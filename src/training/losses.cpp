@@ -1,0 +1,123 @@
+#include "training/losses.h"
+
+#include <algorithm>
+
+#include "sim/autocast.h"
+#include "sim/checkpoint.h"
+#include "sim/ops.h"
+
+namespace dryfit::training {
+namespace {
+
+using namespace sim;
+
+// The hidden states of the tokens that have a label, which may be all but the last of each row.
+Tensor labelled_rows(const Tensor& hidden, const Tensor& labels) {
+  const Tensor shifted = slice(hidden, 1, hidden.size(1) - 1);
+  return gather(shifted, labels, {shifted.size(0) * shifted.size(1), shifted.size(2)});
+}
+
+// TRL's chunked_nll, before it had a fused head.
+Tensor chunked_loss(const ModelConfig& config, const Tensor& hidden, const Tensor& weight,
+                    const Tensor& labels) {
+  constexpr std::int64_t kTokens = 256;
+  // The third chunk is the first to find sums of gradients, and those after it are the same.
+  constexpr std::int64_t kDistinctChunks = 3;
+  const Tensor rows = labelled_rows(hidden, labels);
+  const Block chunk = [&config, weight, labels](const BlockInputs& in) {
+    const Tensor input = to(in[0], DType::Float32);
+    Tensor logits = linear(input, to(weight, DType::Float32));
+    logits = models::adjust_logits(config, std::move(logits));
+    if (state().autocast) logits = to(logits, DType::Float32);
+    const Tensor loss = cross_entropy(logits, labels);
+    pointwise("entropy", pointwise("exp", pointwise("log_softmax", logits)));
+    return loss;
+  };
+  Tensor loss;
+  for (std::int64_t done = 0; done < std::min(rows.size(0), kDistinctChunks * kTokens);
+       done += kTokens) {
+    const BlockInputs inputs = {slice(rows, 0, std::min(kTokens, rows.size(0) - done))};
+    const Tensor part = state().grad_enabled ? checkpoint(chunk, inputs) : chunk(inputs);
+    loss = loss ? loss + part : part;
+  }
+  return loss;
+}
+
+// From trl/kernels/chunked_logprob.py.
+constexpr std::int64_t kTileTokens = 4096;
+constexpr std::int64_t kTileWords = 32768;
+
+// Every tile has the same temporaries, and two of each are alive as one replaces the other.
+void run_tiles(const Tensor& rows, const Tensor& weight, DType dtype, bool in_backward) {
+  const Tensor tile =
+      empty("logits", Shape{std::min(rows.size(0), kTileTokens), kTileWords}, dtype);
+  Tensor input;
+  Tensor words;
+  for (std::int64_t row = 0; row < std::min(rows.size(0), 2 * kTileTokens); row += kTileTokens) {
+    input = to(slice(rows, 0, std::min(rows.size(0) - row, kTileTokens)), dtype);
+    for (std::int64_t word = 0; word < std::min(weight.size(0), 2 * kTileWords);
+         word += kTileWords) {
+      if (!in_backward) words.reset();
+      words = to(slice(weight, 0, std::min(weight.size(0) - word, kTileWords)), dtype);
+      gemm(tile, input, words, rows.size(1));
+    }
+  }
+}
+
+void tiled_derivative(Node& node) {
+  std::array<Tensor, 2> sums;
+  for (const int i : {0, 1}) {
+    if (node.needs(i)) sums.at(i) = empty("grad", node.input(i).shape, DType::Float32);
+  }
+  const auto dtype = static_cast<DType>(node.argument(0));
+  run_tiles(node.saved[0], node.saved[1], dtype, true);
+  const Tensor tile =
+      empty("logits", Shape{std::min(node.saved[0].size(0), kTileTokens), kTileWords}, dtype);
+  for (const int i : {0, 1}) {
+    if (node.needs(i)) node.input_grads[i] = to(sums.at(i), node.input(i).dtype);
+  }
+}
+
+Tensor tiled_loss(const Tensor& hidden, const Tensor& weight, const Tensor& labels) {
+  const Tensor rows = labelled_rows(hidden, labels);
+  const DType dtype = state().autocast.value_or(rows.dtype());
+  Op op(rows, weight);
+  const auto recording = no_grad();
+  run_tiles(rows, weight, dtype, false);
+  op.save(rows);
+  op.save(weight);
+  return op.done(compute("loss", {}, DType::Float32, {&rows}), tiled_derivative,
+                 static_cast<int>(dtype));
+}
+
+// torchtune's LinearCrossEntropyLoss.
+Tensor split_loss(const Tensor& hidden, const Tensor& weight, const Tensor& labels) {
+  constexpr std::int64_t kPieces = 8;
+  const Tensor rows = labelled_rows(hidden, labels);
+  Tensor loss;
+  for (std::int64_t i = 0; i < kPieces; ++i) {
+    const Tensor logits = linear(slice(rows, 0, ceil_div(rows.size(0), kPieces)), weight);
+    const Tensor part = cross_entropy(to(logits, DType::Float32), labels);
+    loss = loss ? loss + part : part;
+  }
+  return loss;
+}
+
+}  // namespace
+
+void apply_loss(models::Model& model) {
+  const Job& job = model.parts.job;
+  if (job.loss == Loss::Whole) return;
+  model.parts.hooks.head_and_loss = [&job](const Tensor& hidden, const models::Module& head,
+                                           const Tensor& labels) {
+    if (needs_whole_logits(job)) return Tensor();
+    return head.use(hidden, [&](const Tensor& x) {
+      const Tensor& weight = head.weight().tensor;
+      return job.loss == Loss::Chunked ? chunked_loss(job.model, x, weight, labels)
+             : job.loss == Loss::Tiled ? tiled_loss(x, weight, labels)
+                                       : split_loss(x, weight, labels);
+    });
+  };
+}
+
+}  // namespace dryfit::training

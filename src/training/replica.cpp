@@ -1,0 +1,60 @@
+// A device that holds the whole model: alone, or as one rank of DistributedDataParallel.
+
+#include <map>
+
+#include "training/engine.h"
+#include "training/optimizers.h"
+#include "training/shards.h"
+
+namespace dryfit::training {
+namespace {
+
+using namespace sim;
+
+// A second copy of every gradient, in buckets of at least 25 MiB but for the first.
+std::vector<Tensor> make_buckets(const Parameters& parameters) {
+  std::vector<Tensor> buckets;
+  std::map<DType, std::int64_t> open;
+  const auto close = [&](DType dtype) {
+    buckets.push_back(
+        flat_buffer("DDP bucket", Category::Communication, std::exchange(open[dtype], 0), dtype));
+  };
+  for (auto at = parameters.rbegin(); at != parameters.rend(); ++at) {
+    const models::Parameter& parameter = **at;
+    if (!parameter.trainable) continue;
+    const Bytes bytes =
+        (open[parameter.dtype] += parameter.shape.numel()) * size_of(parameter.dtype);
+    if (bytes >= (buckets.empty() ? 1 : 25) * kMiB) close(parameter.dtype);
+  }
+  for (const auto& [dtype, elements] : open) close(dtype);
+  return buckets;
+}
+
+class Replica final : public Engine {
+ public:
+  Replica(const Job& job, const Parameters& parameters) : updater_(job, parameters) {
+    if (job.uses_trainer()) state().empty_cache();  // Accelerator.free_memory
+    if (job.parallel.as<Ddp>() == nullptr) return;
+    broadcast(parameters);
+    buckets_ = make_buckets(parameters);
+  }
+
+  void step() override { updater_.step(); }
+  void zero_grad() override { updater_.zero_grad(); }
+  bool passes_are_alike() const override { return true; }
+  Bytes paged_bytes() const override { return updater_.paged_bytes(); }
+
+ private:
+  Updater updater_;
+  std::vector<Tensor> buckets_;
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> make_replica(models::Model& model) {
+  const Parameters parameters = model.parts.modules.parameters();
+  for (models::Parameter* parameter : parameters) parameter->move_to_device();
+  return std::make_unique<Replica>(model.parts.job, parameters);
+}
+
+}  // namespace dryfit::training

@@ -1,0 +1,280 @@
+// DeepSpeed's ZeRO stage 3, from runtime/zero/stage3.py. Every tensor is cut into equal shards.
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "sim/ops.h"
+#include "training/coordinator.h"
+#include "training/engine.h"
+#include "training/master.h"
+
+namespace dryfit::training {
+namespace {
+
+using namespace sim;
+using models::Module;
+using models::Parameter;
+
+// What the optimizer takes at a time.
+struct SubGroup {
+  std::int64_t elements = 0;
+  int tensors = 0;
+  DType dtype = DType::Float32;
+  std::unique_ptr<Master> master;
+};
+
+// A model that was sharded as it loaded is not cast again, so its adapters stay as PEFT made them.
+Parameters as_loaded(const Job& job, Parameters weights) {
+  Parameters cast = weights;
+  if (job.quantisation == Quantisation::None)
+    std::erase_if(cast, [](const Parameter* weight) { return weight->is_adapter; });
+  cast_for_deepspeed(job, cast);
+  return weights;
+}
+
+bool is_norm(const Module& module) {
+  const auto& parameters = module.layer->parameters;
+  return !parameters.empty() && parameters.front()->kind == Parameter::Kind::Vector;
+}
+
+class Zero3Engine final : public Engine, models::ModuleWrapper {
+ public:
+  Zero3Engine(models::Model& model, const Zero& zero)
+      : job_(model.parts.job),
+        zero_(zero),
+        stream_(zero.overlap ? 1 : 0),
+        weights_(as_loaded(job_, weights_of(model.parts.modules))),
+        coordinator_(job_, zero, weights_),
+        gradient_hook_(state().on_gradient,
+                       [this](Node& leaf) { arrived(*weights_[leaf.arguments[0]]); }),
+        mark_hook_(state().on_mark, [this](Node& mark) { reached(mark.arguments[0]); }) {
+    state().replaces_linear = true;
+    partition();
+    for (Parameter* buffer : model.parts.modules.parameters()) buffer->move_to_device();
+    start_optimizer();
+    wrap(model.parts.modules);
+    if (model.parts.hooks.embeddings_require_grad) embedding_ = model.backbone->embedding;
+  }
+
+  Tensor around(const Module& module, const Tensor& x, const Forward& forward) override {
+    if (state().unwinding) return forward(x);
+    const std::int64_t mark = 2 * std::int64_t{module.id};
+    const Tensor input = marked(x, mark);
+    fetch(module.id);
+    const Tensor result = forward(input);
+    release(module.id);
+    if (&module == embedding_ && state().grad_enabled) require_grad(result);
+    return marked(result, mark + 1);
+  }
+
+  void begin_forward() override {
+    if (!std::exchange(in_pass_, true)) coordinator_.begin_pass();
+  }
+
+  void end_backward() override {
+    reduce_bucket();
+    coordinator_.release_all();
+    in_pass_ = false;
+  }
+
+  void step() override {
+    if (zero_.offload_optimizer) return;
+    const Scoped phase(state().phase, Phase::Optimizer);
+    for (const Parameter* parameter : weights_) {
+      if (parameter->trainable) measure_in_fp64(shard_of(*parameter));
+    }
+    for (const SubGroup& group : sub_groups_) {
+      Tensor gradient = flat_buffer("flat gradient", Category::Gradients,
+                                    group.tensors > 1 ? group.elements : 0, summed(group.dtype));
+      if (summed(group.dtype) != DType::Float32) {
+        gradient =
+            flat_buffer("fp32 gradient", Category::Gradients, group.elements, DType::Float32);
+      }
+      group.master->step(std::move(gradient));
+    }
+  }
+
+  Bytes paged_bytes() const override {
+    Bytes bytes = 0;
+    for (const SubGroup& group : sub_groups_)
+      bytes += group.master ? group.master->paged_bytes() : 0;
+    return bytes;
+  }
+
+ private:
+  // PEFT's adapters are modules of their own, and so are gathered apart from their base.
+  using Requests = std::vector<std::vector<std::size_t>>;
+
+  DType summed(DType dtype) const { return zero_.fp32_gradients ? DType::Float32 : dtype; }
+  std::int64_t shard_of(const Parameter& parameter) const {
+    return ceil_div(parameter.tensor.numel(), job_.parallel.ranks);
+  }
+
+  // zero.Init makes each weight whole on the device for a moment. The trainable shards then move
+  // into one buffer.
+  void partition() {
+    Bytes trainable = 0;
+    for (Parameter* parameter : weights_) {
+      parameter->move_to_device();
+      const std::int64_t shard =
+          ceil_div(stored_elements(*parameter, parameter->dtype), job_.parallel.ranks);
+      if (zero_.offload_parameters) {
+        offloaded += shard * size_of(parameter->dtype);
+      } else if (parameter->trainable) {
+        trainable += shard * size_of(parameter->dtype);
+      } else {
+        held_.push_back(flat_buffer("weight shard", Category::Weights, shard, parameter->dtype));
+      }
+      parameter->tensor = placeholder(parameter->tensor.shape(), parameter->tensor.dtype());
+    }
+    state().empty_cache();
+    held_.push_back(flat_buffer("weight shards", Category::Weights, trainable / size_of(job_.dtype),
+                                job_.dtype));
+  }
+
+  void add_sub_groups(const Parameters& members, DType dtype) {
+    SubGroup* open = nullptr;
+    for (const Parameter* parameter : members) {
+      if (parameter->dtype != dtype) continue;
+      if (open == nullptr || open->elements >= zero_.sub_group)
+        open = &sub_groups_.emplace_back(SubGroup{.dtype = dtype});
+      open->elements += shard_of(*parameter);
+      ++open->tensors;
+    }
+  }
+
+  void start_optimizer() {
+    for (const Parameters& members : optimizer_groups(weights_, zero_.own_optimizer)) {
+      for (const DType dtype : std::set{job_.dtype, DType::Float32}) add_sub_groups(members, dtype);
+    }
+    std::map<DType, std::int64_t> sums;
+    std::int64_t kept_in_fp32 = 0;
+    for (SubGroup& group : sub_groups_) {
+      if (group.dtype != job_.dtype) kept_in_fp32 += group.elements * job_.parallel.ranks;
+      if (zero_.offload_optimizer) {
+        offloaded += group.elements * (8 + host_state_bytes(job_) + size_of(summed(group.dtype)));
+      } else {
+        group.master = std::make_unique<Master>(job_, make_master(group));
+        sums[summed(group.dtype)] += group.elements;
+      }
+    }
+    if (zero_.contiguous_gradients) {
+      held_.push_back(
+          flat_buffer("ZeRO bucket", Category::Communication, zero_.reduce_bucket, job_.dtype));
+      held_.push_back(flat_buffer("ZeRO bucket", Category::Communication,
+                                  std::min(zero_.reduce_bucket, kept_in_fp32), DType::Float32));
+    }
+    for (const auto& [dtype, elements] : sums)
+      held_.push_back(flat_buffer("gradient shards", Category::Gradients, elements, dtype));
+  }
+
+  // fp32 shards on the device are their own master.
+  Tensor make_master(const SubGroup& group) const {
+    if (group.dtype == DType::Float32 && !zero_.offload_parameters)
+      return placeholder({group.elements}, DType::Float32);
+    const auto label = labelled(Category::OptimizerState);
+    return pointwise("master weights", empty("cast", Shape{group.elements}, DType::Float32));
+  }
+
+  void wrap(models::Modules& modules) {
+    std::unordered_map<const Parameter*, std::size_t> places;
+    for (std::size_t i = 0; i < weights_.size(); ++i) {
+      places[weights_[i]] = i;
+      if (weights_[i]->trainable) watch_gradient(*weights_[i], i);
+    }
+    requests_.resize(state().trace.modules.size());
+    weightless_.resize(requests_.size());
+    for (Module& module : modules) {
+      Requests& requests = requests_[module.id];
+      requests.emplace_back();
+      for (const auto& parameter : module.layer->parameters) {
+        if (parameter->kind == Parameter::Kind::Buffer || parameter->set_aside) continue;
+        if (parameter->is_adapter) requests.emplace_back();
+        requests.back().push_back(places.at(parameter.get()));
+      }
+      // PEFT adds a wrapper and a dropout. A block, its attention, its MLP and its activation are
+      // counted with its two norms.
+      weightless_[module.id] = requests.size() > 1 || is_norm(module) ? 2 : 0;
+      module.wrapper = this;
+    }
+  }
+
+  void fetch(ModuleId module) {
+    for (int i = 0; i < weightless_[module]; ++i) coordinator_.prefetch();
+    for (const auto& request : requests_[module]) coordinator_.fetch(request);
+  }
+
+  void release(ModuleId module) {
+    for (const auto& request : requests_[module]) coordinator_.release(request);
+  }
+
+  void reached(std::int64_t mark) {
+    const auto module = static_cast<ModuleId>(mark / 2);
+    mark % 2 == 1 ? fetch(module) : release(module);
+  }
+
+  void arrived(const Parameter& parameter) {
+    Tensor& grad = grad_of(parameter.tensor);
+    if (!grad) return;
+    if (waiting_elements_ + grad.numel() > zero_.reduce_bucket) reduce_bucket();
+    if (!grad) return;  // it was waiting already, from another pass through the same block
+    waiting_.push_back(&parameter);
+    waiting_elements_ += grad.numel();
+    if (zero_.contiguous_gradients && waiting_elements_ <= zero_.reduce_bucket)
+      grad = placeholder(grad.shape(), grad.dtype());
+  }
+
+  void reduce_bucket() {
+    if (waiting_.empty()) return;
+    const bool in_place = (waiting_.size() == 1 && waiting_elements_ % job_.parallel.ranks == 0) ||
+                          (!zero_.reduce_scatter && zero_.contiguous_gradients &&
+                           waiting_elements_ <= zero_.reduce_bucket);
+    const Tensor flat = flat_buffer("reduce-scatter input", Category::Communication,
+                                    in_place ? 0 : waiting_elements_, job_.dtype, stream_);
+    const Tensor widened =
+        flat_buffer("fp32 gradient", Category::Temporaries,
+                    summed(job_.dtype) != job_.dtype ? waiting_elements_ / job_.parallel.ranks : 0,
+                    DType::Float32, stream_);
+    Tensor from_host;
+    for (const Parameter* parameter : waiting_) {
+      if (zero_.offload_optimizer) {
+        constexpr std::int64_t kNormPiece = 250'000'000;
+        const std::int64_t shard = shard_of(*parameter);
+        from_host = flat_buffer("gradient shard", Category::Gradients, shard,
+                                summed(parameter->dtype), stream_);
+        if (last_micro_batch) measure_in_fp64(std::min(shard, kNormPiece), stream_);
+      }
+      grad_of(parameter->tensor).reset();
+    }
+    waiting_.clear();
+    waiting_elements_ = 0;
+  }
+
+  const Job& job_;
+  const Zero& zero_;
+  StreamId stream_;
+  Parameters weights_;
+  Coordinator coordinator_;
+  Scoped<std::function<void(Node&)>> gradient_hook_;
+  Scoped<std::function<void(Node&)>> mark_hook_;
+
+  std::vector<Requests> requests_;     // by module
+  std::vector<int> weightless_;        // by module: those without weights that are entered with it
+  const Module* embedding_ = nullptr;  // if backward comes to it although it may be frozen
+  std::vector<Tensor> held_;
+  std::deque<SubGroup> sub_groups_;
+  std::vector<const Parameter*> waiting_;
+  std::int64_t waiting_elements_ = 0;
+  bool in_pass_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> make_zero3(models::Model& model, const Zero& zero) {
+  return std::make_unique<Zero3Engine>(model, zero);
+}
+
+}  // namespace dryfit::training
