@@ -1,6 +1,7 @@
 """Model folders whose weights are holes, so that they take no disk."""
 
 import json
+import os
 
 import torch
 import transformers
@@ -13,7 +14,14 @@ def write_checkpoint(folder, auto_class, dtype):
     with torch.device("meta"):
         model = auto_class.from_config(transformers.AutoConfig.from_pretrained(folder))
     tensors = {name: parameter.to(dtype) for name, parameter in model.named_parameters()}
+    untied_t5 = getattr(model.config, "scale_decoder_outputs", True) is False
+    if untied_t5:
+        tensors["lm_head.weight"] = tensors["shared.weight"]
     write_hollow_safetensors(tensors, folder / "model.safetensors", {"format": "pt"})
+    if untied_t5:  # Transformers ties its head unless the values differ
+        with open(folder / "model.safetensors", "r+b") as file:
+            file.seek(-1, os.SEEK_END)
+            file.write(b"\1")
 
 
 def write_tokenizer(folder):

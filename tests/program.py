@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -16,16 +17,28 @@ def as_flags(settings):
     return [f"--{name}={value}" for name, value in settings.items()]
 
 
-def dryfit(*words):
+def dryfit(*words, cwd=None):
     command = [BUILD / "dryfit", *map(str, words)]
-    return subprocess.run(command, env=OFFLINE, capture_output=True, text=True, timeout=60)
+    return subprocess.run(command, env=OFFLINE, cwd=cwd, capture_output=True, text=True, timeout=60)
 
 
-def plan(**settings):
-    done = dryfit("plan", "--json", *as_flags(settings))
+def report(command, line="", cwd=None, **settings):
+    """`line` is typed as in a shell, and `settings` override it."""
+    words, rest = shlex.split(line), []
+    if "--" in words:
+        words, rest = words[: words.index("--")], words[words.index("--") :]
+    done = dryfit(command, "--json", *words, *as_flags(settings), *rest, cwd=cwd)
     if done.returncode not in (0, 1):
         raise ValueError(done.stderr.strip())
     return json.loads(done.stdout)
+
+
+def plan(line="", **settings):
+    return report("plan", line, **settings)
+
+
+def share(planned, name):
+    return next(entry for entry in planned["breakdown"] if entry["name"] == name)
 
 
 def devices():

@@ -19,6 +19,8 @@ from conformance.jobs import catalog_config
 
 UNITS = {"bytes": 1, "MiB": 1 << 20, "GiB": 1 << 30}
 GIB = UNITS["GiB"]
+# From scripts/benchmarks/accelerate.yaml in fms-acceleration, where the sharded runs were made.
+FMS_FSDP = {"fsdp": "full_shard", "fsdp_cpu_ram_efficient_loading": True}
 
 
 @dataclass
@@ -26,6 +28,7 @@ class Row:
     name: str
     allocated: float
     reserved: float | None
+    sharded: bool
     planned: dict | None = None  # absent where dryfit refuses the model
 
     def error(self, figure):
@@ -55,8 +58,11 @@ def weight_settings(run):
             "dtype": quantised["compute_dtype"],
             "load_in_4bit": True,
             "use_bnb_nested_quant": quantised["double_quant"],
-            "kbit_upcast": "norms" if quantised.get("prepared_by") == "SFTTrainer" else "all",
         }
+        if run["device_count"] == 1:
+            settings["kbit_upcast"] = (
+                "norms" if quantised.get("prepared_by") == "SFTTrainer" else "all"
+            )
     if lora := run["lora"]:
         settings["lora_r"], settings["lora_dropout"] = lora["r"], lora["dropout"]
         settings["lora_target_modules"] = ",".join(lora["targets"])
@@ -78,7 +84,8 @@ def attention_settings(run):
 def settings_of(run):
     return {
         "model": run["model"],
-        "gpu": run["device"],
+        "gpu": f"{run['device_count']}x{run['device']}",
+        **(FMS_FSDP if run["parallel"] == "fsdp" else {}),
         "transformers_version": run["versions"]["transformers"],
         "torch_version": run["versions"]["torch"],
         "per_device_train_batch_size": run["micro_batch"],
@@ -109,7 +116,9 @@ def dry_run_peak(run):
 
 def compare(run, find_peak):
     metrics = {m["metric"]: m["value"] * UNITS[m["unit"]] for m in [run, *run["other_metrics"]]}
-    row = Row(run["id"], metrics["max_allocated"], metrics.get("max_reserved"))
+    row = Row(
+        run["id"], metrics["max_allocated"], metrics.get("max_reserved"), run["parallel"] == "fsdp"
+    )
     with contextlib.suppress(ValueError):
         row.planned = find_peak(run)
     return row
@@ -117,7 +126,7 @@ def compare(run, find_peak):
 
 def compare_all(corpus, find_peak=planned_peak, device=None):
     runs = map(json.loads, (corpus / "measured-runs.jsonl").read_text().splitlines())
-    runs = [run for run in runs if run["grade"] == "A" and run["device_count"] == 1]
+    runs = [run for run in runs if run["grade"] == "A"]
     return [compare(run, find_peak) for run in runs if device in (None, run["device"])]
 
 

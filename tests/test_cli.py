@@ -48,6 +48,32 @@ def test_a_tight_job_exits_with_1():
     assert done.stdout.startswith("Tight: ")
 
 
+def test_the_host_has_a_verdict_of_its_own():
+    job = {"model": "meta-llama/Llama-3.1-8B", "gpu": "2xh100", "batch_size": 1, "bf16": True}
+    job |= {"zero_stage": 3, "offload_optimizer": "cpu"}
+    roomy = program.plan(**job, host_memory="256GiB")
+    assert roomy["verdict"] == "fits"
+    # Master weights, two moments and a gradient, in fp32.
+    assert 16 <= roomy["host_bytes"] / roomy["parameters"]["total"] <= 20
+    done = dryfit("plan", *program.as_flags(job), "--host_memory", "64GiB")
+    assert done.returncode == 1
+    assert done.stdout.startswith("Does not fit on the host")
+
+
+def test_logits_pile_up_for_compute_metrics():
+    job = {"model": "Qwen/Qwen3-0.6B", "gpu": "h100", "batch_size": 1, "max_length": 512}
+    job |= {"do_eval": True, "compute_metrics": True, "eval_samples": 500}
+    assert program.plan(**job)["oom"]["phase"] == "evaluation"
+    assert program.plan(**job, eval_accumulation_steps=4)["verdict"] == "fits"
+    assert program.plan(**job, preprocess_logits_for_metrics=True)["verdict"] == "fits"
+
+
+def test_an_amd_card_has_the_cuda_rules():
+    job = {"model": "Qwen/Qwen3-0.6B", "attn_implementation": "eager"}
+    peaks = [program.plan(**job, gpu=gpu)["peak"]["allocated_bytes"] for gpu in ("mi300x", "a100")]
+    assert peaks[0] == pytest.approx(peaks[1], rel=1e-3)
+
+
 def test_without_a_card_it_names_those_that_fit():
     job = {"model": "meta-llama/Llama-3.1-8B", "lora_r": 8, "batch_size": 1}
     report = program.plan(**job)
@@ -67,7 +93,7 @@ def test_stating_the_assumptions_changes_nothing():
 def test_transformers_4_loads_in_fp32():
     def weights(**settings):
         report = program.plan(model="meta-llama/Llama-3.2-1B", gpu="h100", **settings)
-        return next(share["bytes"] for share in report["breakdown"] if share["name"] == "weights")
+        return program.share(report, "weights")["bytes"]
 
     assert weights(transformers_version="4.57") == pytest.approx(2 * weights(), rel=1e-3)
 
@@ -79,6 +105,8 @@ def test_transformers_4_loads_in_fp32():
         ("--gpu t4 --dtype fp16 --attn_implementation flash_attention_2", "does not run on the T4"),
         ("--gpu t4 --dtype fp16 --sdpa_backend flash", "flash kernel cannot run"),
         ("--gpu h100 --dtype fp32 --attn_implementation flash_attention_2", "does not take fp32"),
+        ("--gpu h100 --fsdp full_shard", "shards nothing"),
+        ("--gpu 2xh100 --zero_stage 2", "planned in fp32"),
         ("--gpu h100 --max_length 100000", "fewer than max_length"),
         ("--gpu h100 --optim paged_adamw_32bit --lora_r 128", "paged optimizer state"),
     ],
@@ -96,7 +124,11 @@ def test_an_ordinary_job_gets_no_warning():
     [
         ("--model meta-llama/Llama-3.1-8", "'meta-llama/Llama-3.1-8B'"),
         ("--gpu rtx409", "rtx4090"),
-        ("--gpu 8xh100", "several GPUs are not modelled"),
+        ("--gpu 8xh100 --zero_stage 3 --fsdp full_shard", "contradict"),
+        ("--deepspeed absent.json", "absent.json: there is no such file"),
+        ("--offload_optimizer cpu", "needs --deepspeed"),
+        ("--gpu tpu-v3-8 --lora_r 8 --load_in_4bit", "bitsandbytes is not modelled"),
+        ("--image_size 224", "is for models that read images"),
         ("--optim adamw_8bt", "adamw_8bit"),
         ("--gradient_checkpoint", "--gradient_checkpointing"),
         ("--batch_size 0", "cannot be '0'"),
@@ -110,7 +142,7 @@ def test_an_ordinary_job_gets_no_warning():
         ("--global_batch_size 10 --batch_size 4", "is not 4 sequences times"),
         ("--transformers_version 3.5", "is not modelled"),
         ("--alloc_conf expandable_segment:True", "expandable_segments"),
-        ("--task masked-lm", "dryfit models causal-lm"),
+        ("--task masked-lm", "Give --task causal-lm"),
     ],
 )
 def test_bad_input_exits_with_2_and_says_what_to_do(flags, message):
@@ -163,10 +195,12 @@ def test_every_listed_device_is_accepted():
         assert program.plan(model="gpt2", gpu=name)["capacity_bytes"] == card["capacity_bytes"]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/settings.md", "docs/run.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/settings.md", "docs/run.md", "docs/five-cases.md"]
+)
 def test_the_output_in_the_docs_is_real(page):
     text = (ROOT / page).read_text().replace("\\\n", "")
     shown = re.findall(r"^\$ (?:build/)?dryfit (plan .*|run --help)\n([^`]+)", text, re.M)
     assert shown
     for command, output in shown:
-        assert dryfit(*shlex.split(command)).stdout == output
+        assert dryfit(*shlex.split(command), cwd=ROOT).stdout == output

@@ -16,6 +16,15 @@ MODEL_TYPES = [
     *("llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2"),
     *("gemma3_text", "gemma3", "phi3", "granite", "gpt2"),
 ]
+WIDER_TYPES = {
+    **dict.fromkeys(["mixtral", "qwen3_moe"], "CausalLM"),
+    **dict.fromkeys(["bert", "roberta", "xlm-roberta"], "MaskedLM"),
+    **dict.fromkeys(["t5", "bart"], "Seq2SeqLM"),
+    **dict.fromkeys(["vit", "swin"], "ImageClassification"),
+    "whisper": "SpeechSeq2Seq",
+    "vision-encoder-decoder": "ImageTextToText",
+}
+OTHER_TYPES = {"qwen2_5_vl", "deepseek_v2", "gpt_oss"}
 SMALL = {
     "num_hidden_layers": 7,
     "hidden_size": 64,
@@ -159,7 +168,6 @@ def observe(folder, device):
         "embedding_dropout": dropouts[0] if len(dropouts) % 2 else 0,
         "attention_softcap": calls[0].get("softcap") is not None,
         "logit_softcap": logits.shape[-1] in watcher.tanh_widths,
-        "long_rope": any(getattr(m, "rope_type", None) == "longrope" for m in model.modules()),
         "use_cache": text.use_cache,
         "stored_dtype": DTYPES[stored],
         "vision": observe_vision(model.config),
@@ -272,16 +280,28 @@ def real_configs(corpus):
 
 
 def test_catalog_rows_agree_with_real_configs(real_configs):
-    modelled = [path for path, model_type in real_configs.items() if model_type in MODEL_TYPES]
+    modelled = [path for path, kind in real_configs.items() if kind not in OTHER_TYPES]
     assert modelled
     for path in modelled:
-        listed, real = load(path.stem.replace("--", "/")), load(path)
+        name = "naver-clova-ix/donut-base" if "donut" in path.stem else path.stem.replace("--", "/")
+        listed, real = load(name), load(path)
         for field in listed.keys() - {"name", "origin", "notes"}:
             assert listed[field] == real[field], (path.name, field)
 
 
 def test_real_configs_of_other_families_are_refused(real_configs):
-    others = {path: kind for path, kind in real_configs.items() if kind not in MODEL_TYPES}
+    others = {path: kind for path, kind in real_configs.items() if kind in OTHER_TYPES}
     assert others
     for path, model_type in others.items():
         assert f'model_type is "{model_type}", which is not modelled' in refusal(path)
+
+
+@pytest.mark.parametrize("model_type", WIDER_TYPES)
+def test_other_families_have_the_size_of_their_class(tmp_path, model_type):
+    rows = json.loads((ROOT / "data" / "models.json").read_text())
+    listed = [row["config"] for row in rows if row["config"]["model_type"] == model_type]
+    defaults = [] if model_type == "vision-encoder-decoder" else [{"model_type": model_type}]
+    for config in listed + defaults:
+        (tmp_path / "config.json").write_text(json.dumps(config | {"architectures": None}))
+        real = build(tmp_path, getattr(transformers, "AutoModelFor" + WIDER_TYPES[model_type]))
+        assert load(tmp_path)["parameters"] == real.num_parameters(), config

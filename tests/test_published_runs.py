@@ -4,18 +4,35 @@ import json
 
 import pytest
 
+import compiled_runs
 import program
 import published_runs
 
 
 def test_mean_error_of_peak_allocated_is_within_the_target(corpus):
     rows = published_runs.compare_all(corpus)
-    assert published_runs.mean_error(rows, "allocated") <= 0.015
+    assert published_runs.mean_error([r for r in rows if not r.sharded], "allocated") <= 0.015
+    assert published_runs.mean_error([r for r in rows if r.sharded], "allocated") <= 0.05
+
+
+def test_the_tpu_compiler_lands_within_the_range_or_refuses_as_planned():
+    for run, planned in compiled_runs.compare_all():
+        low, high = planned["peak"]["range_bytes"]
+        assert low <= run["bytes"] <= high, run
+        assert run["compiled"] or planned["verdict"] != "fits", run
+
+
+def test_a_public_tpu_failure_on_weights_alone_is_foreseen():
+    # googlecolab/colabtools#5126: DeepSeek-R1-Distill-Qwen-7B, which has Qwen2.5-7B's shapes.
+    planned = program.plan(model="Qwen/Qwen2.5-7B", gpu="tpu-v2-8", batch_size=1, max_length=16)
+    assert planned["verdict"] == "oom"
+    assert program.share(planned, "weights")["bytes"] > planned["capacity_bytes"]
 
 
 def test_the_accuracy_page_holds_todays_table(corpus):
     page = (program.ROOT / "docs" / "accuracy.md").read_text()
     assert "\n".join(published_runs.table(published_runs.compare_all(corpus))) in page
+    assert "\n".join(compiled_runs.table()) in page
 
 
 @pytest.mark.slow

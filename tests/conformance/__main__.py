@@ -6,19 +6,25 @@ import sys
 import tempfile
 from pathlib import Path
 
-from conformance import compare, jobs
+from conformance import compare, jobs, wider_jobs
 from oracle.client import Oracle
+
+SETS = ["decoders", *wider_jobs.SETS]
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m conformance", description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", help="only these (default: 0 to 119)")
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS, help="only these")
+    parser.add_argument("--seeds", type=int, nargs="+", help="these, in place of a set's own")
     parser.add_argument("--keep", type=Path, help="a folder for each job's snapshot and log")
     parser.add_argument("--packages", help="a folder with another release of Transformers")
     return parser.parse_args()
 
 
-def choose_cases(arguments):
+def choose_cases(arguments, name):
+    if name in wider_jobs.SETS:
+        make_case, count = wider_jobs.SETS[name]
+        return [make_case(seed) for seed in arguments.seeds or range(count)]
     seeds = arguments.seeds or range(120)
     cases = [jobs.make_case(seed, pinned=not arguments.packages) for seed in seeds]
     return cases if arguments.seeds else cases + jobs.whole_models()
@@ -38,7 +44,7 @@ def row(result):
     return "| " + " | ".join(cells) + " |"
 
 
-def summarise(results, failed):
+def summarise(results, failed, same_events):
     """Prints the totals, and returns whether the targets are met."""
     allocated = [abs(result.error("allocated")) for result in results]
     reserved = [abs(result.error("reserved")) for result in results]
@@ -49,24 +55,31 @@ def summarise(results, failed):
         f"Allocated: mean error {statistics.mean(allocated):.3%}, worst {max(allocated):.3%}. "
         f"Reserved: mean error {statistics.mean(reserved):.3%}, worst {max(reserved):.2%}."
     )
-    close = statistics.mean(reserved) <= compare.RESERVED_TOLERANCE
+    close = not same_events or statistics.mean(reserved) <= compare.RESERVED_TOLERANCE
     return close and not failed and all(result.conforms for result in results)
 
 
-def run_all(arguments, scratch):
+def run_set(oracle, cases, scratch):
     results, failed = [], 0
+    print("| job | verdict | allocated | reserved | error | error | conforms | traces |")
+    print("|---|---|--:|--:|--:|--:|---|---|")
+    for case in cases:
+        try:
+            results.append(compare.compare(oracle, case, scratch / case.name))
+            print(row(results[-1]), flush=True)
+        except RuntimeError as error:
+            failed += 1
+            print(f"| {case.name} | did not run: {str(error).splitlines()[-1]} |", flush=True)
+    return bool(results) and summarise(results, failed, cases[0].same_events)
+
+
+def run_all(arguments, scratch):
+    met = True
     with Oracle(scratch, packages=arguments.packages) as oracle:
-        print(f"On the virtual GPU, with {oracle.versions}.\n")
-        print("| job | verdict | allocated | reserved | error | error | conforms | traces |")
-        print("|---|---|--:|--:|--:|--:|---|---|")
-        for case in choose_cases(arguments):
-            try:
-                results.append(compare.compare(oracle, case, scratch / case.name))
-                print(row(results[-1]), flush=True)
-            except RuntimeError as error:
-                failed += 1
-                print(f"| {case.name} | did not run: {str(error).splitlines()[-1]} |", flush=True)
-    return bool(results) and summarise(results, failed)
+        for name in arguments.sets:
+            print(f"\n## {name}, on the virtual GPU with {oracle.versions}\n")
+            met &= run_set(oracle, choose_cases(arguments, name), scratch)
+    return met
 
 
 if __name__ == "__main__":

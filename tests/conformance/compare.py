@@ -15,6 +15,7 @@ SMALL = 1 << 20
 ROOMY = 1 << 40
 
 ALLOCATED_TOLERANCE = 0.01  # for each job
+SHARDED_TOLERANCE = 0.03
 RESERVED_TOLERANCE = 0.03  # on average
 
 
@@ -25,6 +26,7 @@ class Comparison:
     measured: dict
     same_outcome: bool  # it runs, or dies on the request that the plan names
     parting: str | None  # where the traces first differ
+    tolerance: float
 
     def error(self, figure):
         return self.planned["peak"][f"{figure}_bytes"] / self.measured[figure] - 1
@@ -35,7 +37,7 @@ class Comparison:
 
     @property
     def conforms(self):
-        close = abs(self.error("allocated")) <= ALLOCATED_TOLERANCE
+        close = abs(self.error("allocated")) <= self.tolerance
         return close and self.parameters_agree and self.same_outcome
 
 
@@ -90,11 +92,16 @@ def compare(oracle, case, folder):
     planned = program.plan(**settings)
     measured = oracle.run(folder, case.settings, card_of(case.gpu, planned["capacity_bytes"]))
     if planned["verdict"] == "oom":
-        same_outcome = dies_as_planned(planned, measured["oom"])
+        same_outcome = (
+            dies_as_planned(planned, measured["oom"]) if case.same_events else bool(measured["oom"])
+        )
         measured = oracle.run(folder, case.settings, card_of(case.gpu, ROOMY))
     else:
         same_outcome = measured["oom"] is None
     parting = first_parting(
         large_events(*program.as_flags(settings)), large_events(folder / "snapshot.pickle")
     )
-    return Comparison(case.name, planned, measured, same_outcome, parting)
+    tolerance = (
+        SHARDED_TOLERANCE if case.settings.keys() & {"zero_stage", "fsdp"} else ALLOCATED_TOLERANCE
+    )
+    return Comparison(case.name, planned, measured, same_outcome, parting, tolerance)

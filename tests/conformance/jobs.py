@@ -40,6 +40,14 @@ OPTIMIZERS = [
     "adafactor",
     "sgd",
 ]
+DEPTH_KEYS = {
+    "n_layer",
+    "num_hidden_layers",
+    "num_layers",
+    "num_decoder_layers",
+    "encoder_layers",
+    "decoder_layers",
+}
 ALLOCATORS = ["expandable_segments:True", "max_split_size_mb:128", "roundup_power2_divisions:4"]
 
 
@@ -49,6 +57,15 @@ class Case:
     config: dict
     gpu: str
     settings: dict
+    same_events: bool = True  # whether each large tensor comes and goes as in PyTorch
+
+
+def shorten(config, layers):
+    for key in config.keys() & DEPTH_KEYS:
+        config[key] = layers
+    config.pop("layer_types", None)
+    if config.get("model_type", "gemma3").startswith("gemma3"):
+        config["sliding_window_pattern"] = 2
 
 
 def catalog_config(model, layers=None):
@@ -59,16 +76,17 @@ def catalog_config(model, layers=None):
         config["torch_dtype"] = config.pop("dtype")
     text = config.get("text_config", config)
     text["pad_token_id"] = 0
+    if config["model_type"] in ("t5", "vision-encoder-decoder"):
+        config["decoder_start_token_id"] = 0
     if "longrope" in (rope := text.get("rope_scaling") or {}).values():
         # The catalog leaves these out, because their values take no memory.
         head_dim = text["hidden_size"] // text["num_attention_heads"]
         pairs = int(head_dim * text.get("partial_rotary_factor", 1)) // 2
         rope["short_factor"] = rope["long_factor"] = [1.0] * pairs
     if layers:
-        text["n_layer" if config["model_type"] == "gpt2" else "num_hidden_layers"] = layers
-        text.pop("layer_types", None)
-        if config["model_type"].startswith("gemma3"):
-            text["sliding_window_pattern"] = 2
+        shorten(config.get("text_config") or config.get("decoder") or config, layers)
+        if "depths" in (stages := config.get("encoder", config)):
+            stages["depths"] = [2, 2, layers, 2]
     if layers and "vision_config" in config:
         config["vision_config"]["num_hidden_layers"] = 2
     return config

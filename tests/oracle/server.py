@@ -4,6 +4,7 @@ Importing the libraries takes far longer than a job, so they are imported once a
 fork, with an allocator and a card of its own.
 """
 
+import importlib
 import json
 import os
 import sys
@@ -14,13 +15,19 @@ import torch
 import transformers
 
 from dryfit import values
-from oracle import train
+from oracle import ranks, train
+
+LIBRARIES = {
+    "trl": "trl.trainer.sft_trainer",
+    "sentence-transformers": "sentence_transformers",
+    "lightning": "lightning",
+}
 
 
 def measure(folder):
     request = json.loads((folder / "request.json").read_text())
     os.environ.update(request["card"])
-    values.install()
+    values.install(ranks.values_mode(request["job"]))
     if "alloc_conf" in request["job"]:
         torch._C._accelerator_setAllocatorSettings(request["job"]["alloc_conf"])
     torch.cuda.memory._record_memory_history(stacks=os.environ.get("ORACLE_STACKS", "python"))
@@ -36,6 +43,7 @@ def measure(folder):
 
 
 def main():
+    ranks.install_patches()
     versions = {
         "transformers_version": transformers.__version__,
         "torch_version": torch.__version__,
@@ -43,6 +51,9 @@ def main():
     print(json.dumps(versions), flush=True)
     for line in sys.stdin:
         folder = Path(line.strip())
+        job = json.loads((folder / "request.json").read_text())["job"]
+        if module := LIBRARIES.get(job.get("framework")):
+            importlib.import_module(module)
         if os.fork() == 0:
             with open(folder / "log.txt", "w") as log:
                 os.dup2(log.fileno(), 1)

@@ -1,125 +1,63 @@
 """One job, given as dryfit's settings, trained for a few steps with the real libraries."""
 
 import contextlib
-import json
 import math
 
-import peft
 import torch
 import transformers
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-import hollow
-from oracle import flash
+from oracle import frameworks, loading, ranks, samples
 
-STEPS = 3
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "auto": "auto"}
-HEADS = {
-    "causal-lm": (transformers.AutoModelForCausalLM, "CAUSAL_LM"),
-    "seq-cls": (transformers.AutoModelForSequenceClassification, "SEQ_CLS"),
-    "qa": (transformers.AutoModelForQuestionAnswering, "QUESTION_ANS"),
-}
 BACKENDS = {
     "flash": SDPBackend.FLASH_ATTENTION,
     "efficient": SDPBackend.EFFICIENT_ATTENTION,
     "cudnn": SDPBackend.CUDNN_ATTENTION,
     "math": SDPBackend.MATH,
 }
-IS_V5 = int(transformers.__version__.split(".")[0]) >= 5
+PASSED_ON = """per_device_train_batch_size gradient_accumulation_steps bf16 fp16 optim max_grad_norm
+gradient_checkpointing use_liger_kernel per_device_eval_batch_size eval_accumulation_steps"""
 
 
 def checkpointing_options(job):
     return {"use_reentrant": job["use_reentrant"]} if "use_reentrant" in job else None
 
 
-def load_model(folder, job):
-    auto_class, task_type = HEADS[job.get("task", "causal-lm")]
-    dtype = DTYPES[job["dtype"]] if "dtype" in job else None
-    stored = json.loads((folder / "config.json").read_text()).get("torch_dtype", "float32")
-    given = isinstance(dtype, torch.dtype)
-    hollow.write_checkpoint(folder, auto_class, dtype if given else getattr(torch, stored))
-    options = {"dtype" if IS_V5 else "torch_dtype": dtype} if dtype else {}
-    wants_flash = job.get("attn_implementation") == "flash_attention_2"
-    if "attn_implementation" in job and not wants_flash:
-        options["attn_implementation"] = job["attn_implementation"]
-    quantised = job.get("load_in_4bit") or job.get("load_in_8bit")
-    if quantised:
-        options["device_map"] = {"": 0}
-        options["quantization_config"] = transformers.BitsAndBytesConfig(
-            load_in_4bit=job.get("load_in_4bit", False),
-            load_in_8bit=job.get("load_in_8bit", False),
-            bnb_4bit_quant_type="nf4",
-            llm_int8_skip_modules=["qa_outputs"] if job.get("task") == "qa" else None,
-            bnb_4bit_use_double_quant=job.get("use_bnb_nested_quant", False),
-            bnb_4bit_compute_dtype=dtype if given else stored if IS_V5 else "float16",
-        )
-    model = auto_class.from_pretrained(folder, **options)
-    if wants_flash:
-        flash.enable(model)
-    if quantised and job.get("kbit_upcast") != "none":
-        loaded = model.dtype
-        model = peft.prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)
-        if job.get("kbit_upcast") == "norms":
-            for name, module in model.named_modules():
-                if isinstance(module, torch.nn.Embedding) or name in ("lm_head", "score"):
-                    module.to(loaded)
-
-    def names(setting):
-        value = job.get(setting)
-        return value.split(",") if value and value != "all-linear" else value
-
-    if "lora_r" in job:
-        lora = peft.LoraConfig(
-            task_type=task_type,
-            r=job["lora_r"],
-            target_modules=names("lora_target_modules"),
-            lora_dropout=job.get("lora_dropout", 0.0),
-            modules_to_save=names("lora_modules_to_save"),
-        )
-        model = peft.get_peft_model(model, lora)
-        if job.get("gradient_checkpointing") and job.get("use_reentrant", not IS_V5):
-            model.enable_input_require_grads()
-    elif "trainable_modules" in job:
-        model.requires_grad_(False)
-    for name, parameter in model.named_parameters():
-        if any(part in name for part in names("trainable_modules") or []):
-            parameter.requires_grad_(True)
-    return model
-
-
-def samples(job):
-    batch, length = job["per_device_train_batch_size"], job["max_length"]
-    padded = job.get("padded", batch > 1 and not job.get("packing"))
-    targets = {
-        "causal-lm": {"labels": [5] * length},
-        "seq-cls": {"labels": 1},
-        "qa": {"start_positions": 1, "end_positions": 2},
-    }[job.get("task", "causal-lm")]
-    # One pad token a row: the most that a padded batch of this length can hold.
-    mask = [1] * (length - 1) + [int(not padded)]
-    sample = {"input_ids": [5] * length, "attention_mask": mask, **targets}
-    return [sample] * (batch * job.get("gradient_accumulation_steps", 1) * (STEPS + 1))
-
-
-def run_trainer(model, job, folder):
-    passed = (
-        "per_device_train_batch_size gradient_accumulation_steps bf16 fp16 optim max_grad_norm "
-        "gradient_checkpointing use_liger_kernel"
+def trainer_options(folder, job):
+    options = {name: job[name] for name in PASSED_ON.split() if name in job}
+    if "use_cache" in job and loading.IS_V5:
+        options["use_cache"] = job["use_cache"]
+    if "per_device_eval_batch_size" in job:
+        options |= {"eval_strategy": "steps", "eval_steps": samples.STEPS}
+    return (
+        options
+        | ranks.trainer_options(job)
+        | {
+            "output_dir": str(folder / "output"),
+            "max_steps": samples.STEPS,
+            "gradient_checkpointing_kwargs": checkpointing_options(job),
+            "save_strategy": "no",
+            "report_to": [],
+            "disable_tqdm": True,
+        }
     )
-    options = {name: job[name] for name in passed.split() if name in job}
+
+
+def argmax(logits, _labels):
+    return (logits[0] if isinstance(logits, tuple) else logits).argmax(-1)
+
+
+def run_trainer(model, job, arguments, sample):
     if "use_cache" in job:
         model.config.use_cache = job["use_cache"]
-        options.update({"use_cache": job["use_cache"]} if IS_V5 else {})
-    arguments = transformers.TrainingArguments(
-        output_dir=str(folder / "output"),
-        max_steps=STEPS,
-        gradient_checkpointing_kwargs=checkpointing_options(job),
-        save_strategy="no",
-        report_to=[],
-        disable_tqdm=True,
-        **options,
-    )
-    transformers.Trainer(model=model, args=arguments, train_dataset=samples(job)).train()
+    transformers.Trainer(
+        model=model,
+        args=arguments,
+        train_dataset=[sample] * samples.training_size(job),
+        eval_dataset=[sample] * samples.evaluation_size(job) or None,
+        compute_metrics=(lambda _: {}) if "eval_samples" in job else None,
+        preprocess_logits_for_metrics=argmax if job.get("preprocess_logits_for_metrics") else None,
+    ).train()
 
 
 def plain_optimizer(name, parameters):
@@ -132,7 +70,7 @@ def plain_optimizer(name, parameters):
     return torch.optim.AdamW(parameters, fused=name == "adamw_torch_fused" or None)
 
 
-def run_plain_loop(model, job):
+def run_plain_loop(model, job, data):
     model.cuda().train()
     if job.get("gradient_checkpointing"):
         model.gradient_checkpointing_enable(checkpointing_options(job))
@@ -142,9 +80,9 @@ def run_plain_loop(model, job):
     optimizer = plain_optimizer(job["optim"], trainable)
     half = torch.bfloat16 if job.get("bf16") else torch.float16 if job.get("fp16") else None
     scaler = torch.amp.GradScaler(enabled=half == torch.float16)
-    rows = transformers.default_data_collator(samples(job)[: job["per_device_train_batch_size"]])
+    rows = transformers.default_data_collator(data[: job["per_device_train_batch_size"]])
     keep = job.get("keep_outputs", "no")
-    for _ in range(STEPS):
+    for _ in range(samples.STEPS):
         for _ in range(job.get("gradient_accumulation_steps", 1)):
             batch = {name: tensor.cuda() for name, tensor in rows.items()}
             with torch.autocast("cuda", half, enabled=half is not None):
@@ -166,7 +104,9 @@ def run_plain_loop(model, job):
 def count_parameters(model):
     def elements(parameter):
         state = getattr(parameter, "quant_state", None)
-        return math.prod(state.shape) if state else parameter.numel()
+        return (
+            math.prod(state.shape) if state else getattr(parameter, "ds_numel", parameter.numel())
+        )
 
     return {
         "total": sum(elements(p) for p in model.parameters()),
@@ -176,11 +116,26 @@ def count_parameters(model):
 
 def train(folder, job):
     """Runs the job on the model in `folder`, and returns its parameter counts."""
-    model = load_model(folder, job)
+    ranks.become_rank_0(job)
+    framework = "plain" if job.get("keep_outputs", "no") != "no" else job.get("framework")
+    options = trainer_options(folder, job)
+    if framework == "trl":
+        return count_parameters(frameworks.run_trl(folder, job, options))
+    if job.get("task") == "embedding":
+        return count_parameters(frameworks.run_sentence_transformers(folder, job, options))
+
+    # ZeRO-3 shards a model as it loads, if the arguments exist by then.
+    loaded = loading.loading_options(folder, job)
+    arguments = transformers.TrainingArguments(**options) if framework is None else None
+    model = loading.load_model(folder, job, loaded)
+    counts = count_parameters(model)
+    sample = samples.sample(job, model.config)
     backend = job.get("sdpa_backend")
     with sdpa_kernel(BACKENDS[backend]) if backend else contextlib.nullcontext():
-        if job.get("framework") == "plain" or job.get("keep_outputs", "no") != "no":
-            run_plain_loop(model, job)
+        if framework == "plain":
+            run_plain_loop(model, job, [sample] * samples.training_size(job))
+        elif framework == "lightning":
+            frameworks.run_lightning(model, job, [sample] * samples.training_size(job))
         else:
-            run_trainer(model, job, folder)
-    return count_parameters(model)
+            run_trainer(model, job, arguments, sample)
+    return counts

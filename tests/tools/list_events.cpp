@@ -4,9 +4,8 @@
 #include <fmt/ranges.h>
 
 #include "core/error.h"
-#include "input/flags.h"
-#include "input/model_source.h"
-#include "job/resolve.h"
+#include "input/job_sources.h"
+#include "plan/plan.h"
 #include "trace/cycles.h"
 #include "trace/snapshot.h"
 #include "training/simulate.h"
@@ -16,10 +15,7 @@ using namespace dryfit;
 namespace {
 
 Trace simulated(const std::vector<std::string>& flags) {
-  const Settings settings = parse_flags(flags);
-  const auto text = [&](const char* name) { return settings.get<std::string>(name).value_or(""); };
-  const Device device = parse_hardware(text("gpu")).device;
-  return simulate(resolve_job(settings, load_model(text("model")), device)).trace;
+  return simulate(load_job(read_job(flags))).trace;
 }
 
 struct Printer {

@@ -5,6 +5,8 @@
 
 #include "core/error.h"
 #include "input/model_source.h"
+#include "job/settings.h"
+#include "training/simulate.h"
 
 namespace {
 
@@ -28,9 +30,12 @@ json describe(const dryfit::ModelConfig& model) {
   return {
       {"name", model.name},
       {"origin", model.origin},
-      {"family", spell(model.family, {"llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2",
-                                      "gemma3", "phi3", "granite", "gpt2"})},
-      {"task", spell(model.task, {"causal-lm", "seq-cls", "qa"})},
+      {"family", spell(model.family,
+                       {"llama", "mistral", "qwen2",   "qwen3",   "gemma",     "gemma2", "gemma3",
+                        "phi3",  "granite", "gpt2",    "mixtral", "qwen3_moe", "bert",   "roberta",
+                        "t5",    "bart",    "whisper", "vit",     "swin",      "donut"})},
+      {"task",
+       dryfit::find_setting("task").choice_names().at(static_cast<std::size_t>(model.task))},
       {"layers", model.layers},
       {"hidden", model.hidden},
       {"intermediate", model.intermediate},
@@ -53,12 +58,12 @@ json describe(const dryfit::ModelConfig& model) {
       {"embedding_dropout", model.embedding_dropout},
       {"attention_softcap", model.attention_softcap},
       {"logit_softcap", model.logit_softcap},
-      {"long_rope", model.long_rope},
       {"use_cache", model.use_cache},
       {"causal", model.causal},
       {"attn_implementation", model.attn_implementation},
       {"stored_dtype", model.stored_dtype ? json(name_of(*model.stored_dtype)) : json()},
       {"vision", vision},
+      {"parameters", dryfit::count_parameters(model)},
       {"notes", model.notes},
   };
 }

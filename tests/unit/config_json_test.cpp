@@ -119,8 +119,8 @@ TEST(ConfigJson, KeysThatContradictEachOtherAreRefused) {
 }
 
 TEST(ConfigJson, AnUnknownTypeGetsTheNearestAndTheList) {
-  EXPECT_THAT(refusal(small("qwen3_moe")),
-              AllOf(HasSubstr("\"qwen3_moe\""), HasSubstr("'qwen3'"), HasSubstr("phi3, granite")));
+  EXPECT_THAT(refusal(small("qwn3")),
+              AllOf(HasSubstr("\"qwn3\""), HasSubstr("'qwen3'"), HasSubstr("phi3, granite")));
 }
 
 TEST(ConfigJson, WhatTheUserShouldKnowIsNoted) {

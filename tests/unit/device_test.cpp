@@ -107,11 +107,17 @@ TEST(Devices, ALookAlikeIsSuggestedButNeverTaken) {
   }
 }
 
-TEST(Devices, OtherVendorsAreRefusedAsNotModelled) {
-  for (const char* text : {"8xgaudi3", "Gaudi 2", "tpu-v3-8", "MI300X", "AMD Radeon RX 7900"}) {
-    EXPECT_THAT(refusal(text), HasSubstr("not modelled")) << text;
-    EXPECT_THAT(refusal(text), Not(HasSubstr("nearest"))) << text;
-  }
+TEST(Devices, EachMakerHasItsRuntime) {
+  EXPECT_EQ(card("Intel Gaudi 2").runtime, Runtime::Gaudi);
+  EXPECT_EQ(card("AMD Instinct MI300X").runtime, Runtime::Rocm);
+  EXPECT_EQ(card("tpu-v6e").runtime, Runtime::Xla);
+}
+
+TEST(Devices, ATpuSliceIsNamedByItsCores) {
+  EXPECT_EQ(parse_hardware("tpu-v3-8").count, 8);
+  EXPECT_EQ(parse_hardware("v5litepod-16").count, 16);
+  EXPECT_EQ(parse_hardware("TPU v4-8").count, 4);  // two cores share a chip's memory
+  EXPECT_THAT(refusal("tpu-v4-3"), HasSubstr("a multiple of 2 cores"));
 }
 
 TEST(Devices, AnyTextIsACardOrAnError) {

@@ -47,7 +47,6 @@ TEST(Flags, RefusalsNameTheValueAndTheNextStep) {
       {"--lora_dropout 0,1", "with a point for decimals"},
       {"--bf16 maybe", "Give true or false"},
       {"--outside_memory 800", "with its unit"},
-      {"--deepspeed zero3.json", "--deepspeed is not modelled"},
       {"llama", "expected a flag, not 'llama'"},
   };
   for (const auto& refused : cases) {

@@ -79,18 +79,13 @@ TEST_F(ModelSource, EveryCatalogIdFindsItsOwnRowInAnyCase) {
     EXPECT_FALSE(entry.source.empty());
     for (const std::string& id : entry.ids) {
       EXPECT_TRUE(seen.insert(to_lower(id)).second) << id;
-      if (!entry.config) {
-        EXPECT_THAT(refusal(id), AllOf(HasSubstr(entry.model_type), HasSubstr("not modelled")));
-        continue;
-      }
       const ModelConfig model = load_model(to_lower(id));
       EXPECT_EQ(model.name, id);
-      EXPECT_EQ(model.hidden, entry.config->hidden) << id;
+      EXPECT_EQ(model.hidden, entry.config.hidden) << id;
       EXPECT_THAT(model.notes, Not(testing::Contains(HasSubstr("defaults")))) << id;
     }
   }
   EXPECT_GE(catalog_models().size(), 50);
-  EXPECT_LT(catalog_models().size(), catalog_entries().size());
 }
 
 TEST_F(ModelSource, OnlyIdsMatchInTheCatalog) {

@@ -72,7 +72,7 @@ TEST_F(Sim, BackwardFreesWhatWasSavedAndAddsLaterGradientsInPlace) {
 
 TEST_F(Sim, ACheckpointRerunsOnlyAsFarAsItsLastSavedTensor) {
   const Tensor x = leaf();
-  const Tensor result = checkpoint([](const Tensor& in) { return silu(gelu(in)); }, x);
+  const Tensor result = checkpoint([](const BlockInputs& in) { return silu(gelu(in[0])); }, {x});
   EXPECT_EQ(events(), "+gelu +silu -gelu");
   backward(result, x);
   EXPECT_EQ(events(), "+gelu +grad -gelu +grad -grad");
@@ -80,7 +80,8 @@ TEST_F(Sim, ACheckpointRerunsOnlyAsFarAsItsLastSavedTensor) {
 
 TEST_F(Sim, AReentrantCheckpointRerunsItsWholeBlock) {
   const Tensor x = leaf();
-  const Tensor result = reentrant_checkpoint([](const Tensor& in) { return silu(gelu(in)); }, x);
+  const Tensor result =
+      reentrant_checkpoint([](const BlockInputs& in) { return silu(gelu(in[0])); }, {x});
   EXPECT_EQ(events(), "+gelu +silu -gelu");
   backward(result, x);
   EXPECT_EQ(events(), "+gelu +silu +grad -gelu +grad -grad -silu");

@@ -1,0 +1,27 @@
+"""The five public failures, as flags. docs/five-cases.md tells their stories."""
+
+LONGLORA = (
+    "--model meta-llama/Llama-2-7b-chat-hf --gpu 8xA100-40GB --outside_memory 2.57GiB "
+    "--transformers_version 4.34 --bf16 --batch_size 1 --max_length 32768 "
+    "--gradient_checkpointing --attn_implementation flash_attention_2 --lora_r 8 "
+    "--lora_target_modules q_proj,k_proj,v_proj,o_proj --trainable_modules embed,norm "
+    "--zero_stage 2 --overlap_comm --reduce_bucket_size 1e9"
+)
+GAUDI_QA = (
+    "--model meta-llama/Llama-3.1-8B-Instruct --task qa --gpu 8xgaudi3 --bf16 --batch_size 16 "
+    "--max_length 512 --zero_stage 2 --contiguous_gradients false --reduce_scatter false"
+)
+GTE_QWEN2 = (
+    "--model Alibaba-NLP/gte-Qwen2-7B-instruct --framework sentence-transformers --gpu h100 "
+    "--dtype fp32 --fp16 --lora_r 8 --lora_dropout 0.1 --max_length 512 --batch_size 16 "
+    "--mini_batch_size 16"
+)
+GEMMA_TPU = (
+    "--model google/gemma-2b --framework keras --gpu tpu-v3-8 --lora_r 4 --load_in_8bit "
+    "--max_length 8192 --global_batch_size 128"
+)
+DONUT = (
+    "--model naver-clova-ix/donut-base --framework lightning --ddp --gpu t4 --dtype fp32 --fp16 "
+    "--attn_implementation eager --max_grad_norm 0.25 --batch_size 1 --image_size 2560x1920 "
+    "--max_length 128 --max_position_embeddings 128"
+)

@@ -1,0 +1,28 @@
+"""One job of each other family, trainer and strategy. `make conformance` runs them all."""
+
+import pytest
+
+from conformance import compare, wider_jobs
+from oracle.client import Oracle
+
+pytestmark = pytest.mark.slow
+
+CASES = [
+    *map(wider_jobs.family_case, range(len(wider_jobs.FAMILIES))),
+    *map(wider_jobs.framework_case, range(len(wider_jobs.TRAINERS))),
+    *map(wider_jobs.sharded_case, range(len(wider_jobs.STRATEGIES))),
+]
+
+
+@pytest.fixture(scope="module")
+def oracle(tmp_path_factory):
+    with Oracle(tmp_path_factory.mktemp("oracle")) as running:
+        yield running
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_plan_matches_the_real_libraries(oracle, case, tmp_path):
+    result = compare.compare(oracle, case, tmp_path)
+    assert result.planned["parameters"] == result.measured["parameters"]
+    assert abs(result.error("allocated")) <= result.tolerance, result.parting
+    assert result.same_outcome
