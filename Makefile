@@ -9,7 +9,7 @@ CXX_FILES := $(shell find include src tests bench -name '*.cpp' -o -name '*.h')
 PYTHON := PYTHONPATH=python:tests .venv/bin/python
 VENV := .venv/installed
 
-.PHONY: all demo test quick test-cuda12 lint sanitize conformance accuracy accuracy-run accuracy-tpu validate bench test-build
+.PHONY: all demo test quick test-cuda12 lint sanitize conformance confirm-fixes accuracy accuracy-run accuracy-tpu validate bench test-build
 .NOTPARALLEL:
 
 all:
@@ -22,10 +22,13 @@ demo: all
 	build/dryfit plan --model meta-llama/Llama-3.1-8B --gpu rtx4090 --lora_r 16 \
 	  --max_length 4096 --per_device_train_batch_size 2 --bf16 || [ $$? = 1 ]
 
+# The download of PyTorch and the first build go side by side.
 test-build:
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
-	@cmake --preset test --log-level=WARNING
+	@$(MAKE) --silent $(VENV) & $(MAKE) --silent all && wait $$!
+	@cmake --preset test --log-level=WARNING -DDRYFIT_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python"
 	@cmake --build build
+	@for site in .venv/lib/python*/site-packages; do echo "$(CURDIR)/python" > $$site/dryfit.pth; done
 
 define make-environment
 @scripts/install-packages $(TEST_PACKAGES)
@@ -40,7 +43,7 @@ $(VENV): tests/requirements.txt
 .venv-%/installed: tests/requirements-%.txt
 	$(make-environment)
 
-test quick: test-build $(VENV)
+test quick: test-build
 	ctest --test-dir build --output-on-failure
 	.venv/bin/pytest -q -n 2 --dist loadfile $(if $(filter quick,$@),-m 'not slow')
 
@@ -49,7 +52,7 @@ test-cuda12: all .venv-cuda12/installed
 	.venv-cuda12/bin/pytest -q tests/test_vgpu.py tests/test_run.py tests/test_run_ranks.py \
 	  tests/test_run_libraries.py -k 'not (zero or lightning or trl or liger)'
 
-lint: test-build $(VENV)
+lint: test-build
 	@scripts/install-packages $(LINT_PACKAGES)
 	@clang-format --dry-run --Werror $(CXX_FILES)
 	.venv/bin/ruff check
@@ -63,8 +66,11 @@ sanitize:
 	cmake --build build-sanitize --target unit_tests
 	UBSAN_OPTIONS=halt_on_error=1 ctest --test-dir build-sanitize --output-on-failure
 
-conformance: test-build $(VENV)
+conformance: test-build
 	$(PYTHON) -m conformance
+
+confirm-fixes: test-build
+	$(PYTHON) -m conformance.fixes
 
 accuracy: all $(VENV)
 	@$(PYTHON) -m published_runs
@@ -80,6 +86,6 @@ accuracy-tpu: all .venv-tpu/installed
 validate: all $(VENV)
 	.venv/bin/python scripts/validate_hardware.py
 
-bench: test-build $(VENV)
+bench: test-build
 	build/bench/plan_bench --benchmark_time_unit=ms
 	$(PYTHON) bench/run_bench.py

@@ -2,8 +2,13 @@
 
     dryfit run --gpu t4 --outside_memory 1.17GiB -- python examples/donut.py
 
-It fits with --image_size 1920 1280, as the reporter found. This is Transformers' port of the model,
-with donut-base's dimensions.
+It fits with --image_size 1920 1280, as the reporter found. With `dryfit fit`'s fix, the full page
+fits a card of 8 GB:
+
+    dryfit run --gpu 8GB --alloc_conf expandable_segments:True -- \\
+        python examples/donut.py --checkpoint_blocks 15
+
+This is Transformers' port of the model, with donut-base's dimensions and no DDP wrapper.
 """
 
 import argparse
@@ -16,8 +21,11 @@ from transformers import (
     VisionEncoderDecoderModel,
 )
 
+import dryfit
+
 parser = argparse.ArgumentParser()
 parser.add_argument("--image_size", type=int, nargs=2, default=[2560, 1920])
+parser.add_argument("--checkpoint_blocks", type=int, default=0)
 options = parser.parse_args()
 
 encoder = DonutSwinConfig(
@@ -31,6 +39,7 @@ decoder = MBartConfig(vocab_size=57525, decoder_layers=4, max_position_embedding
 config = VisionEncoderDecoderConfig.from_encoder_decoder_configs(encoder, decoder)
 config.pad_token_id, config.decoder_start_token_id = 1, 0
 model = VisionEncoderDecoderModel(config).cuda().train()
+dryfit.apply(model, checkpoint_blocks=options.checkpoint_blocks)
 
 optimizer = torch.optim.Adam(model.parameters(), lr=3e-5)
 scaler = torch.amp.GradScaler()

@@ -3,8 +3,9 @@
     dryfit run --gpu 8xA100-40GB --outside_memory 2.57GiB -- \\
         torchrun --nproc_per_node 8 examples/longlora.py
 
-It fits with --qlora, as the reporter confirmed, or with --max_length 16384. SDPA's flash kernel
-stands in for LongLoRA's shifted FlashAttention: neither holds a matrix of scores.
+It fits with --qlora, as the reporter confirmed, or with --max_length 16384. `dryfit fit` finds
+--chunked_loss, which trains the same. SDPA's flash kernel stands in for LongLoRA's shifted
+FlashAttention: neither holds a matrix of scores.
 """
 
 import argparse
@@ -13,10 +14,13 @@ import peft
 import torch
 import transformers
 
+import dryfit
+
 parser = argparse.ArgumentParser()
 parser.add_argument("--model", default="meta-llama/Llama-2-7b-chat-hf")
 parser.add_argument("--max_length", type=int, default=32768)
 parser.add_argument("--qlora", action="store_true")
+parser.add_argument("--chunked_loss", action="store_true")
 options = parser.parse_args()
 
 zero2 = {"stage": 2, "reduce_bucket_size": 1e9, "overlap_comm": True, "contiguous_gradients": True}
@@ -52,6 +56,7 @@ model = peft.get_peft_model(
 for name, parameter in model.named_parameters():
     if "embed" in name or "norm" in name:
         parameter.requires_grad_(True)
+dryfit.apply(model, chunked_loss=options.chunked_loss)
 
 tokens = [5] * options.max_length
 samples = [{"input_ids": tokens, "labels": tokens}] * 64

@@ -22,4 +22,14 @@ struct Answer {
 // a message for the user. Threads may call it at the same time.
 Answer plan(const std::vector<std::string>& flags);
 
+struct Advice {
+  bool succeeded = false;                       // the job fits already, or there is a fix
+  std::vector<std::vector<std::string>> fixes;  // in the report's order, each as flags for `plan`
+  std::string text;
+  std::string json;
+};
+
+// Likewise for `dryfit fit`.
+Advice fit(const std::vector<std::string>& flags);
+
 }  // namespace dryfit

@@ -15,6 +15,7 @@ RECORD = Path(__file__).with_name("tpu_compiler.jsonl")
 GIB = 1 << 30
 GEMMA, LLAMA = "google/gemma-2b", "TinyLlama/TinyLlama-1.1B-Chat-v1.0"
 LORA = {"lora_r": 4}
+REMATERIALISED = {"bf16": True, "gradient_checkpointing": True}
 # Model, layers, slice, global batch, length and the other settings.
 JOBS = [
     (GEMMA, 2, "tpu-v3-8", 16, 512, LORA),
@@ -28,6 +29,7 @@ JOBS = [
     (GEMMA, 18, "tpu-v3-8", 16, 1024, LORA | {"load_in_8bit": True}),
     (GEMMA, 18, "tpu-v3-8", 128, 1024, LORA | {"load_in_8bit": True}),
     (GEMMA, 18, "tpu-v3-8", 128, 8192, LORA | {"load_in_8bit": True}),
+    (GEMMA, 18, "tpu-v3-8", 8, 4096, LORA | {"load_in_8bit": True} | REMATERIALISED),
 ]
 
 

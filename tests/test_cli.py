@@ -196,11 +196,12 @@ def test_every_listed_device_is_accepted():
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/settings.md", "docs/run.md", "docs/five-cases.md"]
+    "page", ["README.md", "docs/settings.md", "docs/run.md", "docs/five-cases.md", "docs/fit.md"]
 )
 def test_the_output_in_the_docs_is_real(page):
     text = (ROOT / page).read_text().replace("\\\n", "")
-    shown = re.findall(r"^\$ (?:build/)?dryfit (plan .*|run --help)\n([^`]+)", text, re.M)
+    pattern = r"^\$ (?:build/)?dryfit (plan .*|fit .*|run --help)\n((?s:.*?))^```"
+    shown = re.findall(pattern, text, re.M)
     assert shown
     for command, output in shown:
         assert dryfit(*shlex.split(command), cwd=ROOT).stdout == output

@@ -2,7 +2,7 @@
 
 import pytest
 
-from conformance import compare, wider_jobs
+from conformance import compare, fixes, wider_jobs
 from oracle.client import Oracle
 
 pytestmark = pytest.mark.slow
@@ -11,6 +11,7 @@ CASES = [
     *map(wider_jobs.family_case, range(len(wider_jobs.FAMILIES))),
     *map(wider_jobs.framework_case, range(len(wider_jobs.TRAINERS))),
     *map(wider_jobs.sharded_case, range(len(wider_jobs.STRATEGIES))),
+    *map(wider_jobs.applied_case, [*range(6), 21]),  # the last has an fp32 buffer under ZeRO
 ]
 
 
@@ -26,3 +27,9 @@ def test_plan_matches_the_real_libraries(oracle, case, tmp_path):
     assert result.planned["parameters"] == result.measured["parameters"]
     assert abs(result.error("allocated")) <= result.tolerance, result.parting
     assert result.same_outcome
+
+
+@pytest.mark.parametrize("seed", range(len(fixes.MAKERS)))
+def test_a_top_fix_runs(oracle, seed, tmp_path):
+    row, ran = fixes.confirm(oracle, seed, tmp_path)
+    assert ran, row

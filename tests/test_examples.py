@@ -1,43 +1,50 @@
-"""The scripts in examples/ die on their cards and fit after their fixes, with no weights."""
+"""The scripts in examples/ die on their cards, and fit with the fix that `dryfit fit` finds."""
 
 import pytest
 
+import cases
 import dry
 import hollow
+import program
 from conformance.jobs import catalog_config
-from dry import EXAMPLES
 
 pytestmark = pytest.mark.slow
 
+# The job, its card, the launcher, the model to serve, and the parameters that it trains.
 CASES = {
     "gte_qwen2": (
-        "Alibaba-NLP/gte-Qwen2-7B-instruct",
-        "h100",
-        "1.76GiB",
+        cases.GTE_QWEN2,
+        "--gpu h100 --outside_memory 1.76GiB",
         "python",
-        "--mini_batch_size 8",
+        "Alibaba-NLP/gte-Qwen2-7B-instruct",
         2_523_136,
     ),
     "longlora": (
-        "meta-llama/Llama-2-7b-chat-hf",
-        "8xA100-40GB",
-        "2.57GiB",
+        cases.LONGLORA,
+        "--gpu 8xA100-40GB --outside_memory 2.57GiB",
         "torchrun --nproc_per_node 8",
-        "--qlora",
+        "meta-llama/Llama-2-7b-chat-hf",
         139_730_944,
     ),
-    "donut": (None, "t4", "1.17GiB", "python", "--image_size 1920 1280", 200_410_232),
+    "donut": (cases.DONUT, "--gpu 8GB", "python", None, 200_410_232),
 }
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_it_dies_and_then_fits(tmp_path, mock_hub, name):
-    model, gpu, outside, launcher, fix, trainable = CASES[name]
+def test_it_dies_and_then_fits_with_the_same_training(tmp_path, mock_hub, name):
+    job, card, launcher, model, trainable = CASES[name]
     if model:
         mock_hub.models[model] = hollow.write_model(tmp_path / "served", catalog_config(model))
-    flags, command = f"--gpu {gpu} --outside_memory {outside}", f"{launcher} {EXAMPLES}/{name}.py"
-    broken = dry.report(tmp_path, flags, command, **mock_hub.variables)
+    command = f"{launcher} {dry.EXAMPLES}/{name}.py"
+    broken = dry.report(tmp_path, card, command, **mock_hub.variables)
     assert (broken["verdict"], broken["parameters"]["trainable"]) == ("oom", trainable)
-    assert (
-        dry.report(tmp_path, flags, f"{command} {fix}", **mock_hub.variables)["verdict"] == "fits"
-    )
+
+    fix = program.report("fit", f"{job} {card}")["fixes"][0]
+    assert fix["effect"] == "same-training"
+    for change in fix["changes"]:
+        flag = f" --{change['setting']}" + ("" if change["to"] is True else f"={change['to']}")
+        if change["setting"] == "alloc_conf":
+            card += flag
+        elif change["setting"] != "ddp":  # the example has no wrapper to drop
+            command += flag
+    assert dry.report(tmp_path, card, command, **mock_hub.variables)["verdict"] == "fits"

@@ -27,7 +27,8 @@ RECIPES = {
         "sequence_len: 700\nmicro_batch_size: 3\nflash_attention: true\nwandb_project:\n"
         "datasets:\n  - path: mine\n    type: alpaca",
         "--lora_r 4 --lora_target_modules all-linear --load_in_4bit --use_bnb_nested_quant --bf16 "
-        "--kbit_upcast none --max_length 700 --batch_size 3 --attn_implementation fa2",
+        "--kbit_upcast none --max_length 700 --batch_size 3 --attn_implementation fa2 "
+        "--alloc_conf expandable_segments:True",
     ),
     "llamafactory": (
         f"model_name_or_path: {MODEL}\nstage: sft\nfinetuning_type: full\ncutoff_len: 900\n"
@@ -69,10 +70,15 @@ def folder(tmp_path):
 
 
 @pytest.mark.parametrize("name", RECIPES)
-@pytest.mark.parametrize("saved_as", ["{}", "\ufeff# My job\n\n{}\n\n"])
-def test_a_recipe_has_its_frameworks_defaults(tmp_path, name, saved_as):
+@pytest.mark.parametrize(
+    ("saved_as", "newline", "space"),
+    [("{}", "\n", " "), ("\ufeff# My job\n\n{}\n\n", "\r\n", " "), ("{}", "\r", "\xa0")],
+)
+def test_a_recipe_has_its_frameworks_defaults(tmp_path, name, saved_as, newline, space):
     text, flags = RECIPES[name]
-    (tmp_path / "job").write_bytes(saved_as.format(text).replace("\n", "\r\n").encode())
+    (tmp_path / "job").write_bytes(
+        saved_as.format(text).replace("\n", newline).replace(" ", space).encode()
+    )
     assert_same(plan(recipe=tmp_path / "job", gpu="h100"), flags)
 
 
@@ -144,11 +150,14 @@ def test_a_single_process_on_several_devices_gets_a_warning():
         ),
         ("output_dir: x", "CUDA_VISIBLE_DEVICES=0 torchrun --nproc_per_node 2 t.py", "only 1"),
         ("base_model: x\nrl: dpo", "", "rl is dpo"),
+        ("distributed_type: MEGATRON_LM", "", "distributed_type cannot be 'MEGATRON_LM'"),
+        ("output_dir: x\nfsdp_config:\n\tversion: 2", "", "not tabs"),
+        ("```yaml\noutput_dir: x\n```", "", "Take the ``` lines out"),
         ("colour: blue", "", "job is not a config of"),
         ("max_length: [1", "", "job is not valid YAML: line 1"),
         ("#" * 2_000_000, "", "larger than 1.00 MiB"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_a_missing_file_or_a_contradiction_is_named(folder, recipe, line, message):
     (folder / "job").write_text(recipe)

@@ -21,11 +21,20 @@ struct Arguments {
   std::vector<std::string> command;  // after "--"
   bool json = false;
   bool help = false;
+
+  // With `more` flags after the user's.
+  Names all(Names more = {}) const {
+    more.insert(more.begin(), words.begin(), words.end());
+    more.emplace_back("--");
+    more.insert(more.end(), command.begin(), command.end());
+    return more;
+  }
 };
 
 void print_settings(std::span<const Setting> table);
 
 int run_plan(const Arguments& arguments);
+int run_fit(const Arguments& arguments);
 int run_script(const Arguments& arguments);
 int run_models(const Arguments& arguments);
 int run_devices(const Arguments& arguments);

@@ -20,7 +20,8 @@ struct Command {
 constexpr std::array kCommands = {
     Command{"plan", "how much memory a job takes, where it goes, and whether it fits", run_plan,
             true},
-    Command{"run", "the same for your own script, run on a GPU that is not there", run_script,
+    Command{"fit", "the cheapest changes that make it fit", run_fit, true},
+    Command{"run", "plan for your own script, by running it on a GPU that is not there", run_script,
             true},
     Command{"models", "the models that are built in", run_models},
     Command{"devices", "the cards that --gpu knows", run_devices},
@@ -31,9 +32,7 @@ void print_usage(std::FILE* stream) {
   for (const Command& command : kCommands) {
     fmt::print(stream, "  dryfit {:<9}{}\n", command.name, command.summary);
   }
-  fmt::print(
-      stream,
-      "\nEach takes --json. `dryfit plan --help` and `dryfit run --help` list the settings.\n");
+  fmt::print(stream, "\nEach takes --json. `dryfit COMMAND --help` lists the settings.\n");
 }
 
 int dispatch(std::vector<std::string> words) {

@@ -17,10 +17,9 @@ int run_plan(const Arguments& arguments) {
     print_settings(all_settings());
     return 0;
   }
-  std::vector<std::string> words = arguments.words;
-  words.emplace_back("--");
-  words.insert(words.end(), arguments.command.begin(), arguments.command.end());
-  const Answer answer = plan(words);
+  // JSON has no place for the fix, so none is looked for.
+  const Answer answer =
+      plan(arguments.all(arguments.json ? Names{"--suggest_fix=false"} : Names{}));
   fmt::print("{}", arguments.json ? answer.json : answer.text);
   return answer.fits.value_or(true) ? kFits : kDoesNotFit;
 }

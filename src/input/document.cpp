@@ -63,8 +63,14 @@ json parse_yaml(std::string_view text, const std::string& file) {
   try {
     return YamlReader(file).convert(YAML::Load(std::string(text)), 0);
   } catch (const YAML::Exception& error) {
-    throw Error("{} is not valid YAML: line {}: {}. Correct it; a title needs a # before it.",
-                printable(file), error.mark.line + 1, printable(error.msg));
+    const std::size_t at = std::min<std::size_t>(std::max(error.mark.pos, 0), text.size());
+    const std::string_view line = text.substr(at == 0 ? 0 : text.rfind('\n', at - 1) + 1);
+    const char* advice = text.find("\n\t") != std::string_view::npos
+                             ? "Indent with spaces, not tabs"
+                         : line.starts_with("```") ? "Take the ``` lines out"
+                                                   : "Correct it; a title needs a # before it";
+    throw Error("{} is not valid YAML: line {}: {}. {}.", printable(file), error.mark.line + 1,
+                printable(error.msg), advice);
   }
 }
 
@@ -102,6 +108,22 @@ void flatten(const json& value, const std::string& name, const Origin& origin, D
          origin.kind == Origin::Kind::Launch && !origin.key.empty() ? origin.key : name}};
 }
 
+// Without a byte-order mark, an old Mac's line ends, or the no-break spaces of a web page.
+std::string plain_text(std::string_view text) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  std::string plain;
+  while (!text.empty()) {
+    const bool is_space = text.starts_with(kNoBreakSpace);
+    plain += is_space                                            ? ' '
+             : text.front() == '\r' && !text.starts_with("\r\n") ? '\n'
+                                                                 : text.front();
+    text.remove_prefix(is_space ? kNoBreakSpace.size() : 1);
+  }
+  return plain;
+}
+
 bool matches(std::string_view name, const Names& patterns) {
   return std::ranges::any_of(patterns, [&](std::string_view pattern) {
     if (pattern.starts_with('*')) return name.ends_with(pattern.substr(1));
@@ -122,8 +144,7 @@ std::string read_users_file(const std::filesystem::path& path, std::string_view 
                 format_bytes(kLargestRecipe), what);
   if (text->find('\0') != std::string::npos)
     throw Error("{} is not text in UTF-8. Save it as that.", name);
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  return text->starts_with(kByteOrderMark) ? text->substr(kByteOrderMark.size()) : *text;
+  return plain_text(*text);
 }
 
 std::optional<std::filesystem::path> find_named_file(const std::string& name,

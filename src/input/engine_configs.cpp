@@ -19,6 +19,20 @@ void plan_nvme_as_host(Reader& reader) {
   }
 }
 
+// Empty for the options of `accelerate launch` alone.
+std::string take_distributed_type(Document& document) {
+  const Document::Key* in_file = document.find("compute_environment");
+  const std::optional<Document::Key> key = document.take("distributed_type");
+  if (!key && in_file == nullptr) return "";
+  std::string type = key ? to_lower(trim(key->text)) : "";
+  const Names known = {"no", "false", "multi_gpu", "multi_hpu", "xla", "tpu", "fsdp", "deepspeed"};
+  if (std::ranges::count(known, type) > 0) return type;
+  throw Error(
+      "{}: distributed_type cannot be '{}'. dryfit models NO, MULTI_GPU, MULTI_HPU, XLA, FSDP and "
+      "DEEPSPEED.",
+      printable((key ? *key : *in_file).origin.place), printable(key ? key->text : ""));
+}
+
 // The Trainer refuses a config that disagrees with its arguments.
 void check_against_launch_line(const Settings& config, const Settings& settings) {
   for (const auto& [name, entry] : config.entries()) {
@@ -71,9 +85,8 @@ void read_deepspeed(Reader& reader) {
 void read_accelerate(Reader& reader) {
   Document& document = reader.document;
   Settings& settings = reader.settings;
-  document.override_with(document.extract("deepspeed_config.*", "deepspeed_config."));
-  const std::string type =
-      to_lower(document.take("distributed_type").value_or(Document::Key{}).text);
+  document.keys.merge(document.extract("deepspeed_config.*", "deepspeed_config.").keys);
+  const std::string type = take_distributed_type(document);
   const bool deepspeed = document.take_flag("use_deepspeed") == true || type == "deepspeed";
   const bool fsdp = document.take_flag("use_fsdp") == true || type == "fsdp";
   reader.refuse("use_cpu cpu", "training with no accelerator");

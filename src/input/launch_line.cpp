@@ -43,7 +43,7 @@ Words from_launcher(const ShellCommand& command) {
   return {std::ranges::find_if(words, is_launcher), words.end()};
 }
 
-bool describes_training(const ShellCommand& command) {
+bool starts_training(const ShellCommand& command) {
   return std::ranges::any_of(from_launcher(command), [](const std::string& word) {
     const std::string name = word.substr(0, word.find('='));
     return is_config_file(word) || name == "--config" ||
@@ -273,7 +273,7 @@ class LineReader {
   }
 
   Words rest_;
-  const Variables& variables_;
+  const ShellVariables& variables_;
   const std::string& place_;
   Settings& settings_;
   std::optional<std::int64_t> visible_;
@@ -286,7 +286,7 @@ ShellCommand find_launch(std::string_view script, const std::string& file) {
   std::vector<ShellCommand> commands = split_script(script, file);
   std::erase_if(commands,
                 [](const ShellCommand& command) { return from_launcher(command).empty(); });
-  if (commands.size() > 1) std::erase_if(commands, std::not_fn(describes_training));
+  if (commands.size() > 1) std::erase_if(commands, std::not_fn(starts_training));
   if (commands.size() == 1) return commands.front();
   throw Error(
       "{} holds {} that start{} training. Give a file with one, such as `torchrun train.py "

@@ -52,6 +52,7 @@ ModelConfig load_model(const std::string& name) {
   if (trim(name).empty()) {
     throw Error("the model's name is empty. Give a Hub id, a folder or a config.json.");
   }
+  if (name.starts_with('{')) return from("flag", "the model", parse_model_config(name, "--model"));
   std::error_code ignored;
   const fs::file_status status = fs::status(name, ignored);
   if (fs::is_directory(status)) return from("folder", name, read_config_file(config_in(name)));

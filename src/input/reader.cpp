@@ -13,6 +13,8 @@ bool is_off(const Document::Key& key) {
   return word == "none" || parse_boolean(word) == false || parse_number(word) == 0.0;
 }
 
+}  // namespace
+
 Names keys_of(const Setting& setting, std::string_view dialect) {
   Names keys;
   for (const std::string& word : split(setting.keys, " ")) {
@@ -25,8 +27,6 @@ Names keys_of(const Setting& setting, std::string_view dialect) {
   }
   return keys;
 }
-
-}  // namespace
 
 void Reader::copy(std::string_view dialect) {
   for (const Setting& setting : all_settings()) {

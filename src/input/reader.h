@@ -39,6 +39,9 @@ enum class Dialect : std::uint8_t {
   Peft
 };
 
+// The keys that give a setting as it is, in the dialect of that name in the table of settings.
+Names keys_of(const Setting& setting, std::string_view dialect);
+
 // By its content. Throws Error for a document that is no recipe.
 Dialect recognise(const Document& document, const std::string& file);
 void read_document(Dialect dialect, Document document, Settings& settings);

@@ -59,6 +59,22 @@ void read_axolotl_adapter(Reader& reader) {
   }
 }
 
+// Its plugin has a switch for each kernel, and the Trainer's flag turns them all on.
+void read_axolotl_liger(Reader& reader) {
+  Document& document = reader.document;
+  const std::optional<Key> loss = document.take("liger_fused_linear_cross_entropy");
+  if (!loss || parse_boolean(loss->text) != true) return;
+  const auto is_on = [&](const char* name) {
+    return document.has(name) && parse_boolean(document.find(name)->text) == true;
+  };
+  if (is_on("liger_rms_norm") && (is_on("liger_glu_activation") || is_on("liger_swiglu"))) {
+    reader.set("use_liger_kernel", "true", *loss);
+    document.drop("liger_rms_norm liger_glu_activation liger_swiglu liger_rope liger_layer_norm");
+  } else if (!reader.is_on("use_liger_kernel")) {
+    reader.settings.suggest("loss_type", "chunked_nll", "it stands in for Liger's loss alone");
+  }
+}
+
 // torchtune.models.llama3_1.lora_llama3_1_8b, less the path and the adapter.
 std::string torchtune_model(const Key& component, const std::string& builder) {
   static constexpr std::pair<std::string_view, std::string_view> kModels[] = {
@@ -142,6 +158,7 @@ void read_axolotl(Reader& reader) {
                 "tensor or context parallelism");
   reader.settings.suggest("framework", "transformers", "Axolotl trains with the Trainer");
   read_axolotl_adapter(reader);
+  read_axolotl_liger(reader);
   for (const auto& [name, kernel] : {std::pair("flash_attention", "flash_attention_2"),
                                      {"sdp_attention", "sdpa"},
                                      {"eager_attention", "eager"}}) {
@@ -180,6 +197,7 @@ void read_axolotl(Reader& reader) {
           {{"dtype", "fp32"},
            {"per_device_train_batch_size", "1"},
            {"max_length", "512"},
+           {"alloc_conf", "expandable_segments:True"},
            {"optim", "adamw_torch_fused"},
            {"use_reentrant", "true"},
            {"use_bnb_nested_quant", "true"},
@@ -208,7 +226,7 @@ void read_llama_factory(Reader& reader) {
       stage && word_of(stage) != "sft" && word_of(stage) != "pt")
     refuse_value(*stage, "sft and pt");
   const std::optional<Key> method = document.take("finetuning_type");
-  const bool lora = word_of(method, "lora") == "lora";
+  const bool lora = word_of(method, "lora") == "lora" || reader.settings.is_flag("lora_r");
   if (method && !lora && word_of(method) != "full") refuse_value(*method, "lora and full");
   if (!lora) document.drop("lora_* additional_target");
   if (const Key* targets = document.find("lora_target");

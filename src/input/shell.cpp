@@ -23,12 +23,39 @@ bool is_assignment(std::string_view word) {
          std::ranges::all_of(word.substr(0, equals), is_name_character);
 }
 
+// Turns the assignments before the program into variables.
+void take_assignments(ShellCommand& command) {
+  std::size_t taken = 0;
+  for (; taken < command.words.size(); ++taken) {
+    std::string& word = command.words[taken];
+    // A notebook's "!" and a prompt's "$" come along when a line is pasted.
+    if (word.starts_with('!')) {
+      word.erase(0, 1);
+      ++command.spans[taken].begin;
+    }
+    if (is_assignment(word)) {
+      command.variables[word.substr(0, word.find('='))] = word.substr(word.find('=') + 1);
+    } else if (!word.empty() && word != "export" && word != "env" && word != "%env" &&
+               word != "$") {
+      break;
+    }
+  }
+  const auto count = static_cast<std::ptrdiff_t>(taken);
+  command.words.erase(command.words.begin(), command.words.begin() + count);
+  command.spans.erase(command.spans.begin(), command.spans.begin() + count);
+}
+
 class Splitter {
  public:
-  Splitter(std::string_view text, const std::string& file) : rest_(text), file_(file) {}
+  Splitter(std::string_view text, const std::string& file)
+      : rest_(text), length_(text.size()), file_(file) {}
 
   std::vector<ShellCommand> split() {
-    while (!rest_.empty()) step();
+    while (!rest_.empty()) {
+      if (!word_) span_.begin = length_ - rest_.size();
+      step();
+      span_.end = length_ - rest_.size();
+    }
     end_command();
     return std::move(commands_);
   }
@@ -117,6 +144,7 @@ class Splitter {
     const std::string value =
         found != variables_.end() ? found->second : std::string(inner.substr(colon + 2));
     if (!splits || (word_ && is_assignment(*word_))) return append(value);
+    span_.end = length_ - rest_.size();
     for (const char c : value)
       std::isspace(static_cast<unsigned char>(c)) != 0 ? end_word() : append({&c, 1});
   }
@@ -132,14 +160,19 @@ class Splitter {
   }
 
   void end_word() {
-    if (word_ && !std::exchange(skips_word_, false)) words_.push_back(*word_);
+    if (word_ && !std::exchange(skips_word_, false)) {
+      open_.words.push_back(*word_);
+      open_.spans.push_back(span_);
+    }
     word_.reset();
   }
 
   void end_command() {
     end_word();
-    if (words_.empty()) return;
-    ShellCommand command = as_command(std::exchange(words_, {}), variables_);
+    if (open_.words.empty()) return;
+    ShellCommand command = std::exchange(open_, {});
+    command.variables = variables_;
+    take_assignments(command);
     for (const auto& [name, value] : command.variables) size_ += name.size() + value.size();
     append("");
     word_.reset();
@@ -154,12 +187,14 @@ class Splitter {
   }
 
   std::string_view rest_;
+  std::size_t length_;
   const std::string& file_;
   std::optional<std::string> word_;
-  std::vector<std::string> words_;
+  ShellCommand::Span span_;
+  ShellCommand open_;
   bool skips_word_ = false;  // the target of a redirection
   std::size_t size_ = 0;
-  Variables variables_;
+  ShellVariables variables_;
   std::vector<ShellCommand> commands_;
 };
 
@@ -167,22 +202,6 @@ class Splitter {
 
 std::vector<ShellCommand> split_script(std::string_view text, const std::string& file) {
   return Splitter(text, file).split();
-}
-
-ShellCommand as_command(std::vector<std::string> words, Variables variables) {
-  auto word = words.begin();
-  for (; word != words.end(); ++word) {
-    // A notebook's "!" and a prompt's "$" come along when a line is pasted.
-    if (word->starts_with('!')) word->erase(0, 1);
-    if (is_assignment(*word)) {
-      variables[word->substr(0, word->find('='))] = word->substr(word->find('=') + 1);
-    } else if (!word->empty() && *word != "export" && *word != "env" && *word != "%env" &&
-               *word != "$") {
-      break;
-    }
-  }
-  words.erase(words.begin(), word);
-  return {std::move(words), std::move(variables)};
 }
 
 std::string join_for_shell(const std::vector<std::string>& words) {

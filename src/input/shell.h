@@ -9,20 +9,23 @@
 
 namespace dryfit {
 
-using Variables = std::map<std::string, std::string>;
+using ShellVariables = std::map<std::string, std::string>;
 
 struct ShellCommand {
+  struct Span {
+    std::size_t begin = 0;
+    std::size_t end = 0;
+  };
+
   std::vector<std::string> words;
-  Variables variables;  // those set before it in the script, or at its start
+  std::vector<Span> spans;   // of each word in the script; those of one variable overlap
+  ShellVariables variables;  // those set before it in the script, or at its start
 };
 
 // Knows quotes, continued lines, comments, separators and redirections, and expands the variables
 // that the script itself sets. Any other expansion stays as it is written. Errors start with
 // `file`.
 std::vector<ShellCommand> split_script(std::string_view text, const std::string& file);
-
-// For words that a shell has split already.
-ShellCommand as_command(std::vector<std::string> words, Variables variables = {});
 
 // One line that a shell splits into exactly these words.
 std::string join_for_shell(const std::vector<std::string>& words);

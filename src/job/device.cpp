@@ -46,7 +46,7 @@ ByteRange outside_memory(int multiprocessors, std::vector<double> observed_gib) 
           std::max(rule.high, bytes(observed_gib.back()))};
 }
 
-// Nothing lies beside Gaudi's pool. XLA's program took 20 to 220 MB in the jobs that were
+// Nothing lies beside Gaudi's pool. XLA's program took 15 to 400 MB in the jobs that were
 // compiled.
 ByteRange outside_memory(Runtime runtime, const nlohmann::json& row) {
   if (runtime == Runtime::Gaudi) return {};

@@ -71,6 +71,13 @@ struct Lora {
   bool from_file = false;  // so targets that the model lacks are passed over, as by PEFT
 };
 
+// What dryfit.apply does to the model.
+struct Applied {
+  std::int64_t checkpoint_blocks = 0;  // the first to run
+  bool offload_activations = false;
+  bool chunked_loss = false;
+};
+
 // A default that moves the answer.
 struct Assumption {
   std::string setting;
@@ -106,6 +113,7 @@ struct Job {
   Checkpointing checkpointing = Checkpointing::Off;
   bool liger = false;
   Loss loss = Loss::Whole;
+  Applied applied;
   Contrastive contrastive;
   std::optional<Evaluation> evaluation;
   Parallelism parallel;
@@ -124,6 +132,9 @@ struct Job {
   // TRL and sentence-transformers build on it.
   bool uses_trainer() const { return framework <= Framework::SentenceTransformers; }
 };
+
+// Whether the job's Transformers has SDPA for its model.
+bool has_sdpa(const Job& job);
 
 // Keras compiles its step on any device.
 inline bool is_compiled_by_xla(const Job& job) {

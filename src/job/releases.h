@@ -18,6 +18,7 @@ inline constexpr Version kLastTransformers4 = {4, 57};
 inline constexpr Version kOldestTorch = {2, 0};
 
 namespace transformers_since {
+inline constexpr Version kLiger = {4, 45};
 inline constexpr Version kUpcastInLoss = {4, 46};
 inline constexpr Version kPrefetchesAccumulation = {4, 46};
 inline constexpr Version kCacheObjectInOutput = {4, 48};
@@ -43,6 +44,7 @@ inline constexpr Version kHubKernels = {5, 25};
 }  // namespace transformers_since
 
 namespace torch_since {
+inline constexpr Version kExpandableSegments = {2, 1};
 inline constexpr Version kGroupedSdpa = {2, 5};
 inline constexpr Version kFusedAdamWDefault = {2, 8};
 inline constexpr Version kPrefersCudnnAttention = {2, 11};

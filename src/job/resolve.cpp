@@ -35,7 +35,7 @@ Job resolve_job(const Settings& settings, ModelConfig model, Device device, std:
   resolve_parallelism(defaults);
   resolve_data(defaults);
   resolve_method(defaults);
-  job.alloc_conf = settings.get<std::string>("alloc_conf").value_or("");
+  job.alloc_conf = defaults.value<std::string>("alloc_conf");
   if (const auto assumed = settle_outside_memory(settings, ranks, job.device))
     job.assumptions.push_back(*assumed);
   if (job.framework == Framework::Keras && job.device.runtime != Runtime::Xla &&

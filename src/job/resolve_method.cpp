@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <limits>
 #include "core/error.h"
 #include "core/text.h"
 #include "job/defaults.h"
@@ -173,15 +174,13 @@ void compiled_attention(Defaults& defaults) {
 void attention(Defaults& defaults) {
   Job& job = defaults.job;
   const ModelConfig& model = job.model;
-  const bool has_sdpa = job.transformers >= first_with_sdpa(model.family) &&
-                        (model.family != Family::Gemma2 ||
-                         job.transformers < transformers_since::kSdpaRefusesSoftcap);
+
   const bool forced = defaults.settings.has("sdpa_backend");
   if (job.device.runtime == Runtime::Gaudi || job.device.runtime == Runtime::Xla)
     return compiled_attention(defaults);
   job.attention = model.attn_implementation.empty()
                       ? defaults.value_or<Attention>("attn_implementation",
-                                                     has_sdpa || forced ? "sdpa" : "eager",
+                                                     has_sdpa(job) || forced ? "sdpa" : "eager",
                                                      "this Transformers' default for the model")
                       : defaults.value_or<Attention>("attn_implementation",
                                                      model.attn_implementation, "from the config");
@@ -231,6 +230,30 @@ void adapters(Defaults& defaults) {
   job.lora = std::move(lora);
 }
 
+void applied(Defaults& defaults) {
+  Job& job = defaults.job;
+  const auto blocks = defaults.value<std::int64_t>("checkpoint_blocks");
+  job.applied = {blocks == kAuto ? std::numeric_limits<std::int64_t>::max() : blocks,
+                 defaults.value<bool>("offload_activations"), defaults.value<bool>("chunked_loss")};
+  const auto& [checkpointed, offloads, chunked] = job.applied;
+  if (checkpointed == 0 && !offloads && !chunked) return;
+  if (is_compiled_by_xla(job) || job.device.runtime == Runtime::Gaudi) {
+    throw Error(
+        "dryfit.apply is for PyTorch on a GPU. Leave out --checkpoint_blocks, "
+        "--offload_activations and --chunked_loss.");
+  }
+  if ((offloads || chunked) && job.parallel.shards_weights()) {
+    throw Error("--{} does not go with weights that FSDP or ZeRO-3 shard. Leave it out.",
+                chunked ? "chunked_loss" : "offload_activations");
+  }
+  if (chunked && (job.task != Task::CausalLm || job.liger || job.loss != Loss::Whole ||
+                  job.framework == Framework::Trl)) {
+    throw Error(
+        "--chunked_loss replaces a causal-lm's own loss, and this job has another. Leave it out.");
+  }
+  job.use_cache = false;
+}
+
 void optimizer(Defaults& defaults) {
   Job& job = defaults.job;
   if (const Zero* zero = job.parallel.as<Zero>(); zero != nullptr && zero->own_optimizer) {
@@ -252,6 +275,12 @@ void optimizer(Defaults& defaults) {
 
 }  // namespace
 
+bool has_sdpa(const Job& job) {
+  return job.transformers >= first_with_sdpa(job.model.family) &&
+         (job.model.family != Family::Gemma2 ||
+          job.transformers < transformers_since::kSdpaRefusesSoftcap);
+}
+
 void resolve_method(Defaults& defaults) {
   checkpointing(defaults);
   kernels(defaults);
@@ -265,6 +294,7 @@ void resolve_method(Defaults& defaults) {
         printable(job.model.name));
   }
   adapters(defaults);
+  applied(defaults);
   optimizer(defaults);
 }
 

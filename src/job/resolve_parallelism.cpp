@@ -135,8 +135,9 @@ void resolve_parallelism(Defaults& defaults) {
         "DeepSpeed out.");
   }
   for (const auto& [name, entry] : settings.entries()) {
-    const bool of_zero = name.starts_with("stage3_") || name.starts_with("offload_") ||
-                         name == "reduce_bucket_size" || name == "overlap_comm";
+    const bool of_zero = name.starts_with("stage3_") || name == "offload_optimizer" ||
+                         name == "offload_param" || name == "reduce_bucket_size" ||
+                         name == "overlap_comm";
     if (entry.origin.kind != Origin::Kind::Flag) continue;
     if (of_zero && !zero) throw Error("--{} needs --deepspeed or --zero_stage.", name);
     if (name.starts_with("fsdp_") && !fsdp)

@@ -11,8 +11,6 @@
 namespace dryfit {
 namespace {
 
-constexpr std::size_t kLongestValue = 4096;
-
 [[noreturn]] void refuse(const Setting& setting, std::string_view text, std::string_view advice) {
   throw Error("--{} cannot be '{}'. {}", setting.name, printable(text), advice);
 }
@@ -68,7 +66,7 @@ Value parse_value(const Setting& setting, std::string_view text) {
       if (const std::optional<bool> value = parse_boolean(text)) return *value;
       refuse(setting, text, "Give true or false.");
     case Setting::Type::Count:
-      if (folded(text) == "auto") return kAuto;
+      if (folded(text) == "auto" || folded(text) == "all") return kAuto;
       [[fallthrough]];
     case Setting::Type::Integer:
       return in_range(setting, text, parse_integer(text),
@@ -89,7 +87,7 @@ Value parse_value(const Setting& setting, std::string_view text) {
       refuse(setting, text, "Give a size with its unit, such as 1.5GiB or 800MiB.");
     case Setting::Type::Release:
       return parse_release(setting, text);
-    case Setting::Type::Files:
+    case Setting::Type::Repeated:
       return Names{std::string(text)};
     case Setting::Type::Text:
       break;
@@ -115,10 +113,10 @@ void Settings::set(const Setting& setting, std::string_view text, const Origin& 
                 spelling(setting.name), printable(earlier->text), printable(origin.key),
                 printable(origin.place), printable(entry.text), setting.name);
   }
-  if (earlier != nullptr && setting.type == Setting::Type::Files) {
-    Names files = std::get<Names>(earlier->value);
-    files.emplace_back(text);
-    entry.value = std::move(files);
+  if (earlier != nullptr && setting.type == Setting::Type::Repeated) {
+    Names all = std::get<Names>(earlier->value);
+    all.emplace_back(text);
+    entry.value = std::move(all);
   }
   entries_[setting.name] = std::move(entry);
 }

@@ -27,8 +27,8 @@ struct Setting {
     Size,
     Release,
     Text,
-    Files,  // each use adds one
-    Count,  // an Integer, or "auto"
+    Repeated,  // each use adds one
+    Count,     // an Integer, or "auto", which is also spelled "all"
   };
 
   std::string_view name;
@@ -55,6 +55,7 @@ const Setting* look_up_setting(std::string_view name,
 // Likewise, but it throws Error with the nearest name.
 const Setting& find_setting(std::string_view name, std::span<const Setting> table = all_settings());
 
+inline constexpr std::size_t kLongestValue = 4096;
 inline constexpr std::int64_t kAuto = -1;
 
 // A Choice is held as its place among the choices.
@@ -88,7 +89,7 @@ class Settings {
   }
   // A framework's default. It gives way to everything, earlier defaults included.
   void suggest(std::string_view name, std::string_view text, std::string why);
-  void erase(std::string_view name) { entries_.erase(find_setting(name).name); }
+  void erase(const Setting& setting) { entries_.erase(setting.name); }
 
   const Entry* find(std::string_view name) const;
   bool has(std::string_view name) const { return find(name) != nullptr; }

@@ -114,7 +114,10 @@ class TargetToken final : public Head {
     last = add_vocabulary(parts, backbone, name, false);
     if (family_ != Family::Bart) return;
     offsets_ = parts.modules.holder("final_logits_bias");
-    Modules::add_buffer(*offsets_, "bias", {1, parts.job.model.vocab}, parts.job.dtype);
+    // DeepSpeed casts no buffers, so an fp32 one widens the logits.
+    const Job& job = parts.job;
+    Modules::add_buffer(*offsets_, "bias", {1, job.model.vocab},
+                        job.parallel.shards_weights() ? job.dtype : job.loaded_dtype);
   }
 
   void finish(const Tensor& hidden, const Batch& batch, Output& output) const override {

@@ -127,7 +127,7 @@ Module* Modules::filters(std::string name, const Shape& shape) {
   return module;
 }
 
-const BlockInfo* Modules::block(std::string name, bool checkpointed, bool sharded) {
+BlockInfo* Modules::block(std::string name, bool checkpointed, bool sharded) {
   return &blocks_.emplace_back(
       BlockInfo{state().add_module(std::move(name)), checkpointed, sharded});
 }

@@ -115,6 +115,7 @@ struct BlockInfo {
   ModuleId id = 0;
   bool checkpointed = true;  // by gradient_checkpointing
   bool sharded = true;       // among the model's _no_split_modules
+  bool holds_blocks = false;
 };
 
 enum class Norm : std::uint8_t { LlamaRms, GemmaRms, T5, Layer };
@@ -135,7 +136,7 @@ class Modules {
   void add_parameter(Module& module, const char* name, const Shape& shape, Parameter::Kind kind);
   static void add_buffer(Module& module, const char* name, const Shape& shape, DType dtype);
 
-  const BlockInfo* block(std::string name, bool checkpointed = true, bool sharded = true);
+  BlockInfo* block(std::string name, bool checkpointed = true, bool sharded = true);
   const std::deque<BlockInfo>& blocks() const { return blocks_; }
 
   auto begin() { return all_.begin(); }

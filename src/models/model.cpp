@@ -43,6 +43,7 @@ Output Model::forward(const Batch& batch) const {
   Simulation& simulation = state();
   const bool in_forward = simulation.phase == Phase::Forward;
   const Scoped site(simulation.site, {0, Category::Activations});
+  const Scoped offloads(simulation.offloads, parts.job.applied.offload_activations);
   Output output;
   const Tensor hidden = backbone->forward(batch, output);
   const Scoped phase(simulation.phase, in_forward ? Phase::Loss : simulation.phase);

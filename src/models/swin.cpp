@@ -75,7 +75,9 @@ class Swin final : public Backbone {
   Stage make_stage(const std::string& name, std::size_t place) {
     Modules& modules = parts_.modules;
     const std::int64_t width = swin_.width << place;
-    Stage stage = {modules.block(name)};
+    BlockInfo* info = modules.block(name);
+    info->holds_blocks = true;
+    Stage stage = {info};
     for (std::int64_t i = 0; i < swin_.depths[place]; ++i) {
       SwinBlock block =
           make_block(name + ".blocks." + std::to_string(i), width, swin_.heads[place]);

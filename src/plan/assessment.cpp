@@ -1,6 +1,7 @@
 #include "plan/assessment.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace dryfit {
 namespace {
@@ -100,8 +101,16 @@ Assessment assess(const Trace& trace, const AllocatorConfig& config, ByteRange o
   };
 }
 
-bool fits(const Trace& trace, const AllocatorConfig& config, const Device& card) {
-  return Trials(trace, config, card.outside, card.capacity).verdict() == Verdict::Fits;
+bool fits(const Trace& trace, const AllocatorConfig& config, const Device& card, Bytes margin) {
+  const auto [low, typical, high] = card.outside;
+  Bytes tried = -1;
+  for (const Bytes lost : {high + margin, high, typical, low}) {
+    if (std::exchange(tried, lost) == lost) continue;
+    const Replay trial = replay(trace, config, std::max<Bytes>(card.capacity - lost, 0));
+    if (trial.oom) return false;
+    if (trial.retries == 0) break;  // it never met the limit, so more room changes nothing
+  }
+  return true;
 }
 
 }  // namespace dryfit

@@ -49,7 +49,7 @@ Failure describe(const Trace& trace, const OutOfMemory& oom);
 Assessment assess(const Trace& trace, const AllocatorConfig& config, ByteRange outside,
                   std::optional<Bytes> capacity);
 
-// The verdict alone, which takes far less.
-bool fits(const Trace& trace, const AllocatorConfig& config, const Device& card);
+// Whether the verdict is Fits, also with `margin` less of the card. It takes far less than assess.
+bool fits(const Trace& trace, const AllocatorConfig& config, const Device& card, Bytes margin = 0);
 
 }  // namespace dryfit

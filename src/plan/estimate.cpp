@@ -7,9 +7,9 @@
 namespace dryfit {
 namespace {
 
-Trace trace_of(Job job, Checkpointing checkpointing, bool retains_results = false) {
+Trace trace_of(Job job, Checkpointing checkpointing) {
   job.checkpointing = checkpointing;
-  Trace trace = simulate(job, {training::Repeats::Simulated, retains_results}).trace;
+  Trace trace = simulate(job, {training::Repeats::Simulated}).trace;
   if (job.device.runtime == Runtime::Xla) pad_to_tiles(trace);
   return trace;
 }
@@ -21,6 +21,14 @@ Bytes fused_peak(Trace trace) {
 
 }  // namespace
 
+SimulatedJob simulate_at_most(Job job) {
+  const bool xla = is_compiled_by_xla(job);
+  if (!xla && job.checkpointing != Checkpointing::Off) job.checkpointing = Checkpointing::Reentrant;
+  SimulatedJob simulated = simulate(job, {training::Repeats::Simulated, /*retains_results=*/!xla});
+  if (job.device.runtime == Runtime::Xla) pad_to_tiles(simulated.trace);
+  return simulated;
+}
+
 Assessment estimate(const Job& job, SimulatedJob& simulated, std::optional<Bytes> capacity) {
   const bool xla = is_compiled_by_xla(job);
   const ByteRange& outside = job.device.outside;
@@ -28,7 +36,7 @@ Assessment estimate(const Job& job, SimulatedJob& simulated, std::optional<Bytes
   if (job.device.runtime == Runtime::Xla) pad_to_tiles(trace);
   const Checkpointing as_given =
       job.checkpointing == Checkpointing::Off ? Checkpointing::Off : Checkpointing::Reentrant;
-  const Trace retained = xla ? Trace() : trace_of(job, as_given, /*retains_results=*/true);
+  const Trace retained = xla ? Trace() : simulate_at_most(job).trace;
   const Replay most = pack(xla ? trace : retained, capacity.value_or(kUnlimited) - outside.high);
   const Bytes least = fused_peak(trace_of(job, xla ? Checkpointing::NonReentrant : as_given));
   if (xla) fuse(trace);

@@ -19,4 +19,7 @@ inline bool is_estimated(const Job& job) {
 // `simulated` is the job's, under Repeats::Simulated. Its trace becomes the likely one.
 Assessment estimate(const Job& job, SimulatedJob& simulated, std::optional<Bytes> capacity);
 
+// With the longest lifetimes that the compiler may choose.
+SimulatedJob simulate_at_most(Job job);
+
 }  // namespace dryfit

@@ -46,11 +46,6 @@ std::string strategy_of(const Parallelism& parallel) {
   return parallel.as<Ddp>() != nullptr ? "DDP" : parallel.ranks > 1 ? "data parallelism" : "";
 }
 
-HostNeed host_need(const Parallelism& parallel, const HostTensors& tensors) {
-  const Bytes least = parallel.ranks_on_host * kPythonProcess + tensors.training;
-  return {least, least + tensors.loading, parallel.host_memory};
-}
-
 Plan plan_at(Job job, std::optional<Bytes> capacity) {
   const bool estimated = is_estimated(job);
   SimulatedJob simulated =
@@ -97,13 +92,22 @@ Plan plan_job(Job job) {
   return plan_at(std::move(job), capacity);
 }
 
-Job load_job(const Settings& settings) {
+HostNeed host_need(const Parallelism& parallel, const HostTensors& tensors) {
+  const Bytes least = parallel.ranks_on_host * kPythonProcess + tensors.training;
+  return {least, least + tensors.uncertain, parallel.host_memory};
+}
+
+ModelConfig load_model_of(const Settings& settings) {
   const auto model = settings.get<std::string>("model");
   if (!model) {
     throw Error(
         "--model is missing. Give a Hub id, a folder or a config.json; `dryfit models` lists those "
         "built in.");
   }
+  return load_model(*model);
+}
+
+Job load_job(const Settings& settings, const ModelConfig& model) {
   const Hardware hardware =
       parse_hardware(settings.get<std::string>("gpu").value_or(std::string(kReferenceCard)));
   const auto processes = settings.get<std::int64_t>("num_processes");
@@ -112,7 +116,7 @@ Job load_job(const Settings& settings) {
     throw Error("--gpu has {} devices, and --num_processes {}. Give one number.", hardware.count,
                 *processes);
   }
-  Job job = resolve_job(settings, load_model(*model), hardware.device,
+  Job job = resolve_job(settings, model, hardware.device,
                         hardware.counted ? hardware.count : processes.value_or(1));
   if (differ && settings.is_given("num_processes")) {
     job.warnings.push_back(fmt::format("Planned for the {} devices of --gpu, although {} gives {}.",
@@ -127,8 +131,8 @@ Job load_job(const Settings& settings) {
   return job;
 }
 
-Plan plan_settings(const Settings& settings) {
-  Job job = load_job(settings);
+Plan plan_settings(const Settings& settings, const ModelConfig& model) {
+  Job job = load_job(settings, model);
   const bool has_card = settings.has("gpu");
   if (!has_card)
     job.assumptions.push_back(

@@ -46,9 +46,13 @@ struct Plan : Assessment {
 
 Plan plan_job(Job job);
 
-// Finds the model and the devices that the settings name.
-Job load_job(const Settings& settings);
+ModelConfig load_model_of(const Settings& settings);
 
-Plan plan_settings(const Settings& settings);
+// On the devices that the settings name.
+Job load_job(const Settings& settings, const ModelConfig& model);
+
+HostNeed host_need(const Parallelism& parallel, const HostTensors& tensors);
+
+Plan plan_settings(const Settings& settings, const ModelConfig& model);
 
 }  // namespace dryfit

@@ -1,5 +1,7 @@
 #include <nlohmann/json.hpp>
 
+#include <cmath>
+#include "fit/recipe_keys.h"
 #include "report/report.h"
 
 namespace dryfit {
@@ -67,20 +69,67 @@ Json facts_of(const Seen& seen) {
   };
 }
 
+Json peak_of(const Peak& peak) {
+  return {{"allocated_bytes", peak.allocated},
+          {"reserved_bytes", peak.reserved},
+          {"device_bytes", peak.device},
+          {"range_bytes", {peak.needs_at_least, peak.needs_at_most}},
+          {"phase", name_of(peak.phase)}};
+}
+
+Json fixes_of(const std::vector<Fix>& fixes) {
+  static constexpr std::array kEffects = {"same-training", "precision", "different-training",
+                                          "hardware"};
+  Json list = Json::array();
+  for (const Fix& fix : fixes) {
+    Json changes = Json::array();
+    for (const auto& [setting, from, to] : fix.changes)
+      changes.push_back({{"setting", setting},
+                         {"from", typed_value(setting, from)},
+                         {"to", typed_value(setting, to)}});
+    list.push_back({{"effect", kEffects.at(static_cast<std::size_t>(fix.effect))},
+                    {"changes", changes},
+                    {"relative_cost", std::max(std::round(100 * fix.cost), 1.0) / 100},
+                    {"peak", peak_of(fix.plan.peak)},
+                    {"host_bytes", fix.plan.host ? Json(fix.plan.host->most) : Json()},
+                    {"args", fix.args},
+                    {"how", fix.spelled.text()}});
+  }
+  return list;
+}
+
+std::string printed(const Json& report) {
+  return report.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
 }  // namespace
 
+std::string json_report(const FitResult& result) {
+  const std::optional<Maximum>& maximum = result.maximum;
+  return printed({
+      {"schema", 1},
+      {"verdict", verdict_of(result.plan.overall())},
+      {"capacity_bytes", result.plan.device.capacity},
+      {"margin_bytes", result.margin},
+      {"peak", peak_of(result.plan.peak)},
+      {"fixes", fixes_of(result.fixes)},
+      {"speedups", fixes_of(result.speedups)},
+      {"maximum", maximum ? Json{{"setting", maximum->setting},
+                                 {"value", maximum->value > 0 ? Json(maximum->value) : Json()}}
+                          : Json()},
+      {"least_need_bytes", result.least_need ? Json(*result.least_need) : Json()},
+      {"warnings", result.plan.warnings},
+      {"unknown_settings", result.plan.unknown_settings},
+      {"written", result.written},
+  });
+}
+
 std::string json_report(const Plan& plan, const Seen* seen) {
-  const Peak& peak = plan.peak;
   Json report = {
       {"schema", 1},
       {"verdict", verdict_of(plan.overall())},
       {"capacity_bytes", plan.verdict ? Json(plan.device.capacity) : Json()},
-      {"peak",
-       {{"allocated_bytes", peak.allocated},
-        {"reserved_bytes", peak.reserved},
-        {"device_bytes", peak.device},
-        {"range_bytes", {peak.needs_at_least, peak.needs_at_most}},
-        {"phase", name_of(peak.phase)}}},
+      {"peak", peak_of(plan.peak)},
       {"breakdown", shares_of(plan.breakdown)},
       {"parameters", {{"total", plan.parameters.total}, {"trainable", plan.parameters.trainable}}},
       {"oom", failure_of(plan)},
@@ -94,7 +143,7 @@ std::string json_report(const Plan& plan, const Seen* seen) {
     report["assumptions"].push_back({{"setting", setting}, {"value", value}, {"why", why}});
   }
   for (const Device& card : plan.cards) report["cards"].push_back(card.id);
-  return report.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+  return printed(report);
 }
 
 }  // namespace dryfit

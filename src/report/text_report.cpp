@@ -204,9 +204,13 @@ std::string tensor_name(const Failure& failure) {
   return module.empty() ? failure.op : fmt::format("{} in {}", failure.op, module);
 }
 
-std::string text_report(const Plan& plan, const Seen* seen) {
+std::string headline_of(const Plan& plan) {
   const bool host_fails = plan.host && plan.host->verdict() != Verdict::Fits;
-  std::string text = (host_fails ? wrap(host_headline(*plan.host)) : "") + wrap(headline(plan));
+  return (host_fails ? wrap(host_headline(*plan.host)) : "") + wrap(headline(plan));
+}
+
+std::string text_report(const Plan& plan, const Seen* seen) {
+  std::string text = headline_of(plan);
   if (plan.failure) text += where_it_dies(plan, *plan.failure);
   text += '\n' + table(plan.breakdown) + '\n';
   if (seen != nullptr)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "sim/offload.h"
 #include "sim/ops.h"
 
 namespace dryfit::sim {
@@ -23,7 +24,8 @@ Ref<Node> new_node(std::uint64_t sequence) {
   node->derivative = nullptr;
   node->site = state().site;
   node->waiting_for = 0;
-  node->output_count = node->saved_count = node->saved_in_frame = 0;
+  node->output_count = node->saved_count = node->saved_in_frame = node->saved_on_host = 0;
+  node->repeats = state().repeats;
   return Ref<Node>(node);
 }
 
@@ -77,8 +79,11 @@ void differentiate(Node& node) {
   for (std::uint32_t i = 0, slot = node.frame_slot; node.saved_in_frame >> i != 0; ++i) {
     if ((node.saved_in_frame >> i & 1) != 0) node.saved[i] = node.frame->unpack(slot++);
   }
+  for (int i = 0; node.saved_on_host >> i != 0; ++i) {
+    if ((node.saved_on_host >> i & 1) != 0) fetch_from_host(node.saved[i]);
+  }
   node.derivative(node);
-  if (node.saved_in_frame != 0) release_saved(node);
+  if ((node.saved_in_frame | node.saved_on_host) != 0) release_saved(node);
 
   for (int i = 0; i < kMaxInputs; ++i) {
     Tensor& grad = node.input_grads[i];
@@ -155,6 +160,7 @@ void Op::save_active(const Tensor& tensor) {
     const int place = node_->saved_count++;
     if (frame == nullptr) {
       node_->saved[place] = tensor;
+      if (send_to_host(node_->saved[place])) node_->saved_on_host |= 1 << place;
     } else if (tensor) {
       if (node_->saved_in_frame == 0) {
         node_->frame = frame->shared_from_this();
@@ -206,6 +212,7 @@ void backward(const Tensor& root, const Tensor& grad) {
   const Scoped thread(simulation.in_backward_thread, true);
   const Scoped phase(simulation.phase, Phase::Backward);
   const Scoped site(simulation.site, simulation.site);
+  const Scoped repeats(simulation.repeats, simulation.repeats);
   const auto runs_later = [](const Node* a, const Node* b) { return a->sequence < b->sequence; };
 
   count_consumers(root->producer);
@@ -217,6 +224,7 @@ void backward(const Tensor& root, const Tensor& grad) {
     ready.pop_back();
     const bool of_logits = node.site.category == Category::Logits;
     simulation.site = {node.site.module, of_logits ? Category::Logits : Category::Temporaries};
+    simulation.repeats = node.repeats;
     run(node);
 
     for (int i = 0; i < kMaxInputs; ++i) {

@@ -39,7 +39,9 @@ struct Node {
   std::uint8_t output_count = 0;
   std::uint8_t saved_count = 0;
   std::uint8_t saved_in_frame = 0;  // one bit for each saved tensor that a checkpoint dropped
+  std::uint8_t saved_on_host = 0;   // likewise
   std::uint32_t frame_slot = 0;
+  float repeats = 1;
   std::array<std::uint8_t, kMaxInputs> input_output{};
   std::array<Ref<Node>, kMaxInputs> inputs;
   std::array<Tensor, kMaxInputs> input_grads;
@@ -81,6 +83,7 @@ class Frame : public std::enable_shared_from_this<Frame> {
   void recompute();
 
   BlockInputs inputs_;
+  std::bitset<std::tuple_size_v<BlockInputs>> inputs_on_host_;
   std::shared_ptr<Frame> outer_;
   std::array<std::optional<std::uint32_t>, std::tuple_size_v<BlockInputs>> slots_in_outer_;
   std::uint32_t slots_ = 0;

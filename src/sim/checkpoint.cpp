@@ -1,6 +1,7 @@
 #include "sim/checkpoint.h"
 
 #include "sim/autocast.h"
+#include "sim/offload.h"
 
 namespace dryfit::sim {
 namespace {
@@ -31,6 +32,7 @@ void Frame::save_inputs(const BlockInputs& inputs) {
   Frame* outer = state().frame;
   if (outer == nullptr) {
     inputs_ = inputs;
+    for (std::size_t i = 0; i < inputs.size(); ++i) inputs_on_host_[i] = send_to_host(inputs_[i]);
     return;
   }
   outer_ = outer->shared_from_this();
@@ -58,6 +60,11 @@ Tensor Frame::unpack(std::uint32_t slot) {
 void Frame::recompute() {
   BlockInputs inputs = inputs_;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs_on_host_[i]) fetch_from_host(inputs[i]);
+    if (inputs_on_host_[i] && inputs_[i].requires_grad()) {
+      require_grad(inputs[i]);
+      inputs[i]->is_leaf = false;  // so that autocast does not cache it
+    }
     if (const auto slot = slots_in_outer_[i]) inputs[i] = outer_->unpack(*slot);
   }
   const Scoped recomputing(recomputing_, true);

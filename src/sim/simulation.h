@@ -67,6 +67,9 @@ class Simulation {
   // ZeRO-3's own linear function always keeps its input, and its gradients are no views.
   bool replaces_linear = false;
   bool in_backward_thread = false;
+  float repeats = 1;      // see Operator::repeats
+  bool offloads = false;  // what is saved for backward goes to the host
+  Bytes offloaded = 0;    // so far
   std::optional<DType> autocast;
   Frame* frame = nullptr;  // the non-reentrant checkpoint being run or recomputed
   // Set where PyTorch would have raised out of the code that is running: nothing is allocated.
@@ -133,6 +136,11 @@ inline Simulation& state() { return Simulation::current(); }
 inline Scoped<Category> labelled(Category category) { return {state().site.category, category}; }
 inline Scoped<ModuleId> inside(ModuleId module) { return {state().site.module, module}; }
 inline Scoped<StreamId> on_stream(StreamId stream) { return {state().stream, stream}; }
+// For a loop of which only a part is simulated.
+inline Scoped<float> standing_for(std::int64_t whole, std::int64_t simulated) {
+  return {state().repeats,
+          state().repeats * static_cast<float>(whole) / static_cast<float>(simulated)};
+}
 inline Scoped<bool> no_grad() { return {state().grad_enabled, false}; }
 
 }  // namespace dryfit::sim

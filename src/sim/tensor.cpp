@@ -72,8 +72,8 @@ void launch(const char* op, Operands inputs, Operands outputs, double flops) {
   const auto first = static_cast<std::uint32_t>(trace.operands.size());
   const std::uint16_t read = append(trace.operands, inputs);
   const std::uint16_t written = append(trace.operands, outputs);
-  trace.operators.push_back(
-      {op, flops, static_cast<std::uint32_t>(trace.events.size()), first, read, written});
+  trace.operators.push_back({op, flops, static_cast<std::uint32_t>(trace.events.size()), first,
+                             read, written, simulation.repeats});
 }
 
 Tensor compute(const char* op, const Shape& shape, DType dtype, Operands inputs) {

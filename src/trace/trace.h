@@ -83,6 +83,7 @@ struct Operator {
   std::uint32_t first_operand = 0;
   std::uint16_t inputs = 0;
   std::uint16_t outputs = 0;
+  float repeats = 1;  // how many kernels it stands for, where only a few of a loop's rounds are run
 };
 
 // A stretch of events that the job goes through again and again, and that is recorded once.

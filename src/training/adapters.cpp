@@ -29,6 +29,8 @@ class LoraLayer final : public Layer {
       : id_(state().add_module(module.name() + ".lora")),
         dropout_(lora.dropout),
         is_table_(module.role == Role::Embedding),
+        is_own_unit_(job.parallel.as<Fsdp>() != nullptr && job.parallel.as<Fsdp>()->version == 1 &&
+                     job.parallel.as<Fsdp>()->wrap_blocks),
         base_format_(module.weight().kind == Parameter::Kind::Quantised ? job.quantisation
                                                                         : Quantisation::None) {
     const Shape shape = module.weight().shape;
@@ -54,7 +56,7 @@ class LoraLayer final : public Layer {
 
     // Only the layers for bitsandbytes leave the casts to autocast.
     const bool casts = !quantised || !state().autocast;
-    const Tensor input = casts ? to(x, down_->tensor.dtype()) : x;
+    const Tensor input = casts ? to(x, is_own_unit_ ? down_->dtype : down_->tensor.dtype()) : x;
     Tensor update = linear(dropout(input, dropout_), down_->tensor);
     update = linear(update, up_->tensor);
     update = scale(update);
@@ -77,6 +79,7 @@ class LoraLayer final : public Layer {
   ModuleId id_;
   double dropout_;
   bool is_table_;
+  bool is_own_unit_;  // of FSDP1, which casts it only after PEFT has read its dtype
   Quantisation base_format_;
   std::unique_ptr<Layer> base_;
   const Parameter* down_ = nullptr;

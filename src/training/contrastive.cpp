@@ -60,6 +60,7 @@ void run_cached(const Model& model, Engine& engine, const Batch& batch) {
     Tensor embeddings;
     {
       const auto recording = no_grad();
+      const auto repeated = standing_for(texts, mini.inputs.size(0));
       const Tensor first = embed();
       embeddings = empty("embeddings", first.shape().with(0, texts), first.dtype());
     }
@@ -72,6 +73,7 @@ void run_cached(const Model& model, Engine& engine, const Batch& batch) {
   }
 
   const Scoped phase(state().phase, Phase::Backward);
+  const auto repeated = standing_for(texts, kDistinctMiniBatches * mini.inputs.size(0));
   const bool last_micro_batch = engine.last_micro_batch;
   Tensor embeddings;  // the last mini-batch's graph lives until the next one's is built
   for (std::int64_t i = 1; i <= kDistinctMiniBatches; ++i) {

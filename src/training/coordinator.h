@@ -23,6 +23,7 @@ class Coordinator {
   void prefetch();  // as every module does on entry, with or without weights
   void release(Request request);
   void release_all();
+  const sim::Tensor& whole(std::size_t place) const { return weights_[place].whole; }
 
  private:
   struct Weight {

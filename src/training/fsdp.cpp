@@ -82,7 +82,7 @@ class FsdpEngine final : public Engine, models::ModuleWrapper {
     held_.clear();
     for (Member& member : members_) {
       if (frees_in_backward()) member.unit.reshard();
-      member.unit.end_backward();
+      member.unit.end_backward(syncs());
     }
   }
 

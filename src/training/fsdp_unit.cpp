@@ -208,6 +208,12 @@ void FsdpUnit::reduce_each(Overlap& overlap) {
   }
 }
 
-void FsdpUnit::end_backward() { offloaded_gradient_.reset(); }
+void FsdpUnit::end_backward(bool reduced) {
+  offloaded_gradient_.reset();
+  // T5's position bias gets its gradient after its block is done.
+  for (const Parameter* parameter : parameters_) {
+    if (reduced && parameter->tensor.requires_grad()) grad_of(parameter->tensor).reset();
+  }
+}
 
 }  // namespace dryfit::training

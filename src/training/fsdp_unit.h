@@ -32,7 +32,7 @@ class FsdpUnit {
   void reshard();
   void collect_gradients();
   void reduce(Overlap& overlap);
-  void end_backward();
+  void end_backward(bool reduced);
 
  private:
   DType shard_dtype(const models::Parameter& parameter) const;

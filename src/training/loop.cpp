@@ -27,12 +27,14 @@ struct Loop {
   bool zeroes_after_step = true;
 };
 
-void run_micro_batches(const Job& job, Engine& engine, const Loop& loop) {
+FirstPass run_micro_batches(const Job& job, Engine& engine, const Loop& loop) {
   Trace& trace = state().trace;
   const std::int64_t last_apart = engine.passes_are_alike() ? 0 : 1;
   const std::int64_t middle = job.accumulation - 1 - last_apart;
   engine.last_micro_batch = job.accumulation == 1;
+  const std::size_t first_operator = trace.operators.size();
   loop.run_micro_batch(0);
+  const FirstPass first = {first_operator, trace.operators.size(), state().offloaded};
   if (middle > 0) {
     const std::size_t start = trace.events.size();
     loop.run_micro_batch(1);
@@ -40,6 +42,7 @@ void run_micro_batches(const Job& job, Engine& engine, const Loop& loop) {
   }
   engine.last_micro_batch = true;
   if (last_apart > 0 && job.accumulation > 1) loop.run_micro_batch(1);
+  return first;
 }
 
 Trained run_steps(const Model& model, Engine& engine, const Loop& loop) {
@@ -47,18 +50,20 @@ Trained run_steps(const Model& model, Engine& engine, const Loop& loop) {
   Simulation& simulation = state();
   Trace& trace = simulation.trace;
   std::size_t step_start = 0;
+  FirstPass first;
   for (std::uint16_t step = 1; step <= kDistinctSteps; ++step) {
     simulation.step = step;
     simulation.phase = Phase::Forward;
     step_start = trace.events.size();
     loop.begin_step();
-    run_micro_batches(job, engine, loop);
+    const FirstPass pass = run_micro_batches(job, engine, loop);
+    if (step == 1) first = pass;
     engine.step();
     if (loop.zeroes_after_step) engine.zero_grad();
   }
   close_cycle(trace, step_start, std::numeric_limits<std::int64_t>::max(), 1);
   const Bytes predictions = job.evaluation ? evaluate(model, engine, *job.evaluation) : 0;
-  return {trace.events.size(), predictions};
+  return {trace.events.size(), predictions, first};
 }
 
 // The batches of a step that are not simulated one by one, in a bounded number of pieces that land

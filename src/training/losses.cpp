@@ -17,30 +17,50 @@ Tensor labelled_rows(const Tensor& hidden, const Tensor& labels) {
   return gather(shifted, labels, {shifted.size(0) * shifted.size(1), shifted.size(2)});
 }
 
+// The sum of the losses of `rows`, `tokens` at a time, each under a checkpoint.
+Tensor sum_of_chunks(const Tensor& rows, std::int64_t tokens, const Block& chunk) {
+  // The third chunk is the first to find sums of gradients, and those after it are the same.
+  constexpr std::int64_t kDistinctChunks = 3;
+  const std::int64_t simulated = std::min(rows.size(0), kDistinctChunks * tokens);
+  const auto repeated = standing_for(rows.size(0), simulated);
+  Tensor loss;
+  for (std::int64_t done = 0; done < simulated; done += tokens) {
+    const BlockInputs inputs = {slice(rows, 0, std::min(tokens, rows.size(0) - done))};
+    const Tensor part = state().grad_enabled ? checkpoint(chunk, inputs) : chunk(inputs);
+    loss = loss ? loss + part : part;
+  }
+  return loss;
+}
+
+// As in python/dryfit/levers/loss.py.
+Tensor applied_loss(const ModelConfig& config, const Tensor& hidden, const models::Module& head,
+                    const Tensor& labels) {
+  constexpr std::int64_t kTokens = 512;
+  head(detach(slice(hidden, 1, 1)));
+  const Block chunk = [&config, &head, labels](const BlockInputs& in) {
+    Tensor logits = models::adjust_logits(config, head(in[0]));
+    logits = to(logits, DType::Float32);
+    return cross_entropy(logits, labels);
+  };
+  return sum_of_chunks(reshape(hidden, {labels.numel(), hidden.size(-1)}), kTokens, chunk);
+}
+
 // TRL's chunked_nll, before it had a fused head.
 Tensor chunked_loss(const ModelConfig& config, const Tensor& hidden, const Tensor& weight,
                     const Tensor& labels) {
   constexpr std::int64_t kTokens = 256;
-  // The third chunk is the first to find sums of gradients, and those after it are the same.
-  constexpr std::int64_t kDistinctChunks = 3;
-  const Tensor rows = labelled_rows(hidden, labels);
   const Block chunk = [&config, weight, labels](const BlockInputs& in) {
     const Tensor input = to(in[0], DType::Float32);
-    Tensor logits = linear(input, to(weight, DType::Float32));
+    // It multiplies by a transpose, so the weight's gradients are views, which are not summed in
+    // place.
+    Tensor logits = linear(input, transpose(transpose(to(weight, DType::Float32), 0, 1), 0, 1));
     logits = models::adjust_logits(config, std::move(logits));
     if (state().autocast) logits = to(logits, DType::Float32);
     const Tensor loss = cross_entropy(logits, labels);
     pointwise("entropy", pointwise("exp", pointwise("log_softmax", logits)));
     return loss;
   };
-  Tensor loss;
-  for (std::int64_t done = 0; done < std::min(rows.size(0), kDistinctChunks * kTokens);
-       done += kTokens) {
-    const BlockInputs inputs = {slice(rows, 0, std::min(kTokens, rows.size(0) - done))};
-    const Tensor part = state().grad_enabled ? checkpoint(chunk, inputs) : chunk(inputs);
-    loss = loss ? loss + part : part;
-  }
-  return loss;
+  return sum_of_chunks(labelled_rows(hidden, labels), kTokens, chunk);
 }
 
 // From trl/kernels/chunked_logprob.py.
@@ -51,6 +71,12 @@ constexpr std::int64_t kTileWords = 32768;
 void run_tiles(const Tensor& rows, const Tensor& weight, DType dtype, bool in_backward) {
   const Tensor tile =
       empty("logits", Shape{std::min(rows.size(0), kTileTokens), kTileWords}, dtype);
+  const std::int64_t tiles =
+      ceil_div(rows.size(0), kTileTokens) * ceil_div(weight.size(0), kTileWords);
+  // Backward makes a tile again, and then a gradient from it.
+  const auto repeated =
+      standing_for(tiles * (in_backward ? 2 : 1),
+                   (rows.size(0) > kTileTokens ? 2 : 1) * (weight.size(0) > kTileWords ? 2 : 1));
   Tensor input;
   Tensor words;
   for (std::int64_t row = 0; row < std::min(rows.size(0), 2 * kTileTokens); row += kTileTokens) {
@@ -107,9 +133,11 @@ Tensor split_loss(const Tensor& hidden, const Tensor& weight, const Tensor& labe
 
 void apply_loss(models::Model& model) {
   const Job& job = model.parts.job;
-  if (job.loss == Loss::Whole) return;
+  if (job.loss == Loss::Whole && !job.applied.chunked_loss) return;
   model.parts.hooks.head_and_loss = [&job](const Tensor& hidden, const models::Module& head,
                                            const Tensor& labels) {
+    if (job.applied.chunked_loss)
+      return state().training ? applied_loss(job.model, hidden, head, labels) : Tensor();
     if (needs_whole_logits(job)) return Tensor();
     return head.use(hidden, [&](const Tensor& x) {
       const Tensor& weight = head.weight().tensor;

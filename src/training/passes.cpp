@@ -25,6 +25,21 @@ Output converted_to_fp32(const Job& job, const Output& output) {
   return converted;
 }
 
+// The Trainer has DDP look for unused parameters, unless a bare model is checkpointed. DDP then
+// returns copies.
+bool copies_outputs(const Job& job) {
+  return job.parallel.as<Ddp>() != nullptr && job.uses_trainer() && state().grad_enabled &&
+         (job.checkpointing == Checkpointing::Off || job.lora);
+}
+
+Output copied(Output output) {
+  const Scoped phase(state().phase, loss_phase());
+  const Scoped site(state().site, {0, Category::Logits});
+  const std::vector<Tensor> originals = output.logits;
+  for (Tensor& logits : output.logits) logits = clone(logits);
+  return output;
+}
+
 Output under_autocast(const models::Model& model, const models::Batch& batch) {
   const Autocast autocast(model.parts.job.autocast);
   return model.forward(batch);
@@ -37,6 +52,7 @@ Output forward(const models::Model& model, Engine& engine, const models::Batch& 
   engine.begin_forward();
   Output output = under_autocast(model, batch);
   if (job.autocast && job.uses_trainer()) output = converted_to_fp32(job, output);
+  if (copies_outputs(job)) output = copied(std::move(output));
   engine.end_forward();
   return output;
 }

@@ -1,7 +1,6 @@
 #include "training/simulate.h"
 
 #include "job/releases.h"
-#include "sim/checkpoint.h"
 #include "training/adapters.h"
 #include "training/keras.h"
 #include "training/liger.h"
@@ -16,22 +15,8 @@ using models::Parameter;
 
 constexpr std::size_t kAmpleTensorsPerLayer = 800;
 
-void turn_on_checkpointing(models::Model& model) {
-  const Job& job = model.parts.job;
-  const bool reentrant = job.checkpointing == Checkpointing::Reentrant;
-  models::Hooks& hooks = model.parts.hooks;
-  hooks.run_block = [reentrant](const models::BlockInfo& info, const sim::Block& block,
-                                const sim::BlockInputs& inputs) {
-    if (!info.checkpointed || !sim::state().grad_enabled) return block(inputs);
-    return reentrant ? sim::reentrant_checkpoint(block, inputs) : sim::checkpoint(block, inputs);
-  };
-  // Transformers 4 leaves this to the script, whose adapters get no gradient without it.
-  hooks.embeddings_require_grad =
-      reentrant || (job.transformers >= transformers_since::kVersion5 && reads_text(job.model));
-}
-
 // In the order of a training script: load, adapt and patch.
-void prepare(models::Model& model) {
+void prepare(models::Model& model, training::BlockCount& blocks) {
   const Job& job = model.parts.job;
   if (job.framework == Framework::Keras) {
     training::apply_keras_methods(model);
@@ -43,7 +28,7 @@ void prepare(models::Model& model) {
   training::select_trainable(model);
   if (job.liger) training::apply_liger(model);
   training::apply_loss(model);
-  if (job.checkpointing != Checkpointing::Off) turn_on_checkpointing(model);
+  training::apply_checkpointing(model, blocks);
 }
 
 std::unique_ptr<training::Engine> make_engine(models::Model& model) {
@@ -82,15 +67,19 @@ SimulatedJob simulate(const Job& job, SimulationOptions options) {
   training::Trained trained;
   {
     models::Model model(job);
-    prepare(model);
+    prepare(model, result.blocks);
     result.parameters = count(model.parts.modules.parameters());
     const std::unique_ptr<training::Engine> engine = make_engine(model);
     trained = training::train(model, *engine, options.repeats);
     result.paged_bytes = engine->paged_bytes();
     result.sdpa = model.parts.attention.choices;
-    result.host = {
-        result.parameters.total * size_of(job.loaded_dtype) * copies_loaded_on_host(job),
-        checked_mul(engine->offloaded + trained.predictions_on_host, job.parallel.ranks_on_host)};
+    result.pass = trained.pass;
+    // PyTorch rounds pinned blocks up to a power of two, so activations may take twice their size.
+    const Bytes activations = checked_mul(trained.pass.offloaded, job.parallel.ranks_on_host);
+    result.host = {std::max(activations, result.parameters.total * size_of(job.loaded_dtype) *
+                                             copies_loaded_on_host(job)),
+                   activations + checked_mul(engine->offloaded + trained.predictions_on_host,
+                                             job.parallel.ranks_on_host)};
   }
   simulation.trace.events.resize(trained.events);
   result.trace = std::move(simulation.trace);

@@ -3,6 +3,7 @@
 #include "job/job.h"
 #include "models/attention.h"
 #include "trace/trace.h"
+#include "training/checkpointing.h"
 #include "training/loop.h"
 
 namespace dryfit {
@@ -15,7 +16,7 @@ struct ParameterCount {
 
 // The tensors that one machine's ranks hold in its RAM.
 struct HostTensors {
-  Bytes loading = 0;
+  Bytes uncertain = 0;
   Bytes training = 0;
 };
 
@@ -25,6 +26,8 @@ struct SimulatedJob {
   Bytes paged_bytes = 0;
   models::SdpaChoices sdpa;
   HostTensors host;
+  training::FirstPass pass;
+  training::BlockCount blocks;
 };
 
 struct SimulationOptions {

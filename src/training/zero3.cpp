@@ -56,6 +56,7 @@ class Zero3Engine final : public Engine, models::ModuleWrapper {
     for (Parameter* buffer : model.parts.modules.parameters()) buffer->move_to_device();
     start_optimizer();
     wrap(model.parts.modules);
+    join_experts(model.parts.modules);
     if (model.parts.hooks.embeddings_require_grad) embedding_ = model.backbone->embedding;
   }
 
@@ -63,9 +64,10 @@ class Zero3Engine final : public Engine, models::ModuleWrapper {
     if (state().unwinding) return forward(x);
     const std::int64_t mark = 2 * std::int64_t{module.id};
     const Tensor input = marked(x, mark);
-    fetch(module.id);
-    const Tensor result = forward(input);
-    release(module.id);
+    const auto [first, last] = together_[module.id];
+    if (module.id == first) fetch(first);
+    const Tensor result = forward(with_saved_weight(module, input));
+    if (module.id == last) release(first);
     if (&module == embedding_ && state().grad_enabled) require_grad(result);
     return marked(result, mark + 1);
   }
@@ -187,6 +189,7 @@ class Zero3Engine final : public Engine, models::ModuleWrapper {
     }
     requests_.resize(state().trace.modules.size());
     weightless_.resize(requests_.size());
+    together_.resize(requests_.size());
     for (Module& module : modules) {
       Requests& requests = requests_[module.id];
       requests.emplace_back();
@@ -202,6 +205,36 @@ class Zero3Engine final : public Engine, models::ModuleWrapper {
     }
   }
 
+  // The experts' two tensors belong to one module of PyTorch's.
+  void join_experts(models::Modules& modules) {
+    const Module* first = nullptr;
+    for (const Module& module : modules) {
+      together_[module.id] = {module.id, module.id};
+      if (module.role != Module::Role::Stacked) continue;
+      if (first == nullptr) {
+        first = &module;
+        continue;
+      }
+      const ModuleId before = first->id;
+      together_[before] = together_[module.id] = {before, module.id};
+      Requests& joined = requests_[before];
+      const Requests& own = requests_[module.id];
+      joined.front().push_back(own.front().front());
+      joined.insert(joined.end(), own.begin() + 1, own.end());
+      first = nullptr;
+    }
+  }
+
+  // A grouped product saves a view of its weight, which keeps the gathered copy alive until
+  // backward although ZeRO has let go of it.
+  Tensor with_saved_weight(const Module& module, const Tensor& x) const {
+    if (module.role != Module::Role::Stacked || module.layer.get() != module.stock) return x;
+    Op op(x);
+    if (!op.is_active()) return x;
+    op.save(coordinator_.whole(requests_[module.id].front().front()));
+    return op.done(detach(x), [](Node& node) { node.input_grads[0] = node.grad(); });
+  }
+
   void fetch(ModuleId module) {
     for (int i = 0; i < weightless_[module]; ++i) coordinator_.prefetch();
     for (const auto& request : requests_[module]) coordinator_.fetch(request);
@@ -213,7 +246,9 @@ class Zero3Engine final : public Engine, models::ModuleWrapper {
 
   void reached(std::int64_t mark) {
     const auto module = static_cast<ModuleId>(mark / 2);
-    mark % 2 == 1 ? fetch(module) : release(module);
+    const auto [first, last] = together_[module];
+    if (mark % 2 == 1 && module == last) fetch(first);
+    if (mark % 2 == 0 && module == first) release(first);
   }
 
   void arrived(const Parameter& parameter) {
@@ -261,8 +296,10 @@ class Zero3Engine final : public Engine, models::ModuleWrapper {
   Scoped<std::function<void(Node&)>> gradient_hook_;
   Scoped<std::function<void(Node&)>> mark_hook_;
 
-  std::vector<Requests> requests_;     // by module
-  std::vector<int> weightless_;        // by module: those without weights that are entered with it
+  std::vector<Requests> requests_;  // by module
+  std::vector<int> weightless_;     // by module: those without weights that are entered with it
+  std::vector<std::pair<ModuleId, ModuleId>>
+      together_;                       // by module: the first and last of those gathered with it
   const Module* embedding_ = nullptr;  // if backward comes to it although it may be frozen
   std::vector<Tensor> held_;
   std::deque<SubGroup> sub_groups_;

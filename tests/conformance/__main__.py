@@ -67,7 +67,7 @@ def run_set(oracle, cases, scratch):
         try:
             results.append(compare.compare(oracle, case, scratch / case.name))
             print(row(results[-1]), flush=True)
-        except RuntimeError as error:
+        except (RuntimeError, ValueError) as error:
             failed += 1
             print(f"| {case.name} | did not run: {str(error).splitlines()[-1]} |", flush=True)
     return bool(results) and summarise(results, failed, cases[0].same_events)

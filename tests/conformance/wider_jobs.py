@@ -218,8 +218,45 @@ def sharded_case(seed):
     return named(kind + "-", seed, model, config, gpu, settings)
 
 
+def crossed_case(seed):
+    """Each family under each way of sharding."""
+    rng = random.Random(f"crossed {seed}")
+    kind = STRATEGIES[2:][seed // len(FAMILIES) % 4]
+    model, config, settings = family_job(rng, seed, "a100-80gb")
+    settings = {k: v for k, v in settings.items() if "lora" not in k and k != "load_in_4bit"}
+    settings |= {"num_processes": 4, "bf16": True, "dtype": rng.choice(["fp32", "fp32", "bf16"])}
+    settings |= (choose_zero if "zero" in kind else choose_fsdp)(rng, int(kind[-1]))
+    return named(f"crossed-{kind}-", seed, model, config, "a100-80gb", settings)
+
+
+def applied_case(seed):
+    """One of the other sets' jobs, under the levers of dryfit.apply."""
+    rng = random.Random(f"applied {seed}")
+    if seed % 2:
+        case = rng.choice([family_case, framework_case, sharded_case])(rng.randrange(10**6))
+    else:
+        gpu, model = rng.choice(CARDS), rng.choice([*DECODERS, "google/gemma-2-2b"])
+        config = catalog_config(model, layers=4)
+        settings = choose_sizes(rng, config, "causal-lm") | choose_precision(rng, gpu)
+        case = named("", seed, model, config, gpu, settings | choose_method(rng, "all-linear"))
+    job = case.settings
+    levers = {"checkpoint_blocks": rng.choice([1, 2, "all"])}
+    if "fsdp" not in job and job.get("zero_stage") != 3:
+        levers["offload_activations"] = True
+        if job.get("task", "causal-lm") == "causal-lm" and job.get("framework") != "trl":
+            levers["chunked_loss"] = True
+    chosen = rng.sample(sorted(levers), rng.randint(1, len(levers)))
+    job |= {name: levers[name] for name in chosen}
+    if "checkpoint_blocks" in job:
+        job["gradient_checkpointing"] = False
+    case.name = f"applied{seed}-{case.name}"
+    return case
+
+
 SETS = {
     "families": (family_case, 66),
     "frameworks": (framework_case, 50),
     "sharded": (sharded_case, 72),
+    "crossed": (crossed_case, 44),
+    "applied": (applied_case, 48),
 }

@@ -33,6 +33,7 @@ def run_trl(folder, job, options):
         eval_dataset=data.select(range(samples.evaluation_size(job))) or None,
         peft_config=loading.lora_config(job) if "lora_r" in job else None,
     )
+    loading.with_levers(trainer.model, job)
     trainer.train()
     return trainer.model
 
@@ -52,6 +53,7 @@ def run_sentence_transformers(folder, job, options):
     model = library.SentenceTransformer(modules=[reader, pooling])
     if "lora_r" in job:
         model.add_adapter(loading.lora_config(job))
+    loading.with_levers(model, job)
 
     # Every mini-batch has a text at the limit, and one that is padded.
     texts = [
@@ -91,7 +93,7 @@ def run_lightning(model, job, rows):
             )
 
     if job.get("gradient_checkpointing"):
-        model.gradient_checkpointing_enable({"use_reentrant": job["use_reentrant"]})
+        model.gradient_checkpointing_enable({"use_reentrant": job.get("use_reentrant", False)})
     lightning.Trainer(
         precision="bf16-mixed" if job.get("bf16") else "16-mixed" if job.get("fp16") else "32-true",
         strategy="ddp" if job.get("ddp") else "auto",

@@ -6,7 +6,9 @@ import peft
 import torch
 import transformers
 
+import dryfit
 import hollow
+from dryfit import applying
 from oracle import flash
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "auto": "auto"}
@@ -94,4 +96,9 @@ def load_model(folder, job, options):
     for name, parameter in model.named_parameters():
         if any(part in name for part in names(job, "trainable_modules") or []):
             parameter.requires_grad_(True)
+    return with_levers(model, job)
+
+
+def with_levers(model, job):
+    dryfit.apply(model, {name: job[name] for name in applying.LEVERS if name in job})
     return model

@@ -36,13 +36,17 @@ def values_mode(job):
     return Skipping() if "num_processes" in job else None
 
 
+def offloads(job):
+    return job.get("fsdp_offload_params", "offload" in job.get("fsdp", ""))
+
+
 def become_rank_0(job):
     if "num_processes" not in job:
         return
     # As `accelerate launch` says them.
     if job.get("fsdp_version") == 1:
-        os.environ["FSDP_SHARDING_STRATEGY"] = job["fsdp"].upper()
-    if job.get("fsdp_offload_params"):
+        os.environ["FSDP_SHARDING_STRATEGY"] = job["fsdp"].split()[0].upper()
+    if offloads(job):
         os.environ.update(ACCELERATE_USE_FSDP="true", FSDP_OFFLOAD_PARAMS="true")
     # DeepSpeed resets the peak as it starts, and flattens on the device only if there is room.
     torch.cuda.reset_peak_memory_stats = lambda *_: None
@@ -86,10 +90,10 @@ def trainer_options(job):
     if "fsdp" not in job:
         return {}
     config = {
-        "version": job["fsdp_version"],
+        "version": job.get("fsdp_version", 2),
         "backward_prefetch": job.get("fsdp_backward_prefetch", "backward_pre"),
         "forward_prefetch": job.get("fsdp_forward_prefetch", False),
-        "cpu_offload": job.get("fsdp_offload_params", False),
+        "cpu_offload": offloads(job),
         "auto_wrap_policy": job.get("fsdp_auto_wrap_policy", "transformer_based_wrap").upper(),
     }
-    return {"fsdp": job["fsdp"] + " auto_wrap", "fsdp_config": config}
+    return {"fsdp": job["fsdp"].split()[0] + " auto_wrap", "fsdp_config": config}

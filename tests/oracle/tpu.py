@@ -3,6 +3,7 @@
 Run it with no network: libtpu otherwise asks a cloud address which machine it is on.
 """
 
+import contextlib
 import os
 import re
 
@@ -38,7 +39,7 @@ def without_values(variable, _initializer):
 keras.src.backend.Variable._initialize_with_initializer = without_values
 
 
-def build_model(config, job):
+def build_backbone(config, job):
     policy = {"fp32": "float32", "bf16": "bfloat16"}[job.get("dtype", "fp32")]
     policy = "mixed_bfloat16" if job.get("bf16") else policy
     keras.config.set_dtype_policy(policy)
@@ -63,6 +64,15 @@ def build_model(config, job):
             tie_word_embeddings=config.get("tie_word_embeddings", False),
         )
         task = keras_hub.models.LlamaCausalLM
+    return backbone, task
+
+
+def build_model(config, job):
+    names = ("decoder_block", "transformer_layer")
+    blocks = [f"{name}_{i}" for name in names for i in range(config["num_hidden_layers"])]
+    remat = keras.RematScope("list_of_layers", layer_names=blocks)
+    with remat if job.get("gradient_checkpointing") else contextlib.nullcontext():
+        backbone, task = build_backbone(config, job)
     if job.get("load_in_8bit"):
         backbone.quantize("int8")
     if "lora_r" in job:

@@ -15,7 +15,8 @@ using namespace dryfit;
 namespace {
 
 Trace simulated(const std::vector<std::string>& flags) {
-  return simulate(load_job(read_job(flags))).trace;
+  const Settings settings = JobSources::from_words(flags).read();
+  return simulate(load_job(settings, load_model_of(settings))).trace;
 }
 
 struct Printer {

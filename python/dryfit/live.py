@@ -1,0 +1,148 @@
+"""Reads a job's settings off a live model and its TrainingArguments."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import json
+from collections import Counter
+from typing import Any
+
+ARGUMENTS = """per_device_train_batch_size gradient_accumulation_steps bf16 fp16 optim max_grad_norm
+use_liger_kernel max_length max_seq_length packing loss_type deepspeed"""
+EVALUATION = (
+    "per_device_eval_batch_size eval_accumulation_steps batch_eval_metrics prediction_loss_only"
+)
+# These take no memory, and may be long. The quantisation is read apart.
+LEFT_OUT = {"id2label", "label2id", "quantization_config", "short_factor", "long_factor"}
+
+
+def releases(*packages: str) -> dict[str, Any]:
+    return {f"{name}_version": importlib.metadata.version(name) for name in packages}
+
+
+def plain(value: Any) -> Any:
+    """A setting's text, from an enum's member or a config."""
+    return (
+        json.dumps(value, default=str)
+        if isinstance(value, dict)
+        else getattr(value, "value", value)
+    )
+
+
+def settings_of_arguments(args: Any) -> dict[str, Any]:
+    names = ARGUMENTS.split() + (EVALUATION.split() if plain(args.eval_strategy) != "no" else [])
+    settings = {name: plain(getattr(args, name, None)) for name in names}
+    settings |= releases("transformers", "torch", *(["deepspeed"] if args.deepspeed else []))
+    # The Trainer has two names for this.
+    for name in ("gradient_checkpointing", "activation_checkpointing"):
+        if getattr(args, name, False):
+            settings["gradient_checkpointing"] = True
+            settings["use_reentrant"] = (getattr(args, f"{name}_kwargs") or {}).get("use_reentrant")
+    if args.fsdp:
+        settings["fsdp"] = "full_shard" if args.fsdp is True else [*map(plain, args.fsdp)]
+        settings["fsdp_config"] = plain(args.fsdp_config)
+    for base in type(args).__mro__:
+        if base.__name__ == "SFTConfig":
+            settings |= {"framework": "trl", **releases("trl")}
+        elif base.__name__ == "SentenceTransformerTrainingArguments":
+            settings["framework"] = "sentence-transformers"
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def trimmed(config: Any) -> Any:
+    if not isinstance(config, dict):
+        return config
+    return {key: trimmed(value) for key, value in config.items() if key not in LEFT_OUT}
+
+
+def dtype_of(parameters: list[Any]) -> str | None:
+    """Of most of their elements."""
+    sizes: Counter[str] = Counter()
+    for parameter in parameters:
+        if parameter.is_floating_point():
+            sizes[str(parameter.dtype)] += getattr(parameter, "ds_numel", parameter.numel())
+    return sizes.most_common(1)[0][0] if sizes else None
+
+
+def settings_of_quantisation(model: Any) -> dict[str, Any]:
+    options = getattr(model.config, "quantization_config", None)
+    if options is None:
+        return {}
+    options = options if isinstance(options, dict) else options.to_dict()
+    if plain(options["quant_method"]) != "bitsandbytes":
+        raise ValueError(f"{plain(options['quant_method'])} is not modelled. Use `dryfit run`.")
+    wide = str(model.get_input_embeddings().weight.dtype) == "torch.float32"
+    norms = [p for name, p in model.named_parameters() if "norm" in name.lower()]
+    return {
+        "load_in_4bit": options["load_in_4bit"],
+        "load_in_8bit": options["load_in_8bit"],
+        "use_bnb_nested_quant": options["bnb_4bit_use_double_quant"],
+        "dtype": options["bnb_4bit_compute_dtype"] if options["load_in_4bit"] else "auto",
+        "kbit_upcast": "all" if wide else "norms" if dtype_of(norms) == "torch.float32" else "none",
+    }
+
+
+def settings_of_adapters(model: Any, named: dict[str, Any]) -> dict[str, Any]:
+    configs = list(getattr(model, "peft_config", {}).values())
+    if not configs:
+        return {}
+    config = configs[0]
+    if (
+        len(configs) > 1
+        or plain(config.peft_type) != "LORA"
+        or config.use_dora
+        or config.rank_pattern
+    ):
+        raise ValueError("only one plain LoRA adapter is modelled. Use `dryfit run`.")
+    adapters = {name: p for name, p in named.items() if ".lora_" in name}
+    return {
+        "lora_r": config.r,
+        "lora_dropout": config.lora_dropout,
+        "lora_target_modules": sorted(
+            {name.split(".lora_")[0].split(".")[-1] for name in adapters}
+        ),
+        "lora_dtype": "fp32" if dtype_of([*adapters.values()]) == "torch.float32" else "model",
+        "lora_modules_to_save": sorted(
+            {
+                name.split(".modules_to_save")[0].split(".")[-1]
+                for name in named
+                if ".modules_to_save" in name
+            }
+        )
+        or None,
+    }
+
+
+def trained_in_place(named: dict[str, Any]) -> list[str] | None:
+    """The shortest ends of names that pick out the trained parameters, where only some are."""
+    own = {n: p for n, p in named.items() if ".lora_" not in n and ".modules_to_save" not in n}
+    frozen = "\n".join(name for name, p in own.items() if not p.requires_grad)
+    ends: set[str] = set()
+    for name in (name for name, p in own.items() if p.requires_grad and frozen):
+        parts = name.split(".")
+        spans = (".".join(parts[-count:]) for count in range(2, len(parts) + 1))
+        ends.add(next((span for span in spans if span not in frozen), name))
+    return sorted(ends) or None
+
+
+def settings_of_model(wrapped: Any) -> dict[str, Any]:
+    from dryfit import levers  # needs PyTorch, which a Hub id does without
+
+    model: Any = next(levers.outermost_transformers(wrapped), None)
+    if model is None:
+        raise ValueError(f"{type(wrapped).__name__} holds no Transformers model. Use `dryfit run`.")
+    config = trimmed(json.loads(model.config.to_json_string()))
+    config |= {"architectures": [type(model).__name__], "num_labels": model.config.num_labels}
+    named = dict(model.named_parameters())
+    embeds = type(wrapped).__name__ == "SentenceTransformer"
+    settings = releases("transformers", "torch") | {
+        "model": json.dumps(config, separators=(",", ":")),
+        "dtype": dtype_of([p for name, p in named.items() if ".lora_" not in name]),
+        "attn_implementation": model.config._attn_implementation,
+        "gradient_checkpointing": model.is_gradient_checkpointing or None,
+        "trainable_modules": trained_in_place(named),
+        "framework": "sentence-transformers" if embeds else None,
+        "max_length": wrapped.max_seq_length if embeds else None,
+    }
+    settings |= settings_of_quantisation(model) | settings_of_adapters(model, named)
+    return settings | levers.in_effect(model)

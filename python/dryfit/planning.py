@@ -1,0 +1,50 @@
+"""`dryfit.plan` and `dryfit.fit`: Python's values become the command's flags."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from dryfit import _core, live
+from dryfit.results import Fixes, Plan
+
+REPEATED = ("recipe", "lock")
+
+
+def as_flags(settings: dict[str, Any]) -> Iterator[str]:
+    for name, value in settings.items():
+        items = list(value) if isinstance(value, (list, tuple, set, frozenset)) else [value]
+        if value is not None:
+            for item in items if name in REPEATED else [",".join(map(str, items))]:
+                yield f"--{name}={item}"
+
+
+def ask(
+    command: Callable[[list[str]], tuple[str, str]], model: Any, args: Any, settings: dict[str, Any]
+) -> tuple[Any, str]:
+    if isinstance(model, (list, tuple)):
+        report, text = command([*as_flags(settings), *model])
+        return json.loads(report), text
+    found = {} if args is None else live.settings_of_arguments(args)
+    if isinstance(model, (str, os.PathLike)):
+        found["model"] = model
+    elif model is not None:
+        found = live.settings_of_model(model) | found
+    report, text = command([*as_flags(found), *as_flags(settings)])
+    return json.loads(report), text
+
+
+def plan(model: Any = None, args: Any = None, **settings: Any) -> Plan:
+    """How much memory a job takes, and whether it fits. Bad input raises ValueError.
+
+    `model` is a Hub id, a path, a live model, or a list of the command's words, such as a fix's
+    `args`. `args` are TrainingArguments. `settings` are the command's flags, and override both.
+    """
+    return Plan.from_json(*ask(_core.plan, model, args, settings))
+
+
+def fit(model: Any = None, args: Any = None, **settings: Any) -> Fixes:
+    """The cheapest changes that make a job fit. It takes what `plan` does, and `fit`'s options."""
+    return Fixes.from_json(*ask(_core.fit, model, args, settings))

@@ -1,0 +1,213 @@
+#include "fit/fit.h"
+
+#include <algorithm>
+#include <future>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "fit/groups.h"
+#include "fit/writing.h"
+#include "input/flags.h"
+
+namespace dryfit {
+namespace {
+
+// Twice the error that the conformance tests allow a plan on one device.
+constexpr Margin kUsualMargin = {.share = 0.02};
+constexpr std::array kGroups = {Effect::SameTraining, Effect::Precision, Effect::DifferentTraining};
+
+Margin parse_margin(const std::string& text) {
+  if (const std::optional<Bytes> bytes = parse_size(text)) return {.bytes = *bytes};
+  const bool percent = text.ends_with('%');
+  const std::optional<double> number =
+      parse_number(text.substr(0, text.size() - (percent ? 1 : 0)));
+  if (number && *number >= 0 && *number < (percent ? 100 : 1))
+    return {.share = *number / (percent ? 100 : 1)};
+  throw Error(
+      "--margin cannot be '{}'. Give a share of the card, such as 5%, or a size, such as 2GiB.",
+      printable(text));
+}
+
+// A lock on one way of doing something holds for the other ways too.
+Names parse_locks(const Names& given) {
+  static const std::pair<std::string_view, Names> kImplied[] = {
+      {"gradient_checkpointing", {"checkpoint_blocks"}},
+      {"deepspeed",
+       split("zero_stage offload_optimizer offload_param reduce_bucket_size overlap_comm "
+             "stage3_max_reuse_distance stage3_prefetch_bucket_size sub_group_size",
+             " ")},
+      {"fsdp", {"fsdp_auto_wrap_policy", "fsdp_offload_params"}}};
+  Names locked;
+  for (const std::string& list : given) {
+    for (std::string name : split(list, ", ")) {
+      name.erase(0, name.find_first_not_of('-'));
+      const Setting* setting = look_up_setting(name);
+      if (setting == nullptr) {
+        Names known;
+        for (const Setting& other : all_settings()) known.emplace_back(other.name);
+        throw Error("--lock cannot be '{}', which is no setting. Did you mean {}?", printable(name),
+                    nearest(name, known));
+      }
+      locked.emplace_back(setting->name);
+      for (const auto& [lock, implied] : kImplied) {
+        if (lock == setting->name) locked.insert(locked.end(), implied.begin(), implied.end());
+      }
+    }
+  }
+  return locked;
+}
+
+Fix outline(Trials& trials, Effect effect, const Changes& changes) {
+  Fix fix = {effect, changes, trials.run(changes).cost, trials.plan(changes),
+             trials.sources().words(as_flags(changes))};
+  std::erase_if(fix.changes, [](const Change& change) { return change.from == change.to; });
+  return fix;
+}
+
+std::vector<Fix> describe(Trials& trials, const Speller& speller, Effect effect,
+                          std::vector<Changes> found) {
+  std::ranges::stable_sort(
+      found, {}, [&](const Changes& changes) { return rank_of(trials.run(changes), changes); });
+  std::vector<Fix> fixes;
+  for (const Changes& changes : found) {
+    fixes.emplace_back(outline(trials, effect, changes)).spelled = speller.spell(changes);
+  }
+  return fixes;
+}
+
+// Nobody would take a fix that is slower and no simpler than one that disturbs the training less,
+// or one that is far slower than another of its own group.
+bool is_outdone(const Fix& fix, const Fix& other) {
+  constexpr double kSlower = 1.02;
+  constexpr double kFarSlower = 2;
+  if (fix.effect == Effect::Hardware) return false;
+  if (other.effect == fix.effect) return fix.cost > kFarSlower * other.cost;
+  return fix.cost > kSlower * other.cost && fix.changes.size() >= other.changes.size();
+}
+
+void find_fixes(Trials& trials, const Offer& offer, FitResult& result) {
+  const SearchSpace space(trials, offer.filtered(saving_levers(trials.start())));
+  std::vector<std::future<std::vector<Fix>>> groups;
+  groups.reserve(kGroups.size() + 1);
+  for (const Effect effect : kGroups) {
+    groups.push_back(std::async(std::launch::async, [&, effect] {
+      const std::size_t most = effect == Effect::SameTraining ? 3 : 2;
+      return describe(trials, offer.speller, effect,
+                      search_group(trials, space, offer, effect, most));
+    }));
+  }
+  groups.push_back(std::async(std::launch::async, [&] {
+    return describe(trials, offer.speller, Effect::Hardware, search_hardware(trials, offer));
+  }));
+  for (auto& group : groups) {
+    for (Fix& fix : group.get()) {
+      const auto outdoes = [&](const Fix& other) { return is_outdone(fix, other); };
+      if (std::ranges::none_of(result.fixes, outdoes)) result.fixes.push_back(std::move(fix));
+    }
+  }
+  if (result.fixes.empty() || result.fixes.front().effect == Effect::Hardware)
+    result.least_need = trials.plan(all_levers(trials, space)).peak.needs_at_most;
+}
+
+void maximize(Trials& trials, const Speller& speller, bool length, FitResult& result) {
+  const Start& start = trials.start();
+  const Job& job = start.job;
+  if (length && job.task == Task::ImageClassification)
+    throw Error(
+        "--maximize length is for a model that reads or writes text. Give --maximize batch.");
+  const Setting& setting = find_setting(length ? "max_length" : "per_device_train_batch_size");
+  const auto with = [&](std::int64_t value) {
+    Changes changes = {start.change(setting.name, value)};
+    if (!length && start.settings.is_given("global_batch_size"))
+      changes.push_back(
+          start.change("global_batch_size", value * job.accumulation * job.parallel.ranks));
+    return changes;
+  };
+  const auto fits = [&](std::int64_t value) { return trials.run(with(value)).fits; };
+  const auto least = static_cast<std::int64_t>(setting.least);
+  std::int64_t value = fits(least) ? least : 0;
+  // Fragmentation can fail one value and pass a larger one, so some beyond the edge are tried too.
+  constexpr std::int64_t kProbes = 4;
+  for (std::int64_t from = value; from > 0;) {
+    for (value = from; fits(2 * value);) value *= 2;
+    value +=
+        last_where(value - 1, [&, base = value](std::int64_t more) { return fits(base + more); });
+    from = 0;
+    for (std::int64_t probe = 1; probe <= kProbes; ++probe) {
+      const std::int64_t beyond = value + probe * std::max<std::int64_t>(value / 128, 1);
+      if (fits(beyond)) from = beyond;
+    }
+  }
+  result.maximum = {std::string(setting.name), value,
+                    value > 0 && !trials.run(with(value + 1)).valid};
+  if (value > 0) result.fixes = describe(trials, speller, Effect::DifferentTraining, {with(value)});
+}
+
+}  // namespace
+
+std::span<const Setting> fit_settings() {
+  using enum Setting::Type;
+  // clang-format off
+  static constexpr Setting kTable[] = {
+    {.name = "margin", .type = Text, .help = "what a fix must leave free: a share of the card, or a size", .fallback = "(2%; 0 with maximize)"},
+    {.name = "lock", .type = Repeated, .help = "a setting that no fix may change; repeatable"},
+    {.name = "maximize", .type = Choice, .help = "find the largest value that fits, with all else as it is", .aliases = "maximise",
+     .choices = "batch=batch_size=per_device_train_batch_size length=max_length"},
+    {.name = "write", .type = Text, .help = "save a patched copy of the recipe or the launch line to this file"},
+    {.name = "choose", .type = Integer, .help = "the number of the fix to write", .fallback = "(the best that the files can hold)", .least = 1, .most = 99},
+  };
+  // clang-format on
+  return kTable;
+}
+
+FitResult fit_words(std::span<const std::string> words) {
+  const auto [flags, command] = split_at_dashes(words);
+  std::vector<Setting> table(all_settings().begin(), all_settings().end());
+  table.insert(table.end(), fit_settings().begin(), fit_settings().end());
+  const Settings options = parse_flags(flags, table);
+  Settings job_flags = options;
+  for (const Setting& setting : fit_settings()) job_flags.erase(setting);
+  if (!options.has("gpu"))
+    throw Error("--gpu is missing. Name the card that the job has to fit, as in --gpu 24GB.");
+  if (options.has("choose") && !options.has("write")) throw Error("--choose needs --write.");
+
+  const JobSources sources(job_flags, command);
+  const ModelConfig model = load_model_of(sources.read());
+  const auto maximized = options.get<std::int64_t>("maximize");
+  const auto given = options.get<std::string>("margin");
+  const Margin margin = given ? parse_margin(*given) : maximized ? Margin{} : kUsualMargin;
+  Trials trials(sources, model, margin);
+  const Speller speller(trials);
+  const Offer offer = {speller, parse_locks(options.get<Names>("lock").value_or(Names{}))};
+
+  FitResult result = {.plan = trials.plan({}),
+                      .margin = margin.of(trials.start().job.device),
+                      .locked = offer.locked};
+  if (maximized) {
+    maximize(trials, speller, maximized == 1, result);
+  } else if (trials.run({}).fits) {
+    result.speedups =
+        describe(trials, speller, Effect::SameTraining, search_speedups(trials, offer));
+  } else {
+    find_fixes(trials, offer, result);
+  }
+  if (const auto path = options.get<std::string>("write"))
+    result.written = write_fix(result, speller, *path, options.get<std::int64_t>("choose"));
+  return result;
+}
+
+std::optional<Fix> best_fix(const JobSources& sources, const ModelConfig& model) {
+  Trials trials(sources, model, kUsualMargin);
+  const Speller speller(trials);
+  const Offer offer = {speller};
+  const SearchSpace space(trials, offer.filtered(saving_levers(trials.start())));
+  for (const Effect effect : kGroups) {
+    const std::vector<Changes> found = search_group(trials, space, offer, effect, 1);
+    if (!found.empty()) return outline(trials, effect, found.front());
+  }
+  const std::vector<Changes> found = search_hardware(trials, offer);
+  return found.empty() ? std::nullopt
+                       : std::optional(outline(trials, Effect::Hardware, found.front()));
+}
+
+}  // namespace dryfit

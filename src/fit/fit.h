@@ -1,0 +1,47 @@
+#pragma once
+
+#include "fit/spelling.h"
+#include "fit/trials.h"
+
+namespace dryfit {
+
+struct Fix {
+  Effect effect = Effect::SameTraining;
+  Changes changes;
+  double cost = 1;  // of a step, over that of the job as it is
+  Plan plan;
+  Names args;  // for `dryfit plan`
+  Spelled spelled;
+};
+
+struct Maximum {
+  std::string setting;
+  std::int64_t value = 0;  // 0 where none fits
+  bool is_limit = false;   // of the model or the setting, not of memory
+};
+
+struct FitResult {
+  Plan plan;  // of the job as it is
+  Bytes margin = 0;
+  std::vector<Fix> fixes;  // by effect, and then by cost
+  std::vector<Fix> speedups;
+  std::optional<Maximum> maximum;
+  std::optional<Bytes> least_need;  // with every lever, where there is no fix for this card
+  Names locked;
+  Names written;  // what --write has to say
+
+  bool succeeded() const {
+    return maximum ? maximum->value > 0 : plan.overall() == Verdict::Fits || !fixes.empty();
+  }
+};
+
+// Those that `fit` takes beside a job's.
+std::span<const Setting> fit_settings();
+
+// Takes the words of `dryfit fit`.
+FitResult fit_words(std::span<const std::string> words);
+
+// The first of the fixes that `fit` would list, with no spelling.
+std::optional<Fix> best_fix(const JobSources& sources, const ModelConfig& model);
+
+}  // namespace dryfit

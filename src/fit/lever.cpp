@@ -1,0 +1,29 @@
+#include "fit/lever.h"
+
+#include <algorithm>
+
+namespace dryfit {
+
+Change Start::change(std::string_view setting, std::string to) const {
+  const std::string_view fallback = find_setting(setting).fallback;
+  const auto assumed = std::ranges::find(job.assumptions, setting, &Assumption::setting);
+  std::string from = assumed != job.assumptions.end() ? assumed->value
+                     : settings.has(setting)          ? settings.find(setting)->text
+                     : fallback.starts_with('(')      ? ""
+                                                      : std::string(fallback);
+  return {std::string(setting), std::move(from), std::move(to)};
+}
+
+Changes resplit(const Start& start, std::int64_t batch) {
+  return {start.change("per_device_train_batch_size", batch),
+          start.change("gradient_accumulation_steps",
+                       start.job.batch * start.job.accumulation / batch)};
+}
+
+Settings as_flags(const Changes& changes) {
+  Settings flags;
+  for (const Change& change : changes) flags.set(change.setting, change.to);
+  return flags;
+}
+
+}  // namespace dryfit

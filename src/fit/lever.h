@@ -1,0 +1,70 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "job/job.h"
+#include "job/settings.h"
+#include "training/checkpointing.h"
+
+namespace dryfit {
+
+// What a change costs the user, from the least.
+enum class Effect : std::uint8_t { SameTraining, Precision, DifferentTraining, Hardware };
+
+struct Change {
+  std::string setting;
+  std::string from;  // empty where it was not set
+  std::string to;
+
+  bool operator==(const Change&) const = default;
+};
+using Changes = std::vector<Change>;
+
+struct Option {
+  Changes changes;
+  Effect effect = Effect::SameTraining;
+};
+
+// Options that exclude each other.
+struct Lever {
+  enum class Kind : std::uint8_t {
+    Amount,  // each saves more than the last, and a fix takes no more than it needs
+    Choice,  // each saves more than the last, but any may be the cheapest
+    Trade,   // in no order, and one may even need more memory
+  };
+
+  Kind kind;
+  std::vector<Option> options;
+};
+
+// A job as the user has it.
+struct Start {
+  Settings settings;
+  Job job;
+  training::BlockCount blocks;
+
+  Change change(std::string_view setting, std::string to) const;
+  Change change(std::string_view setting, std::int64_t to) const {
+    return change(setting, std::to_string(to));
+  }
+};
+
+// Those that the job's model, card and releases allow. Some may still not resolve.
+std::vector<Lever> saving_levers(const Start& start);
+std::vector<Lever> sharding_levers(const Start& start);
+// Those that spend memory, and keep the training the same. The last option spends the most.
+std::vector<Lever> spending_levers(const Start& start);
+
+// The same sequences a step, in micro-batches of `batch`.
+Changes resplit(const Start& start, std::int64_t batch);
+
+// A lever of dryfit.apply, for which frameworks have no flag.
+inline bool is_applied(const Change& change) {
+  return change.setting == "checkpoint_blocks" || change.setting == "offload_activations" ||
+         change.setting == "chunked_loss";
+}
+
+Settings as_flags(const Changes& changes);
+
+}  // namespace dryfit

@@ -1,0 +1,184 @@
+#include "fit/python_lines.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "core/text.h"
+
+namespace dryfit {
+namespace {
+
+bool any(const Job& /*job*/) { return true; }
+bool trainer(const Job& job) { return job.uses_trainer(); }
+bool trl(const Job& job) { return job.framework == Framework::Trl; }
+bool sentences(const Job& job) { return job.framework == Framework::SentenceTransformers; }
+bool keras(const Job& job) { return job.framework == Framework::Keras; }
+bool lightning(const Job& job) { return job.framework == Framework::Lightning; }
+bool vit(const Job& job) { return job.model.family == Family::Vit; }
+bool gaudi(const Job& job) { return job.device.runtime == Runtime::Gaudi; }
+// optimum-habana's trainer passes on the generation config of a model that has one.
+bool gaudi_causal(const Job& job) { return gaudi(job) && job.task == Task::CausalLm; }
+
+struct Row {
+  bool (*applies)(const Job&);
+  std::string_view setting;
+  std::string_view call;  // up to its first argument; empty where `text` is whole lines
+  std::string_view text;
+  std::string_view to;  // the only value that it is for
+};
+
+constexpr std::string_view kArguments = "args = {arguments}(..., ";
+constexpr std::string_view kLoading = "model = {loader}(..., ";
+constexpr std::string_view kApply = "dryfit.apply(model, ";
+constexpr std::string_view kLightning = "trainer = lightning.Trainer(..., ";
+
+// The first that applies counts. {v} is the value as Python writes it.
+// clang-format off
+constexpr Row kRows[] = {
+  {keras, "dtype", "", "keras.config.set_dtype_policy(\"{dtype}\")  # before from_preset"},
+  {keras, "bf16", "", "keras.config.set_dtype_policy(\"mixed_bfloat16\")  # before from_preset"},
+  {keras, "fp16", "", "keras.config.set_dtype_policy(\"mixed_float16\")  # before from_preset"},
+  {keras, "gradient_checkpointing", "", "blocks = [f\"{keras_block}_{{i}}\" for i in range({layers})]\nwith keras.RematScope(\"list_of_layers\", layer_names=blocks):\n    model = ...  # from_preset", "true"},
+  {keras, "gradient_checkpointing", "", "# Build the model outside keras.RematScope."},
+  {keras, "load_in_8bit", "", "model.quantize(\"int8\")"},
+  {keras, "lora_r", "", "model.backbone.enable_lora(rank={v})"},
+  {keras, "max_length", "", "model.preprocessor.sequence_length = {v}"},
+  {keras, "optim", "optimizer = keras.optimizers.{optimizer}(..., ", ""},
+  {keras, "gradient_accumulation_steps", "optimizer = keras.optimizers.{optimizer}(..., ", "gradient_accumulation_steps={v}"},
+  {keras, "per_device_train_batch_size", "model.fit(..., ", "batch_size={on_all}"},
+
+  {gaudi_causal, "attn_implementation", "", "model.generation_config.use_flash_attention = True"},
+  {gaudi_causal, "flash_attention_recompute", "", "model.generation_config.flash_attention_recompute = True"},
+  {gaudi, "attn_implementation", "model.base_model.forward = functools.partial(model.base_model.forward, ", "use_flash_attention=True"},
+  {gaudi, "flash_attention_recompute", "model.base_model.forward = functools.partial(model.base_model.forward, ", "flash_attention_recompute=True"},
+
+  {sentences, "attn_implementation", "model = SentenceTransformer(..., model_kwargs=dict(", "attn_implementation={v}"},
+  {sentences, "dtype", "model = SentenceTransformer(..., model_kwargs=dict(", "{dtype_key}=torch.{dtype}"},
+  {sentences, "use_cache", "", "model[0].auto_model.config.use_cache = False"},
+  {sentences, "lora_r", "model.add_adapter(LoraConfig(", "r={v}"},
+  {sentences, "lora_target_modules", "model.add_adapter(LoraConfig(", "target_modules={v}"},
+  {sentences, "max_length", "", "model.max_seq_length = {v}"},
+  {sentences, "mini_batch_size", "", "loss = CachedMultipleNegativesRankingLoss(model, mini_batch_size={v})"},
+  {any, "attn_implementation", kLoading, "attn_implementation={v}"},
+  {any, "dtype", kLoading, "{dtype_key}=torch.{dtype}"},
+  {any, "load_in_8bit", kLoading, "", "false"},
+  {any, "load_in_4bit", "", "nf4 = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type=\"nf4\", bnb_4bit_compute_dtype=torch.{compute})\nmodel = {loader}(..., quantization_config=nf4){prepare}"},
+  {vit, "image_size", "", "model = {loader}(..., image_size=({height}, {width}), ignore_mismatched_sizes=True)\nimage_processor.size = dict(height={height}, width={width})"},
+  {any, "image_size", "", "image_processor.size = dict(height={height}, width={width})"},
+  {any, "use_cache", "", "model.config.use_cache = False"},
+  {any, "lora_r", "model = get_peft_model(model, LoraConfig(", "r={v}"},
+  {any, "lora_target_modules", "model = get_peft_model(model, LoraConfig(", "target_modules={v}"},
+  {any, "checkpoint_blocks", kApply, "checkpoint_blocks={v}"},
+  {any, "offload_activations", kApply, "offload_activations={v}"},
+  {any, "chunked_loss", kApply, "chunked_loss={v}"},
+
+  {trl, "max_length", kArguments, "max_length={v}"},
+  {trl, "loss_type", kArguments, "loss_type={v}"},
+  {trainer, "per_device_train_batch_size", kArguments, "{name}={v}"},
+  {trainer, "gradient_accumulation_steps", kArguments, "{name}={v}"},
+  {trainer, "per_device_eval_batch_size", kArguments, "{name}={v}"},
+  {trainer, "eval_accumulation_steps", kArguments, "{name}={v}"},
+  {trainer, "gradient_checkpointing", kArguments, "{name}={v}"},
+  {trainer, "use_liger_kernel", kArguments, "{name}={v}"},
+  {trainer, "optim", kArguments, "{name}={v}"},
+  {trainer, "bf16", kArguments, "{name}={v}"},
+  {trainer, "fp16", kArguments, "{name}={v}"},
+  {trainer, "fsdp", kArguments, "{name}={v}"},
+  {trainer, "deepspeed", kArguments, "{name}={v}"},
+  {lightning, "gradient_accumulation_steps", kLightning, "accumulate_grad_batches={v}"},
+  {lightning, "ddp", kLightning, "strategy=\"auto\""},
+  {lightning, "bf16", kLightning, "precision=\"bf16-mixed\"", "true"},
+  {lightning, "fp16", kLightning, "precision=\"16-mixed\"", "true"},
+  {lightning, "fp16", kLightning, ""},
+
+  {any, "max_length", "", "tokens = tokenizer(..., truncation=True, max_length={v})"},
+  {any, "per_device_train_batch_size", "", "loader = DataLoader(..., batch_size={v})"},
+  {any, "per_device_eval_batch_size", "", "evaluation_loader = DataLoader(..., batch_size={v})"},
+  {any, "gradient_accumulation_steps", "", "(loss / {v}).backward()  # and step the optimizer once in {v} batches"},
+  {any, "gradient_checkpointing", "", "model.gradient_checkpointing_enable()", "true"},
+  {any, "gradient_checkpointing", "", "model.gradient_checkpointing_disable()"},
+  {any, "optim", "", "optimizer = torch.optim.AdamW(..., fused=True)  # or Adam", "adamw_torch_fused"},
+  {any, "optim", "", "optimizer = bitsandbytes.optim.AdamW8bit(...)", "adamw_8bit"},
+  {any, "optim", "", "optimizer = transformers.Adafactor(...)", "adafactor"},
+  {any, "bf16", "", "with torch.autocast(\"cuda\", torch.bfloat16):\n    loss = model(**batch).loss", "true"},
+  {any, "fp16", "", "with torch.autocast(\"cuda\", torch.float16):  # with a GradScaler\n    loss = model(**batch).loss", "true"},
+  {any, "fp16", "", "# Leave the GradScaler out."},
+  {any, "ddp", "", "# Leave DistributedDataParallel out: there is one device."},
+  {any, "keep_outputs", "", "loss = model(**batch).loss  # and keep no name for the output"},
+};
+// clang-format on
+
+const Row* row_for(const Change& change, const Job& job) {
+  const auto* row = std::ranges::find_if(kRows, [&](const Row& candidate) {
+    return candidate.setting == change.setting &&
+           (candidate.to.empty() || candidate.to == change.to) && candidate.applies(job);
+  });
+  return row == std::end(kRows) ? nullptr : row;
+}
+
+std::string literal(const Change& change) {
+  if (change.to == "true" || change.to == "false") return change.to == "true" ? "True" : "False";
+  return parse_integer(change.to) || change.to.starts_with('{') ? change.to : '"' + change.to + '"';
+}
+
+std::string torch_name(DType dtype) {
+  return dtype == DType::BFloat16 ? "bfloat16" : dtype == DType::Float16 ? "float16" : "float32";
+}
+
+std::string filled(std::string_view pattern, const Change& change, const Job& job) {
+  const Names sides = split(change.to, "x");
+  const std::string arguments = trl(job)         ? "SFTConfig"
+                                : sentences(job) ? "SentenceTransformerTrainingArguments"
+                                : gaudi(job)     ? "GaudiTrainingArguments"
+                                                 : "TrainingArguments";
+  return fmt::format(
+      fmt::runtime(pattern), fmt::arg("v", literal(change)), fmt::arg("name", change.setting),
+      fmt::arg("on_all", job.batch * job.parallel.ranks), fmt::arg("arguments", arguments),
+      fmt::arg("loader", job.task == Task::CausalLm ? "AutoModelForCausalLM.from_pretrained"
+                                                    : "model_class.from_pretrained"),
+      fmt::arg("dtype_key", job.transformers >= Version{4, 56} ? "dtype" : "torch_dtype"),
+      fmt::arg("dtype", torch_name(job.loaded_dtype)), fmt::arg("compute", torch_name(job.dtype)),
+      fmt::arg(
+          "prepare",
+          job.upcast == Upcast::All
+              ? "\nmodel = prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)"
+              : ""),
+      fmt::arg("optimizer", job.optimizer == Optimizer::Adafactor ? "Adafactor" : "AdamW"),
+      fmt::arg("keras_block", job.model.family == Family::Gemma ||
+                                      job.model.family == Family::Gemma2 ||
+                                      job.model.family == Family::Gemma3
+                                  ? "decoder_block"
+                                  : "transformer_layer"),
+      fmt::arg("layers", job.model.layers), fmt::arg("height", sides.front()),
+      fmt::arg("width", sides.back()));
+}
+
+}  // namespace
+
+bool has_python(const Change& change, const Job& job) { return row_for(change, job) != nullptr; }
+
+Names python_lines(const Changes& changes, const Job& job) {
+  // The rows stand in the order of a script.
+  std::vector<std::pair<const Row*, const Change*>> rows;
+  for (const Change& change : changes) rows.emplace_back(row_for(change, job), &change);
+  std::ranges::sort(rows);
+  std::vector<std::pair<std::string, Names>> calls;
+  for (const auto& [row, change] : rows) {
+    const std::string call = filled(row->call, *change, job);
+    auto same = std::ranges::find(calls, call, &std::pair<std::string, Names>::first);
+    if (call.empty() || same == calls.end()) same = calls.insert(calls.end(), {call, {}});
+    if (!row->text.empty()) same->second.push_back(filled(row->text, *change, job));
+  }
+  Names lines;
+  for (const auto& [call, arguments] : calls) {
+    const auto open = std::ranges::count(call, '(');
+    if (arguments.empty() && call.find("optimizers") == std::string::npos) continue;
+    lines.push_back(fmt::format("{}{}{}",
+                                arguments.empty() ? call.substr(0, call.size() - 2) : call,
+                                fmt::join(arguments, ", "), std::string(open, ')')));
+  }
+  return lines;
+}
+
+}  // namespace dryfit

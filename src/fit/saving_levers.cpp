@@ -1,0 +1,265 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "core/text.h"
+#include "fit/lever.h"
+#include "job/releases.h"
+
+namespace dryfit {
+namespace {
+
+using enum Lever::Kind;
+using enum Effect;
+
+// The steps of a size, so that a deep model or a long text takes no longer to search.
+constexpr std::int64_t kMostSteps = 64;
+
+bool is_gpu_under_pytorch(const Job& job) {
+  return !is_compiled_by_xla(job) && job.device.runtime != Runtime::Gaudi;
+}
+bool has_bitsandbytes(const Job& job) {
+  return is_gpu_under_pytorch(job) && job.device.runtime == Runtime::Cuda;
+}
+
+Lever one_switch(const Start& start, bool offered, const char* setting, std::string to) {
+  if (!offered) return {Choice};
+  return {Choice, {{{start.change(setting, std::move(to))}}}};
+}
+
+Lever halves(const Start& start, const char* setting, std::int64_t size,
+             Effect effect = SameTraining) {
+  Lever lever = {Amount};
+  while ((size /= 2) >= 1) lever.options.push_back({{start.change(setting, size)}, effect});
+  return lever;
+}
+
+// A loss with in-batch negatives changes with its batch, but not with its cache's mini-batch.
+Lever micro_batch(const Start& start) {
+  const Job& job = start.job;
+  if (job.task == Task::Embedding) {
+    const std::int64_t mini = job.contrastive.mini_batch;
+    return halves(start, "mini_batch_size", mini > 0 ? std::min(mini, job.batch) : 2 * job.batch);
+  }
+  Lever lever = {Amount};
+  for (std::int64_t batch = job.batch / 2; batch >= 1; --batch) {
+    if (job.batch % batch == 0) lever.options.push_back({resplit(start, batch)});
+  }
+  return lever;
+}
+
+Lever attention(const Start& start) {
+  const Job& job = start.job;
+  Lever lever = {Choice};
+  const Change flash = start.change("attn_implementation", "flash_attention_2");
+  if (job.attention == Attention::FlashAttention2) return lever;
+  const bool rotary = is_decoder_only(job.model.family) && job.model.rotary_dim > 0;
+  if (job.device.runtime == Runtime::Gaudi && rotary) {
+    lever.options.push_back({{flash, start.change("flash_attention_recompute", "true")}});
+    std::erase_if(lever.options[0].changes,
+                  [](const Change& change) { return change.from == change.to; });
+  }
+  if (!is_gpu_under_pytorch(job)) return lever;
+  // SDPA would drop the cap on Gemma 2's scores.
+  if (job.attention == Attention::Eager && has_sdpa(job) && !job.model.attention_softcap)
+    lever.options.push_back({{start.change("attn_implementation", "sdpa")}});
+  // Transformers refuses it for fp32 weights, or warns.
+  if (rotary && job.device.capability >= 80 && is_half(job.loaded_dtype))
+    lever.options.push_back({{flash}});
+  return lever;
+}
+
+Lever loss(const Start& start) {
+  const Job& job = start.job;
+  Lever lever = {Choice};
+  if (job.task != Task::CausalLm || job.loss != Loss::Whole || job.liger ||
+      !is_gpu_under_pytorch(job))
+    return lever;
+  if (job.framework == Framework::Plain)
+    lever.options.push_back({{start.change("loss_type", "split_nll")}});
+  if (job.framework == Framework::Trl && job.trl >= trl_since::kChunkedLoss)
+    lever.options.push_back({{start.change("loss_type", "chunked_nll")}});
+  if (!job.applied.chunked_loss) lever.options.push_back({{start.change("chunked_loss", "true")}});
+  if (job.uses_trainer() && job.transformers >= transformers_since::kLiger &&
+      job.device.capability >= 75 && !job.model.experts)
+    lever.options.push_back({{start.change("use_liger_kernel", "true")}});
+  return lever;
+}
+
+Lever checkpointing(const Start& start) {
+  const Job& job = start.job;
+  const auto [all, under_flag] = start.blocks;
+  const bool on = job.checkpointing != Checkpointing::Off;
+  Lever lever = {Amount};
+  if ((on && under_flag == all) || job.applied.checkpoint_blocks >= all) return lever;
+  const Option flag = {{start.change("gradient_checkpointing", "true")}};
+  if (is_gpu_under_pytorch(job)) {
+    const std::int64_t step = ceil_div(all, kMostSteps);
+    for (std::int64_t count = job.applied.checkpoint_blocks + step; count < all; count += step)
+      lever.options.push_back({{start.change("checkpoint_blocks", count)}});
+    // Donut's flag takes whole stages, which saves far less.
+    if (under_flag < all) lever.options.push_back({{start.change("checkpoint_blocks", all)}});
+  }
+  if (!on && (under_flag == all || lever.options.empty())) lever.options.push_back(flag);
+  return lever;
+}
+
+Lever optimizer(const Start& start) {
+  const Job& job = start.job;
+  const Zero* zero = job.parallel.as<Zero>();
+  Lever lever = {Choice};
+  if (job.optimizer > Optimizer::FusedAdamW ||
+      (zero != nullptr && (zero->own_optimizer || zero->offload_optimizer)))
+    return lever;
+  if (job.optimizer == Optimizer::AdamW && is_gpu_under_pytorch(job))
+    lever.options.push_back({{start.change("optim", "adamw_torch_fused")}});
+  // These two do not work on flat or sharded parameters.
+  if (zero != nullptr || job.parallel.as<Fsdp>() != nullptr) return lever;
+  if (has_bitsandbytes(job))
+    lever.options.push_back({{start.change("optim", "adamw_8bit")}, Precision});
+  lever.options.push_back({{start.change("optim", "adafactor")}, DifferentTraining});
+  return lever;
+}
+
+Lever allocator(const Start& start) {
+  const Job& job = start.job;
+  const std::string expandable = "expandable_segments:True";
+  Names options = split(job.alloc_conf, ",");
+  const bool offered = has_bitsandbytes(job) && job.torch >= torch_since::kExpandableSegments &&
+                       std::ranges::count(options, expandable) == 0;
+  std::erase_if(options, [](const std::string& option) {
+    return option.starts_with("expandable_segments:");
+  });
+  options.push_back(expandable);
+  return one_switch(start, offered, "alloc_conf", fmt::format("{}", fmt::join(options, ",")));
+}
+
+Lever predictions(const Start& start) {
+  const std::optional<Evaluation>& evaluation = start.job.evaluation;
+  return one_switch(
+      start,
+      evaluation && evaluation->kept != Evaluation::Kept::Loss && evaluation->flush_every != 1,
+      "eval_accumulation_steps", "1");
+}
+
+Lever held_output(const Start& start) {
+  Lever lever = one_switch(start, start.job.keep_outputs != KeepOutputs::No, "keep_outputs", "no");
+  // A held output implies a plain loop, and the loop must stay one.
+  if (!lever.options.empty() &&
+      start.settings.get<std::int64_t>("framework") != static_cast<int>(Framework::Plain))
+    lever.options[0].changes.push_back({"framework", "plain", "plain"});
+  return lever;
+}
+
+// fp16 weights are only for a frozen base: small updates to them would be lost.
+Lever half_precision(const Start& start) {
+  const Job& job = start.job;
+  const bool bf16 = job.device.capability >= 80;
+  Lever lever = {Trade};
+  if (job.dtype != DType::Float32) return lever;
+  if (!job.autocast)
+    lever.options.push_back({{start.change(bf16 ? "bf16" : "fp16", "true")}, Precision});
+  if (bf16 && job.autocast == DType::Float16) {
+    lever.options.push_back({{start.change("dtype", "bf16"), start.change("fp16", "false"),
+                              start.change("bf16", "true")},
+                             Precision});
+  } else if (bf16 || (job.lora && job.task != Task::Embedding)) {
+    lever.options.push_back({{start.change("dtype", bf16 ? "bf16" : "fp16")}, Precision});
+  }
+  return lever;
+}
+
+Lever adapters(const Start& start) {
+  const Job& job = start.job;
+  Lever lever = {Choice};
+  if (job.quantisation != Quantisation::None && job.quantisation != Quantisation::Int8)
+    return lever;
+  Changes changes;
+  const Effect effect = job.lora ? Precision : DifferentTraining;
+  if (!job.lora) {
+    changes = {start.change("lora_r", "16")};
+    if (job.framework != Framework::Keras)
+      changes.push_back(start.change("lora_target_modules", "all-linear"));
+    lever.options.push_back({changes, effect});
+  }
+  if (job.framework == Framework::Keras) {
+    changes.push_back(start.change("load_in_8bit", "true"));
+  } else if (has_bitsandbytes(job) && !job.parallel.shards_weights() && predicts_tokens(job.task)) {
+    if (job.quantisation == Quantisation::Int8)
+      changes.push_back(start.change("load_in_8bit", "false"));
+    changes.push_back(start.change("load_in_4bit", "true"));
+  } else {
+    return lever;
+  }
+  lever.options.push_back({changes, effect});
+  return lever;
+}
+
+Lever length(const Start& start) {
+  constexpr std::int64_t kShortest = 32;
+  Lever lever = {Amount};
+  if (!reads_text(start.job.model)) return lever;
+  // Eight round lengths between one power of two and the next.
+  for (std::int64_t tokens = start.job.length; tokens > kShortest;) {
+    const auto step = std::max<std::int64_t>(
+        static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(tokens - 1))) / 8,
+        kShortest);
+    tokens = (tokens - 1) / step * step;
+    lever.options.push_back({{start.change("max_length", tokens)}, DifferentTraining});
+  }
+  return lever;
+}
+
+// A side holds whole patches, and in Swin whole windows at the last stage too.
+Lever image_size(const Start& start) {
+  const ModelConfig& model = start.job.model;
+  Lever lever = {Amount};
+  if (model.image.patch == 0) return lever;
+  const std::int64_t unit = model.swin.depths.empty() ? model.image.patch
+                                                      : (model.image.patch * model.swin.window)
+                                                            << (model.swin.depths.size() - 1);
+  const auto [height, width] = model.image.size;
+  const std::int64_t longer = std::max(height, width);
+  const std::int64_t step = unit * ceil_div(longer / unit + 1, kMostSteps);
+  for (std::int64_t side = (longer - 1) / unit * unit; side >= unit; side -= step) {
+    const auto scaled = [&](std::int64_t pixels) {
+      return std::max(pixels * side / longer / unit * unit, unit);
+    };
+    lever.options.push_back(
+        {{start.change("image_size", fmt::format("{}x{}", scaled(height), scaled(width)))},
+         DifferentTraining});
+  }
+  return lever;
+}
+
+}  // namespace
+
+std::vector<Lever> saving_levers(const Start& start) {
+  const Job& job = start.job;
+  std::vector<Lever> levers = {
+      allocator(start),
+      one_switch(start, job.parallel.ranks == 1 && job.parallel.as<Ddp>() != nullptr, "ddp",
+                 "false"),
+      one_switch(start, job.use_cache, "use_cache", "false"),
+      held_output(start),
+      predictions(start),
+      halves(start, "per_device_eval_batch_size", job.evaluation ? job.evaluation->batch : 0),
+      optimizer(start),
+      attention(start),
+      loss(start),
+      micro_batch(start),
+      checkpointing(start),
+      one_switch(start, !job.applied.offload_activations, "offload_activations", "true"),
+      half_precision(start),
+      adapters(start),
+      length(start),
+      image_size(start),
+      halves(start, "per_device_train_batch_size", job.task == Task::Embedding ? job.batch : 0,
+             DifferentTraining),
+  };
+  for (Lever& lever : sharding_levers(start)) levers.push_back(std::move(lever));
+  return levers;
+}
+
+}  // namespace dryfit

@@ -1,0 +1,192 @@
+#include "fit/spelling.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/text.h"
+#include "fit/python_lines.h"
+#include "fit/recipe_keys.h"
+#include "fit/text_edits.h"
+
+namespace dryfit {
+
+struct Speller::Edit {
+  const JobSources::Recipe* file;  // none for the launch line
+  Assignment assignment;
+};
+
+namespace {
+
+// What the Trainer fills in from its own arguments.
+constexpr const char* kNewDeepSpeedConfig =
+    R"({"train_micro_batch_size_per_gpu": "auto", "gradient_accumulation_steps": "auto", )"
+    R"("gradient_clipping": "auto", "bf16": {"enabled": "auto"}, "fp16": {"enabled": "auto"}})";
+
+bool is_of_fsdp(const Change& change) { return change.setting.starts_with("fsdp"); }
+
+std::string with_zero_changes(std::string config, const Changes& changes, const Job& job) {
+  for (const Change& change : changes) {
+    if (!is_of_zero(change)) continue;
+    const Assignment first = assignments_for(change, Dialect::DeepSpeed, {}, job).front();
+    config = set_key(std::move(config), first.key, first.value);
+  }
+  return config;
+}
+
+}  // namespace
+
+std::string Spelled::text() const {
+  std::string all;
+  for (const PatchedFile& file : files) {
+    if (!file.is_launch) {
+      all += unified_diff(file.path, file.before, file.after);
+      continue;
+    }
+    const std::vector<ShellCommand::Span> spans = find_launch(file.after, file.path).spans;
+    const std::size_t line = file.after.rfind('\n', spans.front().begin) + 1;
+    all += file.after.substr(line, spans.back().end - line) + '\n';
+  }
+  for (const Names* lines : {&shell, &python}) {
+    for (const std::string& line : *lines) all += line + '\n';
+  }
+  return all;
+}
+
+Speller::Speller(const Trials& trials)
+    : trials_(trials), job_(trials.start().job), launch_(trials.sources().launch()) {
+  trials.sources().read({}, &recipes_);
+  for (const JobSources::Recipe& recipe : recipes_) {
+    has_script_ &= recipe.dialect != Dialect::Axolotl && recipe.dialect != Dialect::LlamaFactory &&
+                   recipe.dialect != Dialect::Torchtune;
+  }
+  if (launch_) has_script_ &= std::ranges::count(launch_->command.words, "trl") == 0;
+}
+
+bool Speller::has_files() const {
+  return std::ranges::any_of(recipes_, describes_training, &JobSources::Recipe::dialect);
+}
+
+Names Speller::paths() const {
+  Names all;
+  for (const JobSources::Recipe& recipe : recipes_) all.push_back(recipe.path);
+  if (launch_) all.push_back(launch_->path);
+  return all;
+}
+
+// A setting that several files hold changes in all of them. `is_said` is whether one of those is
+// where it belongs.
+std::vector<Speller::Edit> Speller::edits_for(const Change& change, bool& is_said) const {
+  const auto has = [&](Dialect dialect) {
+    return std::ranges::count(recipes_, dialect, &JobSources::Recipe::dialect) > 0;
+  };
+  const bool accelerate_shards = has(Dialect::Accelerate) && job_.parallel.as<Fsdp>() != nullptr;
+  std::vector<Edit> edits;
+  is_said = false;
+  for (const JobSources::Recipe& recipe : recipes_) {
+    if (recipe.dialect == Dialect::Accelerate ? is_of_zero(change) && has(Dialect::DeepSpeed)
+                                              : is_of_fsdp(change) && accelerate_shards)
+      continue;
+    for (const Assignment& assignment :
+         assignments_for(change, recipe.dialect, recipe.document, job_)) {
+      const Document::Key* old = recipe.document.find(assignment.key);
+      if (assignment.only_if_there && (old == nullptr || to_lower(old->text) == "auto")) continue;
+      const bool on_line = old != nullptr
+                               ? old->origin.kind == Origin::Kind::Launch
+                               : recipe.path.empty() && recipe.dialect == Dialect::Trainer;
+      if (!on_line && recipe.path.empty()) continue;
+      edits.push_back({on_line ? nullptr : &recipe, assignment});
+      is_said |= !assignment.only_if_there || (on_line && is_of_zero(change));
+    }
+  }
+  return edits;
+}
+
+bool Speller::starts_zero(const Change& change) const {
+  return is_of_zero(change) && job_.parallel.as<Zero>() == nullptr;
+}
+
+Place Speller::place_of(const Change& change) const {
+  if (change.setting == "gpu" || change.setting == "num_processes" ||
+      change.setting == "global_batch_size")
+    return Place::Environment;
+  if (change.setting == "alloc_conf") return launch_ ? Place::File : Place::Environment;
+  if (starts_zero(change)) return place_of({"deepspeed", "", "{}"});
+  bool is_said = false;
+  edits_for(change, is_said);
+  if (is_said) return Place::File;
+  const bool accelerate =
+      std::ranges::count(recipes_, Dialect::Accelerate, &JobSources::Recipe::dialect) > 0;
+  if (accelerate &&
+      (is_of_zero(change) || (is_of_fsdp(change) && job_.parallel.as<Fsdp>() != nullptr)))
+    return Place::Nowhere;
+  return is_of_zero(change) || (has_script_ && has_python(change, job_)) ? Place::Code
+                                                                         : Place::Nowhere;
+}
+
+Changes Speller::with_new_deepspeed_config(const Changes& changes) const {
+  Changes rest = changes;
+  if (std::erase_if(rest, [&](const Change& change) { return starts_zero(change); }) > 0)
+    rest.push_back({"deepspeed", "", with_zero_changes(kNewDeepSpeedConfig, changes, job_)});
+  return rest;
+}
+
+PatchedFile& Speller::launch_in(Spelled& spelled) const {
+  const auto found = std::ranges::find_if(spelled.files, &PatchedFile::is_launch);
+  if (found != spelled.files.end()) return *found;
+  const JobSources::Launch& launch = launch_.value();
+  return spelled.files.emplace_back(PatchedFile{launch.path, launch.script, launch.script, true});
+}
+
+void Speller::make(const Edit& edit, Spelled& spelled) const {
+  const auto& [key, value, only_if_there] = edit.assignment;
+  if (edit.file == nullptr) {
+    PatchedFile& line = launch_in(spelled);
+    line.after = set_argument(std::move(line.after), key, value);
+    return;
+  }
+  auto file = std::ranges::find(spelled.files, edit.file->path, &PatchedFile::path);
+  if (file == spelled.files.end())
+    file = spelled.files.insert(spelled.files.begin(),
+                                {edit.file->path, edit.file->text, edit.file->text});
+  file->after = set_key(std::move(file->after), key, value);
+}
+
+Spelled Speller::spell(const Changes& changes, const Changes& also) const {
+  const Job job = trials_.job_with(changes).value_or(job_);
+  Spelled spelled;
+  Changes in_code;
+  Changes of_zero;
+  Changes all = with_new_deepspeed_config(changes);
+  all.insert(all.end(), also.begin(), also.end());
+  for (const Change& change : all) {
+    if (change.from == change.to) continue;
+    bool is_said = false;
+    for (const Edit& edit : edits_for(change, is_said)) make(edit, spelled);
+    if (place_of(change) == Place::Code && std::ranges::count(also, change) == 0)
+      (is_of_zero(change) ? of_zero : in_code).push_back(change);
+    if (change.setting != "alloc_conf") continue;
+    const Settings::Entry* old = trials_.start().settings.find("alloc_conf");
+    const std::string name = old != nullptr && old->origin.key.starts_with("PYTORCH")
+                                 ? old->origin.key
+                                 : "PYTORCH_CUDA_ALLOC_CONF";
+    if (launch_) {
+      PatchedFile& line = launch_in(spelled);
+      line.after = set_variable(std::move(line.after), name, change.to);
+    } else {
+      spelled.shell.push_back(fmt::format("export {}={}", name, join_for_shell({change.to})));
+    }
+  }
+  spelled.python = python_lines(in_code, job);
+  if (!of_zero.empty())
+    spelled.python.push_back("# In DeepSpeed's config: " + with_zero_changes("{}", of_zero, job));
+  if (job.parallel.ranks != job_.parallel.ranks)
+    spelled.shell.push_back(fmt::format("# Launch it on {} devices.", job.parallel.ranks));
+  else if (job.parallel.ranks == 1 && job.parallel.as<Zero>() != nullptr &&
+           job_.parallel.as<Zero>() == nullptr)
+    spelled.shell.emplace_back(
+        "# Launch it with deepspeed or torchrun, although there is one device.");
+  return spelled;
+}
+
+}  // namespace dryfit

@@ -1,0 +1,54 @@
+#pragma once
+
+// Says a fix in the terms of the user's own files and framework.
+
+#include "fit/trials.h"
+
+namespace dryfit {
+
+// Where a change is made.
+enum class Place : std::uint8_t { Nowhere, File, Environment, Code };
+
+struct PatchedFile {
+  std::string path;  // empty for a launch line that was given as text
+  std::string before;
+  std::string after;
+  bool is_launch = false;
+};
+
+struct Spelled {
+  std::vector<PatchedFile> files;
+  Names shell;
+  Names python;
+
+  // The diffs, the new launch line, and the rest.
+  std::string text() const;
+};
+
+class Speller {
+ public:
+  explicit Speller(const Trials& trials);
+
+  bool has_files() const;
+  Names paths() const;
+  Place place_of(const Change& change) const;
+  // `also` are changes to the files alone, such as the name of another file.
+  Spelled spell(const Changes& changes, const Changes& also = {}) const;
+
+ private:
+  struct Edit;
+
+  std::vector<Edit> edits_for(const Change& change, bool& is_said) const;
+  bool starts_zero(const Change& change) const;
+  Changes with_new_deepspeed_config(const Changes& changes) const;
+  void make(const Edit& edit, Spelled& spelled) const;
+  PatchedFile& launch_in(Spelled& spelled) const;
+
+  const Trials& trials_;
+  const Job& job_;
+  const std::optional<JobSources::Launch>& launch_;
+  std::vector<JobSources::Recipe> recipes_;
+  bool has_script_ = true;  // as against a trainer that is driven by its recipe alone
+};
+
+}  // namespace dryfit

@@ -1,0 +1,85 @@
+#include "fit/trials.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "fit/step_time.h"
+#include "job/warnings.h"
+#include "plan/estimate.h"
+
+namespace dryfit {
+namespace {
+
+SimulatedJob simulate_for_verdict(const Job& job) {
+  return is_estimated(job) ? simulate_at_most(job) : simulate(job);
+}
+
+// Without their figures, which a change may move.
+Names kinds_of_failure(const Job& job) {
+  Names failures = foreseeable_failures(job);
+  for (std::string& failure : failures)
+    std::erase_if(failure, [](char c) { return c >= '0' && c <= '9'; });
+  return failures;
+}
+
+}  // namespace
+
+Trials::Trials(const JobSources& sources, const ModelConfig& model, Margin margin)
+    : sources_(sources), model_(model), margin_(margin), start_{sources.read()} {
+  start_.job = load_job(start_.settings, model_);
+  failures_ = kinds_of_failure(start_.job);
+  const SimulatedJob simulated = simulate_for_verdict(start_.job);
+  start_.blocks = simulated.blocks;
+  time_ = step_time(start_.job, simulated);
+  done_[""] = judge(start_.job, simulated);
+}
+
+std::optional<Job> Trials::job_with(const Changes& changes) const try {
+  Job job = load_job(sources_.read(as_flags(changes)), model_);
+  for (const std::string& failure : kinds_of_failure(job)) {
+    if (std::ranges::count(failures_, failure) == 0) return std::nullopt;
+  }
+  return job;
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+Trial Trials::judge(const Job& job, const SimulatedJob& simulated) const {
+  const Device& card = job.device;
+  const Trace& trace = simulated.trace;
+  const Bytes margin = margin_.of(card);
+  Trial trial = {.valid = true,
+                 .cost = step_time(job, simulated) / time_,
+                 .peak = pack(trace).peak_allocated,
+                 .work = std::ssize(trace.events)};
+  trial.fits = host_need(job.parallel, simulated.host).verdict() == Verdict::Fits &&
+               trial.peak + card.outside.high + margin <= card.capacity;
+  if (!trial.fits || is_estimated(job)) return trial;
+  trial.fits = fits(trace, parse_allocator_config(job.alloc_conf), card, margin);
+  trial.work *= 2;
+  return trial;
+}
+
+Trial Trials::run(const Changes& changes) {
+  std::string key;
+  for (const Change& change : changes) key += change.setting + '=' + change.to + ' ';
+  {
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = done_.find(key); found != done_.end()) return found->second;
+  }
+  Trial trial;
+  try {
+    if (const std::optional<Job> job = job_with(changes))
+      trial = judge(*job, simulate_for_verdict(*job));
+  } catch (const Error&) {
+    trial.valid = false;  // such as adapters for which the model has no layers
+  }
+  const std::scoped_lock lock(mutex_);
+  return done_[key] = trial;
+}
+
+Plan Trials::plan(const Changes& changes) const {
+  return plan_settings(sources_.read(as_flags(changes)), model_);
+}
+
+}  // namespace dryfit

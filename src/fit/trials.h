@@ -1,0 +1,56 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "fit/lever.h"
+#include "input/job_sources.h"
+#include "plan/plan.h"
+
+namespace dryfit {
+
+// What must be left of a card, beyond the verdict's own allowance.
+struct Margin {
+  double share = 0;
+  Bytes bytes = 0;
+
+  Bytes of(const Device& card) const {
+    return bytes + static_cast<Bytes>(share * static_cast<double>(card.capacity));
+  }
+};
+
+struct Trial {
+  bool valid = false;     // it resolves, and nothing fails that did not before
+  bool fits = false;      // with the margin, on the device and on the host
+  double cost = 1;        // its step's time, over that of the job as it is
+  Bytes peak = 0;         // of live tensors
+  std::int64_t work = 0;  // events simulated and replayed
+};
+
+// Runs one job with changes, and remembers the results. Threads may share it.
+class Trials {
+ public:
+  Trials(const JobSources& sources, const ModelConfig& model, Margin margin);
+
+  const Start& start() const { return start_; }
+  const JobSources& sources() const { return sources_; }
+
+  // Absent where the changes are not valid. It simulates nothing.
+  std::optional<Job> job_with(const Changes& changes) const;
+  Trial run(const Changes& changes);
+  Plan plan(const Changes& changes) const;
+
+ private:
+  Trial judge(const Job& job, const SimulatedJob& simulated) const;
+
+  const JobSources& sources_;
+  const ModelConfig& model_;
+  Margin margin_;
+  Start start_;
+  Names failures_;
+  double time_ = 0;
+  std::mutex mutex_;
+  std::map<std::string, Trial> done_;
+};
+
+}  // namespace dryfit

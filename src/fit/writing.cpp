@@ -1,0 +1,109 @@
+#include "fit/writing.h"
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+
+#include "core/error.h"
+#include "core/text.h"
+
+namespace dryfit {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_whole(const Spelled& spelled) { return spelled.shell.empty() && spelled.python.empty(); }
+
+// A fix of a later group would change the training for no better reason than its spelling.
+const Fix& choose(const std::vector<Fix>& fixes, std::optional<std::int64_t> number) {
+  if (number > std::ssize(fixes))
+    throw Error("--choose {} is not among the {} fixes. Give a smaller number.", *number,
+                fixes.size());
+  if (number) return fixes[*number - 1];
+  const auto whole = std::ranges::find_if(fixes, [&](const Fix& fix) {
+    return fix.effect == fixes.front().effect && is_whole(fix.spelled);
+  });
+  return whole == fixes.end() ? fixes.front() : *whole;
+}
+
+void refuse_original(const fs::path& path, const Names& originals) {
+  for (const std::string& original : originals) {
+    if (std::error_code absent; fs::equivalent(path, original, absent))
+      throw Error("--write {} would replace one of the job's own files. Give another name.",
+                  printable(path.string()));
+  }
+}
+
+void save(const fs::path& path, const std::string& text) {
+  std::ofstream file(path, std::ios::binary);
+  if (!(file << text << std::flush))
+    throw Error("cannot write {}: {}. Check --write.", printable(path.string()),
+                std::strerror(errno));
+}
+
+bool is_deepspeed(const PatchedFile& file) {
+  return !file.is_launch &&
+         recognise(Document::parse(file.before, {}), file.path) == Dialect::DeepSpeed;
+}
+
+// The launch line, or else the recipe, comes before the configs that it names.
+void put_main_first(std::vector<PatchedFile>& files) {
+  std::ranges::stable_sort(files, {}, [](const PatchedFile& file) {
+    return file.is_launch ? 0 : is_deepspeed(file) ? 2 : 1;
+  });
+}
+
+fs::path beside(const fs::path& main, const PatchedFile& file) {
+  return main.parent_path() /
+         (main.stem().string() + '.' + fs::path(file.path).filename().string());
+}
+
+}  // namespace
+
+Names write_fix(const FitResult& result, const Speller& speller, const std::string& path,
+                std::optional<std::int64_t> number) {
+  Names originals = speller.paths();
+  refuse_original(path, originals);
+  const std::vector<Fix>& fixes = result.fixes.empty() && number ? result.speedups : result.fixes;
+  if (fixes.empty()) return {"Nothing was written, since there is no fix to make."};
+  const Fix& fix = choose(fixes, number);
+  const std::string which = fmt::format("Fix {}", &fix - fixes.data() + 1);
+  if (fix.spelled.files.empty()) {
+    if (fix.spelled.text().empty()) return {which + " changes no file, so nothing was written."};
+    save(path, fix.spelled.text());
+    return {fmt::format("{} changes none of the job's files. Its lines are in {}.", which,
+                        printable(path))};
+  }
+
+  // The file that names a DeepSpeed config must name its copy.
+  std::vector<PatchedFile> files = fix.spelled.files;
+  const auto config = std::ranges::find_if(files, is_deepspeed);
+  const bool repoints = config != files.end() && speller.has_files();
+  if (repoints) {
+    const Change copy = {"deepspeed", "",
+                         fs::absolute(beside(path, *config)).lexically_normal().string()};
+    files = speller.spell(fix.changes, {copy}).files;
+  }
+  put_main_first(files);
+  Names said = {fmt::format("{} is in {}.", which, printable(path))};
+  std::vector<fs::path> copies = {path};
+  for (std::size_t i = 1; i < files.size(); ++i) {
+    copies.push_back(beside(path, files[i]));
+    refuse_original(copies.back(), originals);
+    said.push_back(fmt::format(
+        "{} is the copy of {}{}.", printable(copies.back().string()), printable(files[i].path),
+        repoints && is_deepspeed(files[i]) ? "" : ", to be used in its place"));
+  }
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    save(copies[i], files[i].after + (files[i].path.empty() ? "\n" : ""));
+    if (std::error_code ignored; files[i].is_launch && fs::is_regular_file(files[i].path, ignored))
+      fs::permissions(copies[i], fs::status(files[i].path).permissions() & fs::perms::owner_exec,
+                      fs::perm_options::add, ignored);
+  }
+  if (!is_whole(fix.spelled))
+    said.emplace_back("It fits only with the rest of that fix, which is not in these files.");
+  return said;
+}
+
+}  // namespace dryfit

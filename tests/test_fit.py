@@ -1,0 +1,191 @@
+"""`dryfit fit` as a user calls it."""
+
+import json
+import shlex
+
+import pytest
+
+import cases
+import program
+from program import dryfit, plan
+
+LLAMA = "--model meta-llama/Llama-3.1-8B --batch_size 2 --max_length 4096"
+LORA = f"{LLAMA} --lora_r 16 --gpu rtx4090"
+EFFECTS = ["same-training", "precision", "different-training", "hardware"]
+JOBS = {
+    **{name: job for name, job in vars(cases).items() if name.isupper()},
+    "lora": LORA,
+    "ddp": f"{LLAMA} --gpu 8xa100 --bf16",
+    "zero": f"{LLAMA} --gpu 2xa100 --bf16 --zero_stage 2",
+    "held output": "--model gpt2 --gpu 8GB --framework plain --keep_outputs next-step",
+    "evaluation": "--model Qwen/Qwen3-0.6B --gpu t4 --dtype fp32 --batch_size 1 "
+    "--max_length 512 --eval_samples 500",
+    "vit": "--model google/vit-base-patch16-224 --gpu 8GB --batch_size 128",
+}
+# These change together.
+PAIRS = [
+    {"per_device_train_batch_size", "gradient_accumulation_steps"},
+    {"dtype", "bf16", "fp16"},
+    {"lora_r", "lora_target_modules"},
+    {"attn_implementation", "flash_attention_recompute"},
+]
+
+
+def fit(line, **settings):
+    return program.report("fit", line, **settings)
+
+
+def changed(fix):
+    return {change["setting"]: change["to"] for change in fix["changes"]}
+
+
+def replan(fix, cwd=None):
+    return plan(shlex.join(fix["args"]), cwd=cwd)
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_each_fix_fits_and_needs_all_its_changes(name):
+    fixes = fit(JOBS[name], margin=0)["fixes"]
+    ranks = [(EFFECTS.index(fix["effect"]), fix["relative_cost"]) for fix in fixes]
+    assert fixes
+    assert ranks == sorted(ranks)
+    assert len({json.dumps(fix["changes"]) for fix in fixes}) == len(fixes)
+    for fix in fixes:
+        planned = replan(fix)
+        assert (planned["verdict"], planned["peak"]) == ("fits", fix["peak"])
+        for setting in changed(fix).keys() - {"gpu"}:
+            together = next((pair for pair in PAIRS if setting in pair), {setting})
+            rest = {name: to for name, to in changed(fix).items() if name not in together}
+            assert dryfit(
+                "plan", "--json", *shlex.split(JOBS[name]), *program.as_flags(rest)
+            ).returncode
+
+
+def test_the_margin_is_left_free():
+    for fix in fit(LORA, margin="4GiB")["fixes"]:
+        assert plan(shlex.join(fix["args"]), outside_memory="4.4GiB")["verdict"] == "fits"
+
+
+def test_the_same_training_keeps_the_global_batch():
+    fix = fit(
+        "--model gpt2 --gpu 8GB --batch_size 12 --gradient_accumulation_steps 3",
+        lock="gradient_checkpointing,use_liger_kernel,chunked_loss",
+    )["fixes"][0]
+    assert (
+        changed(fix)["per_device_train_batch_size"] * changed(fix)["gradient_accumulation_steps"]
+        == 36
+    )
+
+
+def test_splitting_in_batch_negatives_is_different_training():
+    fixes = fit("--model google-bert/bert-base-uncased --task embedding --gpu 8GB --batch_size 64")[
+        "fixes"
+    ]
+    smaller = [fix["effect"] for fix in fixes if "per_device_train_batch_size" in changed(fix)]
+    assert set(smaller) == {"different-training"}
+    assert any("mini_batch_size" in changed(fix) for fix in fixes if fix["effect"] == EFFECTS[0])
+
+
+@pytest.mark.parametrize(
+    ("job", "invalid"),
+    [
+        ("--model Qwen/Qwen3-0.6B --gpu t4 --dtype fp32 --attn_implementation eager", "bf16 flash"),
+        (
+            "--model google/gemma-2b --framework keras --gpu tpu-v3-8",
+            "4bit adamw_8bit liger blocks",
+        ),
+        (cases.GAUDI_QA, "4bit 8bit liger blocks alloc_conf"),
+    ],
+)
+def test_only_what_the_device_has_is_offered(job, invalid):
+    offered = str([changed(fix) for fix in fit(job, lock="gpu")["fixes"]])
+    assert offered != "[]"
+    assert not [word for word in invalid.split() if word in offered]
+
+
+def test_an_image_size_holds_whole_windows():
+    sizes = [changed(fix).get("image_size") for fix in fit(cases.DONUT)["fixes"]]
+    assert {int(side) % 320 for size in filter(None, sizes) for side in size.split("x")} == {0}
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_the_lines_of_python_are_python(name):
+    for fix in fit(JOBS[name])["fixes"]:
+        lines = [line for line in fix["how"].splitlines() if not line.startswith("export ")]
+        assert lines or fix["effect"] == "hardware"
+        compile("\n".join(lines), "fix", "exec")
+
+
+def test_a_lock_forbids_a_lever():
+    locked = {"use_liger_kernel", "per_device_train_batch_size", "gradient_checkpointing", "gpu"}
+    fixes = fit(
+        f"{LORA} --lock use-liger-kernel --lock batch_size,gradient_checkpointing --lock gpu"
+    )["fixes"]
+    assert fixes
+    assert not any((locked | {"checkpoint_blocks"}) & changed(fix).keys() for fix in fixes)
+
+
+@pytest.mark.parametrize(("what", "setting"), [("batch", "batch_size"), ("length", "max_length")])
+def test_maximize_gives_the_edge(what, setting):
+    job = f"{LORA} --gradient_checkpointing --max_length 1024"
+    value = fit(job, maximize=what)["maximum"]["value"]
+    assert plan(job, **{setting: value})["verdict"] == "fits"
+    assert plan(job, **{setting: value + 1})["verdict"] != "fits"
+
+
+def test_maximize_stops_at_the_models_limit():
+    assert fit("--model gpt2 --gpu h100", maximize="length")["maximum"]["value"] == 1024
+
+
+def test_a_job_that_fits_is_told_what_to_turn_off():
+    found = fit(
+        "--model Qwen/Qwen3-0.6B --gpu h100 --batch_size 1 --gradient_accumulation_steps 4 "
+        "--gradient_checkpointing"
+    )
+    assert (found["verdict"], found["fixes"]) == ("fits", [])
+    assert changed(found["speedups"][0])["gradient_checkpointing"] is False
+    assert all(s["relative_cost"] < 1 and replan(s)["verdict"] == "fits" for s in found["speedups"])
+
+
+def test_when_nothing_fits_it_says_what_would():
+    job = [
+        "fit",
+        "--model",
+        "meta-llama/Llama-3.1-405B",
+        "--gpu",
+        "t4",
+        "--batch_size",
+        "1",
+        "--max_length",
+        "128",
+    ]
+    done = dryfit(*job, "--lock", "gpu,deepspeed")
+    assert done.returncode == 1
+    assert "with every lever at once it needs" in done.stdout
+    done = dryfit(*job, "--lock", "deepspeed", "--gpu", "h100")
+    assert done.returncode == 0
+    assert "Nothing makes it fit this card" in done.stdout
+    assert "xh100, fsdp full_shard" in done.stdout
+
+
+def test_plan_ends_with_the_top_fix():
+    ending = " ".join(dryfit("plan", *shlex.split(LORA)).stdout.split("\n\n")[-1].split())
+    assert ending.startswith("Cheapest fix with the same training:")
+    assert all(setting in ending for setting in changed(fit(LORA)["fixes"][0]))
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (LLAMA, "--gpu is missing"),
+        (f"{LORA} --lock optm", "Did you mean optim"),
+        (f"{LORA} --margin 5", "such as 5%"),
+        (f"{LORA} --maximize depth", "batch, length"),
+        (f"{LORA} --write /absent/file", "cannot write /absent/file"),
+        (f"{LORA} --write x --choose 50", "is not among"),
+    ],
+)
+def test_bad_input_exits_with_2(flags, message):
+    done = dryfit("fit", *shlex.split(flags))
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr

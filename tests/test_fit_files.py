@@ -1,0 +1,108 @@
+"""A patched file is the job that its fix promised."""
+
+import json
+import shlex
+import shutil
+
+import pytest
+
+import program
+from program import dryfit, plan
+
+MODEL = "meta-llama/Llama-3.2-3B"
+FILES = {
+    "trl.yaml": f"# Mine\nmodel_name_or_path: {MODEL}\nper_device_train_batch_size: 8  # why\n"
+    "packing: false\ngradient_checkpointing: false\nmax_length: 2048\n",
+    "axolotl.yml": f"# Mine\nbase_model: {MODEL}\nplugins:\n  - mine.Plugin\nmicro_batch_size: 4\n"
+    "sequence_len: 2048\neager_attention: true\noptimizer: adamw_torch\n",
+    "factory.yaml": f"# Mine\nmodel_name_or_path: {MODEL}\nfinetuning_type: full\nbf16: true\n"
+    "cutoff_len: 4096\nflash_attn: disabled",
+    "tune.yaml": "# Mine\nmodel:\n  _component_: torchtune.models.llama3_2.llama3_2_3b\n"
+    "batch_size: 4\ntokenizer:\n  max_seq_len: null\n"
+    "optimizer:\n  _component_: torch.optim.AdamW\n",
+    "run.sh": f"# Mine\nM={MODEL}\ntorchrun --nproc_per_node 2 t.py --model_name_or_path $M \\\n"
+    '  --bf16 --max_seq_length 2048 --run_name "it\'s $(date)"\n',
+    "zero.sh": f"# Mine\ndeepspeed --num_gpus 2 t.py --model_name_or_path {MODEL} --bf16 "
+    "--per_device_train_batch_size 4 --deepspeed ds.json",
+    "ds.json": json.dumps(
+        {"train_micro_batch_size_per_gpu": 4, "zero_optimization": {"stage": 2}}, indent=2
+    ),
+}
+# Levers that no file can hold.
+IN_CODE = "--lock gpu,checkpoint_blocks,chunked_loss,offload_activations,use_cache"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name, text in FILES.items():
+        (tmp_path / name).write_text(text)
+    return tmp_path
+
+
+def assert_each_patch_is_its_fix(folder, flag, name, more):
+    """Returns how many fixes the files could hold whole."""
+    originals = {path: path.read_bytes() for path in folder.iterdir()}
+    job = f"{flag} {name} {more} {IN_CODE}"
+    whole = 0
+    for number, fix in enumerate(program.report("fit", job, cwd=folder)["fixes"], 1):
+        said = program.report("fit", job, cwd=folder, write="out", choose=number)["written"]
+        if "is in out" in said[0] and "only with the rest" not in said[-1]:
+            whole += 1
+            assert plan(f"{flag} out {more}", cwd=folder)["peak"] == fix["peak"], fix["how"]
+            comments = [
+                line
+                for line in originals[folder / name].decode().splitlines()
+                if line.startswith("#")
+            ]
+            assert all(line in (folder / "out").read_text() for line in comments)
+    assert all(path.read_bytes() == text for path, text in originals.items())
+    return whole
+
+
+@pytest.mark.parametrize("name", [name for name in FILES if name != "ds.json"])
+@pytest.mark.parametrize("card", ["rtx4090", "a100"])
+def test_the_patched_copy_plans_as_the_fix(folder, name, card):
+    flag = "--launch" if name.endswith(".sh") else "--recipe"
+    more = f"--gpu {card}" if name.endswith(".sh") else f"--gpu 2x{card}"
+    assert assert_each_patch_is_its_fix(folder, flag, name, more)
+
+
+def test_public_recipes_are_patched_too(corpus, tmp_path):
+    shutil.copytree(corpus / "recipes", tmp_path, dirs_exist_ok=True)
+    tmp_path.chmod(0o700)
+    for name, more in [
+        ("axolotl-llama3-lora-1b.yml", "--gpu 8GB"),
+        ("trl-zephyr-7b-sft-qlora.yaml", "--gpu 8GB"),
+        ("torchtune-llama3_1-8b-lora-single-device.yaml", "--gpu 20GB"),
+        ("donut-train-cord.yaml", "--gpu rtx4090"),
+    ]:
+        (tmp_path / "out").unlink(missing_ok=True)
+        assert assert_each_patch_is_its_fix(tmp_path, "--recipe", name, more), name
+
+
+def test_a_recipe_without_a_script_gets_no_python(folder):
+    for fix in program.report("fit", "--recipe axolotl.yml --gpu rtx4090 --lock gpu", cwd=folder)[
+        "fixes"
+    ]:
+        assert fix["how"].startswith("--- axolotl.yml\n")
+        assert "dryfit.apply" not in fix["how"]
+
+
+def test_a_line_given_as_words_comes_back_quoted():
+    line = ["python", "t.py", "--model_name_or_path", MODEL, "--run_name", "a; touch $x 'b'"]
+    found = json.loads(
+        dryfit("fit", "--json", "--gpu", "a100", *IN_CODE.split(), "--", *line).stdout
+    )
+    fix = found["fixes"][0]
+    words = shlex.split(fix["how"].splitlines()[0])
+    assert words[words.index("python") :][: len(line)] == line
+    assert json.loads(dryfit("plan", *fix["args"], "--json").stdout)["peak"] == fix["peak"]
+
+
+@pytest.mark.parametrize("target", ["zero.sh", "./ds.json", "link"])
+def test_an_original_is_never_written(folder, target):
+    (folder / "link").symlink_to("zero.sh")
+    done = dryfit("fit", "--launch", "zero.sh", "--gpu", "a100", "--write", target, cwd=folder)
+    assert done.returncode == 2
+    assert "one of the job's own files" in done.stderr
+    assert all((folder / name).read_text() == text for name, text in FILES.items())
