@@ -164,3 +164,13 @@ def test_what_it_cannot_do_is_refused_and_leaves_no_patch():
     dryfit.apply(bert, checkpoint_blocks=1)
     with pytest.raises(ValueError, match="in effect"):
         dryfit.apply(bert, checkpoint_blocks=2)
+
+
+def test_offloading_outlasts_a_library_that_replaces_the_outer_forward(monkeypatch):
+    moved = []
+    monkeypatch.setattr(offload, "is_worth_moving", lambda tensor: moved.append(tensor.shape))
+    model = causal_model("llama")
+    dryfit.apply(model, offload_activations=True)
+    del model.forward
+    causal_loss(model)
+    assert moved

@@ -12,8 +12,9 @@
 namespace dryfit {
 namespace {
 
-// Twice the error that the conformance tests allow a plan on one device.
-constexpr Margin kUsualMargin = {.share = 0.02};
+// Twice the error that the conformance tests allow in allocated memory on one device; and that with
+// the 3% that they allow in reserved memory.
+constexpr Margin kUsualMargin = {.share = 0.02, .share_if_rough = 0.05};
 constexpr std::array kGroups = {Effect::SameTraining, Effect::Precision, Effect::DifferentTraining};
 
 Margin parse_margin(const std::string& text) {
@@ -149,7 +150,7 @@ std::span<const Setting> fit_settings() {
   using enum Setting::Type;
   // clang-format off
   static constexpr Setting kTable[] = {
-    {.name = "margin", .type = Text, .help = "what a fix must leave free: a share of the card, or a size", .fallback = "(2%; 0 with maximize)"},
+    {.name = "margin", .type = Text, .help = "what a fix must leave free: a share of the card, or a size", .fallback = "(2%, or 5% where fragmentation is less certain; 0 with maximize)"},
     {.name = "lock", .type = Repeated, .help = "a setting that no fix may change; repeatable"},
     {.name = "maximize", .type = Choice, .help = "find the largest value that fits, with all else as it is", .aliases = "maximise",
      .choices = "batch=batch_size=per_device_train_batch_size length=max_length"},
@@ -180,9 +181,8 @@ FitResult fit_words(std::span<const std::string> words) {
   const Speller speller(trials);
   const Offer offer = {speller, parse_locks(options.get<Names>("lock").value_or(Names{}))};
 
-  FitResult result = {.plan = trials.plan({}),
-                      .margin = margin.of(trials.start().job.device),
-                      .locked = offer.locked};
+  FitResult result = {
+      .plan = trials.plan({}), .margin = margin.of(trials.start().job), .locked = offer.locked};
   if (maximized) {
     maximize(trials, speller, maximized == 1, result);
   } else if (trials.run({}).fits) {

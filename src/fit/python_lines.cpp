@@ -80,6 +80,7 @@ constexpr Row kRows[] = {
   {trainer, "per_device_eval_batch_size", kArguments, "{name}={v}"},
   {trainer, "eval_accumulation_steps", kArguments, "{name}={v}"},
   {trainer, "gradient_checkpointing", kArguments, "{name}={v}"},
+  {trainer, "use_reentrant", kArguments, "gradient_checkpointing_kwargs=dict({name}={v})"},
   {trainer, "use_liger_kernel", kArguments, "{name}={v}"},
   {trainer, "optim", kArguments, "{name}={v}"},
   {trainer, "bf16", kArguments, "{name}={v}"},

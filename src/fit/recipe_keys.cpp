@@ -57,6 +57,7 @@ constexpr Row kRows[] = {
   {kDonut, "per_device_train_batch_size", "train_batch_sizes"},
 
   {kArguments | kAxolotl, "gradient_checkpointing", "gradient_checkpointing"},
+  {kArguments, "use_reentrant", R"(gradient_checkpointing_kwargs={"use_reentrant": false})", "false"},
   {kFactory, "gradient_checkpointing", "disable_gradient_checkpointing=false;?gradient_checkpointing", "true"},
   {kFactory, "gradient_checkpointing", "disable_gradient_checkpointing=true;?gradient_checkpointing", "false"},
   {kTorchtune, "gradient_checkpointing", "enable_activation_checkpointing"},

@@ -93,7 +93,11 @@ Lever checkpointing(const Start& start) {
   const bool on = job.checkpointing != Checkpointing::Off;
   Lever lever = {Amount};
   if ((on && under_flag == all) || job.applied.checkpoint_blocks >= all) return lever;
-  const Option flag = {{start.change("gradient_checkpointing", "true")}};
+  Option flag = {{start.change("gradient_checkpointing", "true")}};
+  // DDP fails on adapters that a reentrant checkpoint runs twice.
+  if (job.lora && job.uses_trainer() && job.parallel.as<Ddp>() != nullptr &&
+      job.transformers < transformers_since::kVersion5 && !start.settings.has("use_reentrant"))
+    flag.changes.push_back({"use_reentrant", "true", "false"});
   if (is_gpu_under_pytorch(job)) {
     const std::int64_t step = ceil_div(all, kMostSteps);
     for (std::int64_t count = job.applied.checkpoint_blocks + step; count < all; count += step)

@@ -14,6 +14,18 @@ SimulatedJob simulate_for_verdict(const Job& job) {
   return is_estimated(job) ? simulate_at_most(job) : simulate(job);
 }
 
+// Only for dense decoders in the simplest loops does each tensor come and go exactly as in PyTorch.
+// Expandable segments make the order matter little.
+bool is_placed_roughly(const Job& job) {
+  const bool exact =
+      is_decoder_only(job.model.family) && !job.model.experts &&
+      job.parallel.as<Replicated>() != nullptr &&
+      (job.framework == Framework::Transformers || job.framework == Framework::Plain) &&
+      !job.evaluation && !job.applied.offload_activations && !job.applied.chunked_loss;
+  return !exact && !is_estimated(job) &&
+         !parse_allocator_config(job.alloc_conf).expandable_segments;
+}
+
 // Without their figures, which a change may move.
 Names kinds_of_failure(const Job& job) {
   Names failures = foreseeable_failures(job);
@@ -47,7 +59,7 @@ std::optional<Job> Trials::job_with(const Changes& changes) const try {
 Trial Trials::judge(const Job& job, const SimulatedJob& simulated) const {
   const Device& card = job.device;
   const Trace& trace = simulated.trace;
-  const Bytes margin = margin_.of(card);
+  const Bytes margin = margin_.of(job, is_placed_roughly(job));
   Trial trial = {.valid = true,
                  .cost = step_time(job, simulated) / time_,
                  .peak = pack(trace).peak_allocated,

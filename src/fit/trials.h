@@ -11,11 +11,14 @@ namespace dryfit {
 
 // What must be left of a card, beyond the verdict's own allowance.
 struct Margin {
-  double share = 0;
+  double share = 0;  // of the room that PyTorch has
   Bytes bytes = 0;
+  // In its place, for a job whose fragmentation the plan follows only roughly.
+  double share_if_rough = share;
 
-  Bytes of(const Device& card) const {
-    return bytes + static_cast<Bytes>(share * static_cast<double>(card.capacity));
+  Bytes of(const Job& job, bool rough = false) const {
+    const Bytes room = std::max<Bytes>(job.device.capacity - job.device.outside.typical, 0);
+    return bytes + static_cast<Bytes>((rough ? share_if_rough : share) * static_cast<double>(room));
   }
 };
 

@@ -61,6 +61,17 @@ std::vector<std::string> foreseeable_failures(const Job& job) {
       is_half(job.loaded_dtype)) {
     found.emplace_back("Neither bf16 nor fp16 is on, so DeepSpeed is planned in fp32. Add --bf16.");
   }
+  const bool ends_are_units =
+      job.parallel.as<Fsdp>() != nullptr && job.parallel.as<Fsdp>()->wrap_ends;
+  if (ends_are_units && job.liger) {
+    found.emplace_back(
+        "Liger's loss may find the head still sharded under FSDP2, and fail. Use ZeRO, or leave "
+        "Liger out.");
+  }
+  if (ends_are_units && !is_decoder_only(job.model.family) && predicts_tokens(job.task)) {
+    found.emplace_back(
+        "Accelerate may fail on this model's shared embedding under FSDP2. Use ZeRO.");
+  }
   if (!has_head(job.model.family, job.task)) {
     found.emplace_back(
         "Transformers has no head for this task on this model. You must add your own.");

@@ -96,9 +96,7 @@ std::string advice(const FitResult& result) {
       text += entry(result.speedups[i], i + 1, result.plan);
     return text;
   }
-  std::string text =
-      fits ? fmt::format("That leaves less than the margin of {}.\n", format_bytes(result.margin))
-           : "";
+  std::string text = fits ? "That leaves less than the margin.\n" : "";
   if (result.least_need) text += what_would(result, *result.least_need);
   if (result.fixes.empty()) return text;
   return text +

@@ -159,6 +159,7 @@ void apply_liger(models::Model& model) {
                                                  const Tensor& labels) {
     const bool skips_logits = state().training || job.transformers >= transformers_since::kVersion5;
     if (!skips_logits || needs_whole_logits(job)) return Tensor();
+    const Scoped outside_the_trunk(state().offloads, false);
     return head.use(hidden, [&](const Tensor& x) {
       return fused_head_and_loss(x, head.weight().tensor, labels);
     });

@@ -34,7 +34,7 @@ def find_fix(seed, folder):
     room = int(share * min(roomy["peak"]["allocated_bytes"], roomy["capacity_bytes"]))
     settings["outside_memory"] = f"{roomy['capacity_bytes'] - room}B"
     # The oracle reads an image's size from the config.
-    found = program.report("fit", "--lock gpu,image_size", margin=f"{room // 50}B", **settings)
+    found = program.report("fit", "--lock gpu,image_size", **settings)
     assert found["verdict"] == "oom"
     return case, room, next(iter(found["fixes"]), None)
 

@@ -93,8 +93,10 @@ def patch(
             block_lever.checkpoint_first(patches, model, checkpoint_blocks, blocks)
         if chunked_loss:
             loss.take_in_chunks(patches, roots[0])
-        for root in roots if settings else []:
-            patches.around(root, in_context)
+        # The trunk too, since Liger replaces the outer forward as training starts.
+        trunks = [getattr(root, "base_model", root) for root in roots]
+        for module in dict.fromkeys(roots + trunks) if settings else []:
+            patches.around(module, in_context)
     except BaseException:
         patches.undo()
         raise
