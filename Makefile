@@ -9,7 +9,7 @@ CXX_FILES := $(shell find include src tests bench -name '*.cpp' -o -name '*.h')
 PYTHON := PYTHONPATH=python:tests .venv/bin/python
 VENV := .venv/installed
 
-.PHONY: all demo test quick test-cuda12 lint sanitize conformance confirm-fixes accuracy accuracy-run accuracy-tpu validate bench test-build
+.PHONY: all demo test quick test-cuda12 lint sanitize fuzz round-trip conformance confirm-fixes accuracy accuracy-run accuracy-tpu validate bench test-build
 .NOTPARALLEL:
 
 all:
@@ -66,6 +66,18 @@ sanitize:
 	cmake --build build-sanitize --target unit_tests
 	UBSAN_OPTIONS=halt_on_error=1 ctest --test-dir build-sanitize --output-on-failure
 
+FUZZ_SECONDS := 120
+fuzz:
+	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) clang libclang-rt-dev
+	cmake --preset fuzz --log-level=WARNING
+	cmake --build build-fuzz --target log_fuzz snapshot_fuzz
+	python3 tests/fuzz/write_seeds.py build-fuzz/corpus
+	cd build-fuzz && for target in log snapshot; do \
+	  tests/$${target}_fuzz -max_total_time=$(FUZZ_SECONDS) -timeout=10 corpus/$$target || exit 1; done
+
+round-trip: test-build
+	$(PYTHON) -m conformance.round_trip
+
 conformance: test-build
 	$(PYTHON) -m conformance
 
@@ -89,3 +101,4 @@ validate: all $(VENV)
 bench: test-build
 	build/bench/plan_bench --benchmark_time_unit=ms
 	$(PYTHON) bench/run_bench.py
+	$(PYTHON) bench/explain_bench.py

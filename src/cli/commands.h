@@ -10,6 +10,7 @@ namespace dryfit::cli {
 enum ExitStatus : int {
   kFits = 0,
   kDoesNotFit = 1,
+  kNoFailureFound = 1,
   kBadInput = 2,
   kScriptFailed = 3,
   kInterrupted = 130
@@ -35,6 +36,7 @@ void print_settings(std::span<const Setting> table);
 
 int run_plan(const Arguments& arguments);
 int run_fit(const Arguments& arguments);
+int run_explain(const Arguments& arguments);
 int run_script(const Arguments& arguments);
 int run_models(const Arguments& arguments);
 int run_devices(const Arguments& arguments);

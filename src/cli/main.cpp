@@ -21,6 +21,7 @@ constexpr std::array kCommands = {
     Command{"plan", "how much memory a job takes, where it goes, and whether it fits", run_plan,
             true},
     Command{"fit", "the cheapest changes that make it fit", run_fit, true},
+    Command{"explain", "why a job ran out, from its log or a memory snapshot", run_explain, true},
     Command{"run", "plan for your own script, by running it on a GPU that is not there", run_script,
             true},
     Command{"models", "the models that are built in", run_models},

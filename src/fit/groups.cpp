@@ -98,10 +98,7 @@ std::vector<Changes> search_speedups(Trials& trials, const Offer& offer) {
   constexpr double kWorthIt = 0.99;
   const auto furthest = [&](const Lever& lever, const Changes& beside) {
     const auto with = [&](std::int64_t place) {
-      Changes changes = beside;
-      const Changes& more = lever.options[place - 1].changes;
-      changes.insert(changes.end(), more.begin(), more.end());
-      return changes;
+      return joined(beside, lever.options[place - 1].changes);
     };
     const auto fits = [&](std::int64_t place) { return trials.run(with(place)).fits; };
     const std::int64_t count = std::ssize(lever.options);

@@ -65,6 +65,11 @@ inline bool is_applied(const Change& change) {
          change.setting == "chunked_loss";
 }
 
+inline Changes joined(Changes first, const Changes& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
 Settings as_flags(const Changes& changes);
 
 }  // namespace dryfit

@@ -1,10 +1,9 @@
 #include "fit/search.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
-#include <future>
 #include <numeric>
+#include "core/parallel.h"
 
 namespace dryfit {
 namespace {
@@ -51,14 +50,8 @@ std::vector<double> costs_alone(Trials& trials, Lever& lever) {
 
 SearchSpace::SearchSpace(Trials& trials, std::vector<Lever> levers)
     : levers_(std::move(levers)), costs_(levers_.size()) {
-  std::atomic<std::size_t> next = 0;
-  const auto work = [&] {
-    for (std::size_t i = next++; i < levers_.size(); i = next++)
-      costs_[i] = costs_alone(trials, levers_[i]);
-  };
-  auto other = std::async(std::launch::async, work);
-  work();
-  other.get();
+  for_each_index(levers_.size(),
+                 [&](std::size_t i) { costs_[i] = costs_alone(trials, levers_[i]); });
 }
 
 Changes SearchSpace::changes(const Point& point) const {

@@ -1,4 +1,5 @@
 #include "models/model.h"
+#include "sim/ops.h"
 
 namespace dryfit::models {
 namespace {
@@ -45,7 +46,9 @@ Output Model::forward(const Batch& batch) const {
   const Scoped site(simulation.site, {0, Category::Activations});
   const Scoped offloads(simulation.offloads, parts.job.applied.offload_activations);
   Output output;
-  const Tensor hidden = backbone->forward(batch, output);
+  const bool is_cast = !reads_text(parts.job.model) && !parts.job.autocast;
+  const Tensor hidden = backbone->forward(
+      is_cast ? Batch{to(batch.inputs, parts.job.dtype), {}, batch.labels} : batch, output);
   const Scoped phase(simulation.phase, in_forward ? Phase::Loss : simulation.phase);
   if (head->last != nullptr) simulation.site = {head->last->id, Category::Logits};
   head->finish(hidden, batch, output);
@@ -56,8 +59,8 @@ Batch make_batch(const Job& job, std::int64_t size) {
   const Scoped site(state().site, {0, Category::Inputs});
   const ModelConfig& config = job.model;
   const Shape tokens = {size, job.length};
-  // Pixels and sound arrive in fp32, unless a model with no autocast needs its own dtype.
-  const DType real = job.autocast ? DType::Float32 : job.dtype;
+  // Pixels and sound arrive in fp32, unless a model with no autocast was loaded in another dtype.
+  const DType real = job.autocast ? DType::Float32 : job.loaded_dtype;
   Batch batch;
   if (const auto& [image, patch, channels] = config.image; patch > 0) {
     batch.inputs = empty("pixels", Shape{size, channels, image.height, image.width}, real);

@@ -80,17 +80,28 @@ std::string maximum_of(const FitResult& result, const Maximum& maximum) {
          (result.fixes.front().changes.empty() ? "" : entry(result.fixes.front(), 1, result.plan));
 }
 
-std::string advice(const FitResult& result) {
+std::string spare_of(const FitResult& result) {
+  return result.margin > 0 ? fmt::format(" with {} to spare", format_bytes(result.margin)) : "";
+}
+
+}  // namespace
+
+std::string fixes_in(const FitResult& result) {
+  return wrap(fmt::format("Each fix fits{}. Step times are estimates, against the job as it is.",
+                          result.least_need ? "" : spare_of(result))) +
+         groups(result);
+}
+
+std::string advice_of(const FitResult& result) {
   if (result.maximum) return maximum_of(result, *result.maximum);
-  const std::string spare =
-      result.margin > 0 ? fmt::format(" with {} to spare", format_bytes(result.margin)) : "";
+
   const bool fits = result.plan.overall() == Verdict::Fits;
   if (fits && result.fixes.empty() && !result.least_need) {
     if (result.speedups.empty())
       return "Nothing that saves memory is slowing it down, or there is no room to turn it off.\n";
     std::string text =
         wrap(fmt::format("Each of these runs faster, and still fits{}. Step times are estimates.",
-                         spare)) +
+                         spare_of(result))) +
         '\n';
     for (std::size_t i = 0; i < result.speedups.size(); ++i)
       text += entry(result.speedups[i], i + 1, result.plan);
@@ -98,17 +109,11 @@ std::string advice(const FitResult& result) {
   }
   std::string text = fits ? "That leaves less than the margin.\n" : "";
   if (result.least_need) text += what_would(result, *result.least_need);
-  if (result.fixes.empty()) return text;
-  return text +
-         wrap(fmt::format("Each fix fits{}. Step times are estimates, against the job as it is.",
-                          result.least_need ? "" : spare)) +
-         groups(result);
+  return result.fixes.empty() ? text : text + fixes_in(result);
 }
 
-}  // namespace
-
 std::string text_report(const FitResult& result) {
-  std::string text = headline_of(result.plan) + advice(result);
+  std::string text = headline_of(result.plan) + advice_of(result);
   std::string notes;
   for (const std::string& warning : result.plan.warnings) notes += wrap("Warning: " + warning);
   if (!result.plan.unknown_settings.empty())

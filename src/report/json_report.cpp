@@ -98,11 +98,76 @@ Json fixes_of(const std::vector<Fix>& fixes) {
   return list;
 }
 
+template <typename T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+Json or_null(const std::optional<Printed>& size) { return size ? Json(size->bytes) : Json(); }
+Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+Json review_of(const SnapshotReview& review) {
+  Json settings = Json::array();
+  for (const auto& [conf, reserved, gets_past] : review.settings)
+    settings.push_back(
+        {{"alloc_conf", conf}, {"reserved_bytes", reserved}, {"gets_past", or_null(gets_past)}});
+  const auto& growth = review.growth;
+  return {{"device", review.device},
+          {"devices", review.devices},
+          {"has_history", review.has_history},
+          {"lines", shares_of(review.lines)},
+          {"phases", shares_of(review.phases)},
+          {"fragmentation_bytes", review.peak_reserved - review.peak_requested},
+          {"replays", settings},
+          {"replays_are_exact", review.is_exact},
+          {"growth", growth ? Json{{"steps", growth->steps},
+                                   {"bytes_a_step", growth->each_step},
+                                   {"lines", shares_of(growth->lines)}}
+                            : Json()}};
+}
+
 std::string printed(const Json& report) {
   return report.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
 }  // namespace
+
+std::string json_report(const Explanation& explanation) {
+  static constexpr std::array kMemories = {"device", "host", "shm", "none"};
+  const Message& message = explanation.message;
+  const std::optional<SnapshotReview>& review = explanation.snapshot;
+  Json tensors = Json::array();
+  for (const auto& [name, shape, dtype, bytes, is_tied] : explanation.tensors) {
+    tensors.push_back({{"name", name},
+                       {"shape", shape.empty() ? Json() : Json(shape)},
+                       {"dtype", or_null(dtype)},
+                       {"bytes", or_null(bytes)},
+                       {"tied", is_tied}});
+  }
+  return printed({
+      {"schema", 1},
+      {"memory", kMemories.at(static_cast<std::size_t>(explanation.memory))},
+      {"cause", or_null(explanation.cause)},
+      {"phase", explanation.phase == Phase::Unknown ? Json() : Json(name_of(explanation.phase))},
+      {"ranks", explanation.ranks},
+      {"devices", explanation.devices},
+      {"card", explanation.card ? Json(explanation.card->id) : Json()},
+      {"requested_bytes", or_null(message.requested)},
+      {"capacity_bytes", or_null(message.capacity)},
+      {"free_bytes", or_null(message.free)},
+      {"allocated_bytes", or_null(message.allocated)},
+      {"reserved_bytes", or_null(message.reserved)},
+      {"ledger", shares_of(explanation.ledger)},
+      {"tensors", tensors},
+      {"findings", explanation.findings},
+      {"will_not_help", explanation.will_not_help},
+      {"peak", review ? Json{{"requested_bytes", review->peak_requested},
+                             {"reserved_bytes", review->peak_reserved}}
+                      : Json()},
+      {"snapshot", review ? review_of(*review) : Json()},
+      {"args", explanation.fit ? Json(explanation.job) : Json()},
+      {"fixes", explanation.fit ? fixes_of(explanation.fit->fixes) : Json::array()},
+  });
+}
 
 std::string json_report(const FitResult& result) {
   const std::optional<Maximum>& maximum = result.maximum;

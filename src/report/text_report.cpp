@@ -52,30 +52,6 @@ std::string headline(const Plan& plan) {
   return fmt::format("Does not fit: needs {}, and {}.", need, has);
 }
 
-std::string_view moment(Phase phase) {
-  switch (phase) {
-    case Phase::Loading:
-      return "while loading";
-    case Phase::Forward:
-      return "in the forward pass";
-    case Phase::Loss:
-      return "in the loss";
-    case Phase::Backward:
-      return "in the backward pass";
-    case Phase::Optimizer:
-      return "in the optimizer";
-    case Phase::Evaluation:
-      return "in evaluation";
-    case Phase::Saving:
-      return "while saving";
-    case Phase::Compilation:
-      return "while compiling";
-    case Phase::Unknown:
-      break;
-  }
-  return "at an unknown point";
-}
-
 std::string where_it_dies(const Plan& plan, const Failure& failure) {
   const TensorLabel& tensor = failure.tensor;
   const bool between_steps = failure.phase == Phase::Evaluation || failure.phase == Phase::Saving;
@@ -86,7 +62,7 @@ std::string where_it_dies(const Plan& plan, const Failure& failure) {
   if (!failure.line.empty()) what += ", at " + failure.line;
   return wrap(fmt::format(
              "{} {}{}, asking for {}:", plan.verdict == Verdict::Tight ? "May run out" : "Runs out",
-             moment(failure.phase),
+             moment_of(failure.phase),
              failure.step > 0
                  ? fmt::format(" {} step {}", between_steps ? "after" : "of", failure.step)
                  : "",
@@ -141,9 +117,9 @@ std::string measures(const Plan& plan) {
     return wrap(
         fmt::format("Peak {}. This is an estimate, because the compiler decides what is kept: {} "
                     "across its choices.",
-                    moment(peak.phase), least));
+                    moment_of(peak.phase), least));
   }
-  return wrap(fmt::format("Peak {}: {} allocated, {} reserved{}.", moment(peak.phase),
+  return wrap(fmt::format("Peak {}: {} allocated, {} reserved{}.", moment_of(peak.phase),
                           format_bytes(peak.allocated), format_bytes(peak.reserved),
                           peak.retries > 0 ? ", emptying the cache for room" : "")) +
          (plan.verdict == Verdict::Tight
@@ -196,6 +172,32 @@ std::string coverage(const Seen& seen) {
 }
 
 }  // namespace
+
+std::string_view moment_of(Phase phase) {
+  switch (phase) {
+    case Phase::Loading:
+      return "while loading";
+    case Phase::Forward:
+      return "in the forward pass";
+    case Phase::Loss:
+      return "in the loss";
+    case Phase::Backward:
+      return "in the backward pass";
+    case Phase::Optimizer:
+      return "in the optimizer";
+    case Phase::Evaluation:
+      return "in evaluation";
+    case Phase::Saving:
+      return "while saving";
+    case Phase::Compilation:
+      return "while compiling";
+    case Phase::Resuming:
+      return "while resuming";
+    case Phase::Unknown:
+      break;
+  }
+  return "at an unknown point";
+}
 
 std::string tensor_name(const Failure& failure) {
   constexpr std::string_view kPrefix = "model.";

@@ -22,6 +22,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "trace/snapshot_record.h"
+#include "trace/stacks.h"
 
 namespace dryfit {
 namespace {
@@ -80,11 +81,13 @@ class Converter {
 
   void convert(Pickle& pickle, const Device& device) {
     pickle_ = &pickle;
+    stacks_.emplace(pickle, snapshot_.trace);
     for (const auto& [address, block] : blocks_older_than_history(device)) {
       if (live_.contains(address)) continue;  // an earlier part made it
       allocate(block);
       if (block.action == Action::FreeRequested) request_free(address, /*deferred=*/true);
     }
+    snapshot_.first_recorded = snapshot_.trace.events.size();
     for (std::span<const Entry> rest = device.history; !rest.empty();) {
       rest = rest.subspan(convert_next(rest));
     }
@@ -172,7 +175,9 @@ class Converter {
     }
     emit(Event::Kind::Alloc, tensor);
     requested_ = checked_total(requested_ + entry.size);
-    snapshot_.peak_requested = std::max(snapshot_.peak_requested, requested_);
+    if (requested_ <= snapshot_.peak_requested) return;
+    snapshot_.peak_requested = requested_;
+    snapshot_.peak_event = snapshot_.trace.events.size() - 1;
   }
 
   Live& live_at(std::int64_t address) {
@@ -199,16 +204,11 @@ class Converter {
 
   TensorId add_tensor(const Entry& entry) {
     std::vector<TensorLabel>& tensors = snapshot_.trace.tensors;
-    tensors.push_back(
-        {.bytes = entry.size, .op = origin(entry.frames), .stream = stream_id(entry.stream)});
+    const Stacks::Summary stack = stacks_->read(entry.frames);
+    tensors.push_back({.bytes = entry.size, .op = stack.origin, .stream = stream_id(entry.stream)});
     snapshot_.addresses.push_back(entry.address);
+    snapshot_.origins.push_back({stack.line, stack.identity, stack.phase});
     return static_cast<TensorId>(tensors.size() - 1);
-  }
-
-  const char* origin(Pickle::Value frames) {
-    const auto [known, is_new] = origins_.try_emplace(python_origin(*pickle_, frames));
-    if (is_new) known->second = snapshot_.trace.intern(known->first);
-    return known->second;
   }
 
   StreamId stream_id(std::int64_t handle) {
@@ -222,7 +222,7 @@ class Converter {
   Snapshot& snapshot_;
   std::unordered_map<std::int64_t, Live> live_;  // by address
   std::unordered_map<std::int64_t, std::size_t> streams_{{0, 0}};
-  std::unordered_map<std::string, const char*> origins_;
+  std::optional<Stacks> stacks_;
   Bytes requested_ = 0;
   bool retried_ = false;
 };
@@ -280,15 +280,24 @@ std::string read_file(const std::filesystem::path& path) {
 }  // namespace
 
 Snapshot load_snapshot(const std::filesystem::path& path, std::optional<int> device) {
-  const std::string name = printable(path.string());
+  return parse_snapshot([&] { return read_file(path); }, path.string(), device);
+}
+
+Snapshot parse_snapshot(const std::function<std::string()>& read, std::string_view file,
+                        std::optional<int> device) {
+  const std::string name = printable(file);
   std::vector<int> devices;
   try {
-    Pickle pickle(read_file(path));
+    Pickle pickle(read());
     const SnapshotRecord record = read_record(pickle);
     const int fullest = fullest_device(record);
     const int chosen = device.value_or(fullest);
-    if (record.devices.contains(chosen)) return convert(pickle, record, chosen);
     for (const auto& numbered : record.devices) devices.push_back(numbered.first);
+    if (record.devices.contains(chosen)) {
+      Snapshot snapshot = convert(pickle, record, chosen);
+      snapshot.devices = devices;
+      return snapshot;
+    }
   } catch (const Error& error) {
     throw Error(
         "cannot read {} as a memory snapshot: {}. To make one, call "

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include <functional>
 #include "core/bytes.h"
 #include "trace/trace.h"
 
@@ -16,6 +17,16 @@ struct Snapshot {
   // Alloc and a Free. Labels have bytes, a stream and, as `op`, the Python line that asked.
   Trace trace;
   std::vector<std::int64_t> addresses;  // by tensor
+
+  struct Origin {
+    const char* line;     // outside PyTorch, if the stack has such a frame
+    std::uint64_t stack;  // equal for equal stacks; 0 where there is none
+    Phase phase;
+  };
+  std::vector<Origin> origins;     // by tensor
+  std::size_t first_recorded = 0;  // the events before it are the older blocks
+  std::size_t peak_event = 0;
+  std::vector<int> devices;  // all that the file has
 
   // The rest is what PyTorch recorded, and owes nothing to a model of the allocator.
   int device = 0;
@@ -36,6 +47,10 @@ struct Snapshot {
 // Reads `device`, or by default the fullest: one that ran out, else the one that reserved most.
 // Throws Error if the file is not a snapshot or records no memory there.
 Snapshot load_snapshot(const std::filesystem::path& path, std::optional<int> device = {});
+
+// Likewise for the bytes that `read` gives. What it throws is a clause, as Pickle's errors are.
+Snapshot parse_snapshot(const std::function<std::string()>& read, std::string_view file,
+                        std::optional<int> device = {});
 
 // Joins snapshots of device 0 whose histories follow on from each other, from an empty allocator.
 // Only `trace`, `addresses`, `alloc_conf` and `private_pools` are filled.

@@ -124,18 +124,6 @@ SnapshotRecord read_record(Pickle& pickle) {
   return record;
 }
 
-std::string python_origin(Pickle& pickle, Value frames) {
-  for (const Value frame : pickle.list(frames)) {
-    std::string_view file = pickle.text(required(pickle, frame, "filename"));
-    // C++ frames lie among them. Code from a prompt or a notebook is in a file named "<...>".
-    if (!file.ends_with(".py") && !file.starts_with('<')) continue;
-    file.remove_prefix(file.find_last_of("/\\") + 1);
-    return fmt::format("{}:{} {}", printable(file), integer_or(pickle, frame, "line", 0),
-                       printable(pickle.text(required(pickle, frame, "name"))));
-  }
-  return "";
-}
-
 bool same_stack(Pickle& pickle, Value a, Value b) {
   const auto same_frame = [&](Value x, Value y) {
     const auto same_text = [&](std::string_view key) {

@@ -48,9 +48,6 @@ struct SnapshotRecord {
 
 SnapshotRecord read_record(Pickle& pickle);
 
-// "file.py:line function" for the innermost Python frame, or "".
-std::string python_origin(Pickle& pickle, Pickle::Value frames);
-
 // Whether both stacks were recorded, and are the same.
 bool same_stack(Pickle& pickle, Pickle::Value a, Pickle::Value b);
 

@@ -12,9 +12,9 @@ std::string_view name_of(Category category) {
 }
 
 std::string_view name_of(Phase phase) {
-  static constexpr std::array<std::string_view, 9> kNames = {
+  static constexpr std::array<std::string_view, 10> kNames = {
       "loading",    "forward", "loss",        "backward", "optimizer",
-      "evaluation", "saving",  "compilation", "unknown"};
+      "evaluation", "saving",  "compilation", "resuming", "unknown"};
   return kNames.at(static_cast<std::size_t>(phase));
 }
 

@@ -40,6 +40,7 @@ enum class Phase : std::uint8_t {
   Evaluation,
   Saving,
   Compilation,
+  Resuming,
   Unknown
 };
 

@@ -75,6 +75,7 @@ class FsdpEngine final : public Engine, models::ModuleWrapper {
   }
 
   void end_backward() override {
+    if (Member* due = std::exchange(late_, nullptr)) after_backward(*due);
     for (Member& member : members_) {
       if (member.awaits_reduction) after_backward(member);
     }
@@ -181,7 +182,11 @@ class FsdpEngine final : public Engine, models::ModuleWrapper {
     Member& member = members_[mark.arguments[0] / 2];
     if (mark.arguments[0] % 2 == 1) return before_backward(member);
     if (hooks_hold_inputs(member)) held_.push_back(mark.grad());
-    after_backward(member);
+    // A unit that was gathered ahead made its views before the last unit ran, so autograd joins its
+    // gradients only after that unit's backward too.
+    const bool is_late = fsdp_.forward_prefetch && member.unit.is_trainable() &&
+                         job_.checkpointing != Checkpointing::Reentrant;
+    if (Member* due = is_late ? std::exchange(late_, &member) : &member) after_backward(*due);
   }
 
   // FSDP1 learns that a frozen unit's backward is over from a hook on its input. Inside a reentrant
@@ -222,6 +227,7 @@ class FsdpEngine final : public Engine, models::ModuleWrapper {
   Member* root_ = nullptr;
   Member* last_begun_ = nullptr;
   Member* last_ended_ = nullptr;
+  Member* late_ = nullptr;
   Overlap overlap_;
   std::vector<Tensor> held_;
   std::optional<Updater> updater_;

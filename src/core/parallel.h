@@ -1,0 +1,20 @@
+#pragma once
+
+#include <atomic>
+#include <future>
+
+namespace dryfit {
+
+// Calls `work` with each index below `count`, on two threads.
+template <typename Work>
+void for_each_index(std::size_t count, Work work) {
+  std::atomic<std::size_t> next = 0;
+  const auto take_turns = [&] {
+    for (std::size_t i = next++; i < count; i = next++) work(i);
+  };
+  auto other = std::async(std::launch::async, take_turns);
+  take_turns();
+  other.get();
+}
+
+}  // namespace dryfit
