@@ -1,6 +1,12 @@
 cmake_minimum_required(VERSION 3.22)
+set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, Debug or another of CMake's types")
+set(CMAKE_CXX_FLAGS_RELEASE -O2 CACHE STRING "The flags of a release build")
 project(dryfit VERSION 0.1.0 LANGUAGES CXX)
 
+include(CMakeDependentOption)
+include(GNUInstallDirs)
+
+cmake_dependent_option(DRYFIT_VIRTUAL_GPU "Build what `dryfit run` needs" ON "CMAKE_SYSTEM_NAME STREQUAL Linux" OFF)
 option(DRYFIT_TESTS "Build the tests and benchmarks" OFF)
 option(DRYFIT_PYTHON "Build the Python package's module" OFF)
 
@@ -9,6 +15,12 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+
+# With relative paths, a wheel's build finds what the checkout's build compiled.
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}" "${CCACHE}")
+endif()
 
 find_package(CURL REQUIRED)
 find_package(fmt REQUIRED)
@@ -20,6 +32,11 @@ include(cmake/embed.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER library_sources EXCLUDE REGEX "/src/(cli|guard|python|vgpu)/[^/]+$")
+if(DRYFIT_VIRTUAL_GPU)
+  list(FILTER library_sources EXCLUDE REGEX "/src/run/elsewhere/[^/]+$")
+else()
+  list(FILTER library_sources EXCLUDE REGEX "/src/run/linux/[^/]+$")
+endif()
 add_library(dryfit_core STATIC ${library_sources})
 set_target_properties(dryfit_core PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_include_directories(dryfit_core PUBLIC include src)
@@ -27,18 +44,22 @@ target_compile_definitions(dryfit_core PUBLIC DRYFIT_VERSION="${PROJECT_VERSION}
 target_link_libraries(dryfit_core PUBLIC fmt::fmt nlohmann_json::nlohmann_json PRIVATE Threads::Threads ${YAML_CPP_LIBRARIES} ${CMAKE_DL_LIBS})
 target_include_directories(dryfit_core SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})  # opened at run time
 
-file(GLOB data_files CONFIGURE_DEPENDS data/*.json)
-embed_text(dryfit_core ${data_files})
+file(GLOB embedded_files CONFIGURE_DEPENDS data/*.json src/report/page/*)
+embed_text(dryfit_core ${embedded_files})
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(dryfit ${cli_sources})
 target_link_libraries(dryfit PRIVATE dryfit_core)
 
-include(cmake/preloads.cmake)
+if(DRYFIT_VIRTUAL_GPU)
+  include(cmake/preloads.cmake)
+endif()
 
 if(DRYFIT_PYTHON)
   include(cmake/python.cmake)
 endif()
+
+include(cmake/install.cmake)
 
 if(DRYFIT_TESTS)
   enable_testing()

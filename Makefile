@@ -2,14 +2,16 @@
 
 BUILD_PACKAGES := g++ cmake ninja-build libfmt-dev nlohmann-json3-dev libyaml-cpp-dev \
   libcurl4-openssl-dev ca-certificates
-TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev python3-venv python3-dev
+TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev python3-venv python3-dev \
+  ccache git zsh fish
 LINT_PACKAGES := clang-format clang-tidy
 
 CXX_FILES := $(shell find include src tests bench -name '*.cpp' -o -name '*.h')
 PYTHON := PYTHONPATH=python:tests .venv/bin/python
 VENV := .venv/installed
 
-.PHONY: all demo test quick test-cuda12 lint sanitize fuzz round-trip conformance confirm-fixes accuracy accuracy-run accuracy-tpu validate bench test-build
+.PHONY: all demo test quick test-build browser check-install test-cuda12 lint clang sanitize fuzz docs \
+  round-trip conformance confirm-fixes accuracy accuracy-run accuracy-tpu validate bench
 .NOTPARALLEL:
 
 all:
@@ -43,9 +45,18 @@ $(VENV): tests/requirements.txt
 .venv-%/installed: tests/requirements-%.txt
 	$(make-environment)
 
+# Ubuntu's Chromium is a snap, so Playwright fetches its own there.
+browser: $(VENV)
+	@if grep -qx ID=debian /etc/os-release; then scripts/install-packages chromium; \
+	  else .venv/bin/playwright install --with-deps --only-shell chromium; fi
+
+test: browser
 test quick: test-build
 	ctest --test-dir build --output-on-failure
 	.venv/bin/pytest -q -n 2 --dist loadfile $(if $(filter quick,$@),-m 'not slow')
+
+check-install: test-build
+	scripts/check-install
 
 # Without the libraries that have dropped that PyTorch.
 test-cuda12: all .venv-cuda12/installed
@@ -59,6 +70,13 @@ lint: test-build
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P $$(nproc) clang-tidy -p build --quiet
+
+# As on a system that is not Linux: without the virtual GPU.
+clang:
+	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) clang
+	cmake --preset clang
+	cmake --build build-clang --target dryfit unit_tests
+	ctest --test-dir build-clang --output-on-failure
 
 sanitize:
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
@@ -74,6 +92,9 @@ fuzz:
 	python3 tests/fuzz/write_seeds.py build-fuzz/corpus
 	cd build-fuzz && for target in log snapshot; do \
 	  tests/$${target}_fuzz -max_total_time=$(FUZZ_SECONDS) -timeout=10 corpus/$$target || exit 1; done
+
+docs: test-build
+	$(PYTHON) -m manual
 
 round-trip: test-build
 	$(PYTHON) -m conformance.round_trip

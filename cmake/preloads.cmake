@@ -18,7 +18,4 @@ endforeach()
 # Under the driver's name, the library also answers those who open the driver themselves.
 target_link_options(dryfit_vgpu PRIVATE -Wl,-soname,libcuda.so.1)
 file(MAKE_DIRECTORY "${runtime}")
-foreach(alias libcuda.so libcuda.so.1 libnvidia-ml.so libnvidia-ml.so.1)
-  file(CREATE_LINK libdryfit_vgpu.so "${runtime}/${alias}" SYMBOLIC)
-endforeach()
 file(CREATE_LINK "${PROJECT_SOURCE_DIR}/python" "${runtime}/python" SYMBOLIC)

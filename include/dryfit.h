@@ -20,7 +20,7 @@ struct Answer {
 
 // Takes the flags of `dryfit plan`, one word an element. Bad input throws std::runtime_error, with
 // a message for the user. Threads may call it at the same time.
-Answer plan(const std::vector<std::string>& flags);
+[[gnu::visibility("default")]] Answer plan(const std::vector<std::string>& flags);
 
 struct Advice {
   bool succeeded = false;                       // the job fits already, or there is a fix
@@ -30,6 +30,6 @@ struct Advice {
 };
 
 // Likewise for `dryfit fit`.
-Advice fit(const std::vector<std::string>& flags);
+[[gnu::visibility("default")]] Advice fit(const std::vector<std::string>& flags);
 
 }  // namespace dryfit

@@ -5,19 +5,15 @@
 namespace dryfit {
 
 Answer plan(const std::vector<std::string>& flags) {
-  const JobSources sources = JobSources::from_words(flags);
-  const Settings settings = sources.read();
-  const ModelConfig model = load_model_of(settings);
-  const Plan result = plan_settings(settings, model);
-  const bool suggests = result.verdict && result.overall() != Verdict::Fits &&
-                        settings.get<bool>("suggest_fix") != false;
+  const PlannedJob job = plan_words(flags);
+  const Plan& result = job.plan;
   return {
       .fits = result.overall() ? std::optional(result.overall() == Verdict::Fits) : std::nullopt,
       .allocated_bytes = result.peak.allocated,
       .reserved_bytes = result.peak.reserved,
       .device_bytes = result.peak.device,
-      .text = text_report(result) + (suggests ? best_fix_line(best_fix(sources, model)) : ""),
-      .json = json_report(result),
+      .text = text_report(job),
+      .json = json_report(job),
   };
 }
 

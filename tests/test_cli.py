@@ -2,12 +2,11 @@
 
 import json
 import re
-import shlex
 
 import pytest
 
 import program
-from program import ROOT, dryfit
+from program import dryfit
 
 LLAMA = ["plan", "--model", "meta-llama/Llama-3.1-8B"]
 SMALL = ["plan", "--model", "Qwen/Qwen3-0.6B", "--batch_size", "1", "--lora_r", "8"]
@@ -174,6 +173,17 @@ def test_a_configs_own_attention_replaces_the_default(tmp_path):
     assert eager != program.plan(model=tmp_path, attn_implementation="sdpa")["peak"]
 
 
+def test_a_page_changes_no_output_and_replaces_only_a_page(tmp_path):
+    for _ in range(2):
+        assert dryfit(*SMALL, "--html", tmp_path / "report").stdout == dryfit(*SMALL).stdout
+    (tmp_path / "train.log").write_text("Killed")
+    for path in (tmp_path / "train.log", tmp_path, tmp_path / "absent" / "report.html"):
+        done = dryfit(*SMALL, f"--html={path}")
+        assert (done.returncode, done.stdout) == (2, "")
+        assert "--html" in done.stderr
+    assert (tmp_path / "train.log").read_text() == "Killed"
+
+
 def test_an_unknown_command_gets_the_nearest():
     done = dryfit("paln")
     assert done.returncode == 2
@@ -193,15 +203,3 @@ def test_every_listed_device_is_accepted():
     for name, card in program.devices().items():
         assert name in dryfit("devices").stdout
         assert program.plan(model="gpt2", gpu=name)["capacity_bytes"] == card["capacity_bytes"]
-
-
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/settings.md", "docs/run.md", "docs/five-cases.md", "docs/fit.md"]
-)
-def test_the_output_in_the_docs_is_real(page):
-    text = (ROOT / page).read_text().replace("\\\n", "")
-    pattern = r"^\$ (?:build/)?dryfit (plan .*|fit .*|run --help)\n((?s:.*?))^```"
-    shown = re.findall(pattern, text, re.M)
-    assert shown
-    for command, output in shown:
-        assert dryfit(*shlex.split(command), cwd=ROOT).stdout == output

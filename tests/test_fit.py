@@ -161,7 +161,7 @@ def test_when_nothing_fits_it_says_what_would():
     ]
     done = dryfit(*job, "--lock", "gpu,deepspeed")
     assert done.returncode == 1
-    assert "with every lever at once it needs" in done.stdout
+    assert "with every lever that helps it needs" in done.stdout
     done = dryfit(*job, "--lock", "deepspeed", "--gpu", "h100")
     assert done.returncode == 0
     assert "Nothing makes it fit this card" in done.stdout
@@ -189,3 +189,10 @@ def test_bad_input_exits_with_2(flags, message):
     done = dryfit("fit", *shlex.split(flags))
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
+
+
+def test_zero_is_other_precision_where_it_rounds_a_frozen_fp32_model():
+    job = "--model meta-llama/Llama-3.1-8B --gpu rtx4090 --lora_r 8 --dtype fp32 --bf16"
+    fixes = program.report("fit", f"{job} --batch_size 1 --lock dtype,load_in_4bit,gpu")["fixes"]
+    assert "zero_stage" in [change["setting"] for change in fixes[0]["changes"]]
+    assert fixes[0]["effect"] == "precision"

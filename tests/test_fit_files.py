@@ -106,3 +106,27 @@ def test_an_original_is_never_written(folder, target):
     assert done.returncode == 2
     assert "one of the job's own files" in done.stderr
     assert all((folder / name).read_text() == text for name, text in FILES.items())
+
+
+def test_a_long_launch_script_is_shown_whole_only_once(folder):
+    flags = "".join(f" \\\n  --note_{number} x" for number in range(9))
+    (folder / "long.sh").write_text(f"python t.py --model_name_or_path {MODEL}{flags}\n")
+    text = dryfit(
+        "fit", "--launch", "long.sh", "--gpu", "a100", *IN_CODE.split(), cwd=folder
+    ).stdout
+    assert text.count("--note_3 x") == 1
+    assert "--- long.sh" in text
+
+
+def test_torchtune_is_offered_its_own_levers(folder):
+    def levers(recipe, card):
+        (folder / "job").write_text(recipe)
+        fixes = program.report("fit", f"--recipe job --gpu {card}", cwd=folder)["fixes"]
+        assert assert_each_patch_is_its_fix(folder, "--recipe", "job", f"--gpu {card}")
+        (folder / "out").unlink()
+        return "".join(fix["how"] for fix in fixes)
+
+    full = FILES["tune.yaml"].replace("batch_size: 4", "batch_size: 1").replace("null", "512")
+    assert "+optimizer_in_bwd: true" in levers(full, "rtx4090")
+    lora = full.replace("2.llama3_2_3b\n", "2.lora_llama3_2_3b\n  lora_attn_modules: [q_proj]\n")
+    assert "+  quantize_base: true" in levers(lora, "6GB")

@@ -156,6 +156,7 @@ ANSWERS = {
     "has no config.json": (404, {"X-Error-Code": "EntryNotFound"}, b""),
     "rejected your token": (401, {"X-Error-Message": "Invalid credentials in header"}, b""),
     "not found at": (404, {}, b""),
+    "wait a few minutes": (429, {"Retry-After": 3600}, b""),
     "HTTP status 503": (503, {}, TOKEN.encode()),
     "redirects too many times": (302, {"Location": PATH}, b""),
     "not valid JSON": (200, {}, b"<html>Sign in to this network</html>"),

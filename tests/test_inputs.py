@@ -130,6 +130,23 @@ def test_private_flags_are_listed_and_the_line_is_never_run(folder):
     assert not (folder / "ran").exists()
 
 
+@pytest.mark.parametrize(
+    ("line", "stand_in"),
+    [
+        ("optimizer: adamw_torch_4bit", "optimizer: adamw_8bit"),
+        ("attn_implementation: XFormers", "attn_implementation: sdpa"),
+        ("attn_implementation: kernels-community/vllm-flash-attn3", "flash_attention: true"),
+    ],
+)
+def test_a_value_with_no_model_is_planned_as_its_like_and_says_so(folder, line, stand_in):
+    def planned(last):
+        (folder / "job").write_text(f"base_model: {MODEL}\ntensor_parallel_size: 1\n{last}")
+        return plan("--recipe job --gpu h100", cwd=folder)
+
+    assert planned(line)["peak"] == planned(stand_in)["peak"]
+    assert f"{line.split()[1]} is not modelled" in planned(line)["warnings"][0]
+
+
 def test_a_single_process_on_several_devices_gets_a_warning():
     warnings = plan(f"--gpu 4xh100 -- python t.py --model_name_or_path {MODEL}")["warnings"]
     assert any("DataParallel" in warning for warning in warnings)
@@ -150,6 +167,15 @@ def test_a_single_process_on_several_devices_gets_a_warning():
         ),
         ("output_dir: x", "CUDA_VISIBLE_DEVICES=0 torchrun --nproc_per_node 2 t.py", "only 1"),
         ("base_model: x\nrl: dpo", "", "rl is dpo"),
+        ("base_model: x\ntensor_parallel_size: 2", "", "tensor_parallel_size is 2"),
+        ("cutoff_len: 9\npipeline_model_parallel_size: 4", "", "asks for tensor, pipeline"),
+        ("cutoff_len: 9\ndist_config:\n  name: fsdp2", "", "LLaMA-Factory's v1 trainer"),
+        ("model:\n  _component_: a.qwen3_8b\nppo_epochs: 2", "", "asks for a second model"),
+        (
+            "model:\n  _component_: a.qwen3_8b\noptimizer_in_bwd: true\nclip_grad_norm: 1",
+            "",
+            "optimizer_in_bwd in job needs",
+        ),
         ("distributed_type: MEGATRON_LM", "", "distributed_type cannot be 'MEGATRON_LM'"),
         ("output_dir: x\nfsdp_config:\n\tversion: 2", "", "not tabs"),
         ("```yaml\noutput_dir: x\n```", "", "Take the ``` lines out"),
@@ -157,7 +183,7 @@ def test_a_single_process_on_several_devices_gets_a_warning():
         ("max_length: [1", "", "job is not valid YAML: line 1"),
         ("#" * 2_000_000, "", "larger than 1.00 MiB"),
     ],
-    ids=range(14),
+    ids=range(19),
 )
 def test_a_missing_file_or_a_contradiction_is_named(folder, recipe, line, message):
     (folder / "job").write_text(recipe)

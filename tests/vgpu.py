@@ -1,5 +1,6 @@
 """Starts processes on a bare virtual GPU: one that really fills up, and that nothing watches."""
 
+import contextlib
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -27,7 +28,11 @@ def environment(card: Card, scratch: Path) -> dict[str, str]:
     Compiled kernels go under `scratch`: autotuning sees false timings, which must not reach the
     user's caches.
     """
-    aliases = str(BUILD / "runtime")  # libcuda.so.1 and libnvidia-ml.so.1, opened by name
+    aliases = str(scratch / "driver")
+    os.makedirs(aliases, exist_ok=True)
+    for name in ("libcuda.so", "libcuda.so.1", "libnvidia-ml.so", "libnvidia-ml.so.1"):
+        with contextlib.suppress(FileExistsError):
+            Path(aliases, name).symlink_to(BUILD / "runtime" / "libdryfit_vgpu.so")
 
     def prepended(variable: str, entry: str) -> str:
         return os.pathsep.join(filter(None, [entry, os.environ.get(variable)]))

@@ -4,6 +4,7 @@
 """
 
 import importlib
+import pkgutil
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -19,4 +20,6 @@ _HOMES = {"apply": "applying", "FitCheck": "callback", "fit": "planning", "plan"
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'dryfit' has no attribute {name!r}")
+    # Under `dryfit run` this is the command's own copy, and _core is in the installed one.
+    __path__[:] = pkgutil.extend_path(__path__, __name__)
     return getattr(importlib.import_module(f"dryfit.{_HOMES.get(name, 'results')}"), name)

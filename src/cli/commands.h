@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,29 +17,41 @@ enum ExitStatus : int {
   kInterrupted = 130
 };
 
-// The words after the subcommand, less the flags that every subcommand takes.
+// The words after the subcommand, less the flags that choose the output.
 struct Arguments {
-  std::vector<std::string> words;
-  std::vector<std::string> command;  // after "--"
+  Names words;
+  Names command;  // after "--"
   bool json = false;
-  bool help = false;
+  std::optional<std::string> html;
 
-  // With `more` flags after the user's.
-  Names all(Names more = {}) const {
-    more.insert(more.begin(), words.begin(), words.end());
-    more.emplace_back("--");
-    more.insert(more.end(), command.begin(), command.end());
-    return more;
+  Names all() const {
+    Names joined = words;
+    joined.emplace_back("--");
+    joined.insert(joined.end(), command.begin(), command.end());
+    return joined;
   }
 };
 
-void print_settings(std::span<const Setting> table);
+struct Command {
+  enum class Takes : std::uint8_t { Nothing, Word, Settings, SettingsAndJob };
 
-int run_plan(const Arguments& arguments);
-int run_fit(const Arguments& arguments);
-int run_explain(const Arguments& arguments);
-int run_script(const Arguments& arguments);
-int run_models(const Arguments& arguments);
-int run_devices(const Arguments& arguments);
+  std::string_view name;
+  std::string_view summary;
+  std::string_view examples;
+  std::string_view about;  // a paragraph a line
+  int (*run)(const Arguments&);
+  Takes takes = Takes::Nothing;
+  std::span<const Setting> (*settings)() = nullptr;
+};
+
+extern const Command kPlan, kFit, kExplain, kRun, kModels, kDevices, kCompletion;
+inline constexpr const Command* kCommands[] = {&kPlan,   &kFit,     &kExplain,   &kRun,
+                                               &kModels, &kDevices, &kCompletion};
+
+// Its own settings and those of the output, without a job's.
+std::vector<Setting> options_of(const Command& command);
+
+std::string usage();
+std::string help_of(const Command& command);
 
 }  // namespace dryfit::cli

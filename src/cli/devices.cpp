@@ -6,6 +6,7 @@
 #include "job/device.h"
 
 namespace dryfit::cli {
+namespace {
 
 int run_devices(const Arguments& arguments) {
   if (arguments.json) {
@@ -38,5 +39,18 @@ int run_devices(const Arguments& arguments) {
       "its cores, as in tpu-v3-8.\n");
   return 0;
 }
+
+}  // namespace
+
+const Command kDevices = {
+    .name = "devices",
+    .summary = "the cards that --gpu knows",
+    .examples =
+        "dryfit devices\n"
+        "dryfit devices --json\n",
+    .about = "Lists the cards that --gpu knows, with the memory that each one reports.\n",
+    .run = run_devices,
+
+};
 
 }  // namespace dryfit::cli

@@ -1,89 +1,77 @@
 #include <algorithm>
-#include <array>
 #include <cstdio>
 
-#include "cli/commands.h"
+#include "cli/output.h"
 #include "core/error.h"
 #include "core/text.h"
-#include "run/run.h"
+#include "input/job_sources.h"
 
 namespace dryfit::cli {
 namespace {
 
-struct Command {
-  std::string_view name;
-  std::string_view summary;
-  int (*run)(const Arguments&);
-  bool describes_job = false;
-};
-
-constexpr std::array kCommands = {
-    Command{"plan", "how much memory a job takes, where it goes, and whether it fits", run_plan,
-            true},
-    Command{"fit", "the cheapest changes that make it fit", run_fit, true},
-    Command{"explain", "why a job ran out, from its log or a memory snapshot", run_explain, true},
-    Command{"run", "plan for your own script, by running it on a GPU that is not there", run_script,
-            true},
-    Command{"models", "the models that are built in", run_models},
-    Command{"devices", "the cards that --gpu knows", run_devices},
-};
-
-void print_usage(std::FILE* stream) {
-  fmt::print(stream, "dryfit: will this fine-tuning job fit on that GPU?\n\n");
-  for (const Command& command : kCommands) {
-    fmt::print(stream, "  dryfit {:<9}{}\n", command.name, command.summary);
+const Command& find_command(const std::string& name) {
+  Names names;
+  for (const Command* command : kCommands) {
+    if (command->name == name) return *command;
+    names.emplace_back(command->name);
   }
-  fmt::print(stream, "\nEach takes --json. `dryfit COMMAND --help` lists the settings.\n");
+  throw Error("unknown command '{}'. Did you mean `dryfit {}`?", printable(name),
+              nearest(name, names));
 }
 
-int dispatch(std::vector<std::string> words) {
+std::optional<std::string> take_page(Names& words) {
+  std::optional<std::string> path;
+  for (auto word = words.begin(); word != words.end();) {
+    if (word->starts_with("--html=")) {
+      path = word->substr(word->find('=') + 1);
+      word = words.erase(word);
+    } else if (*word != "--html") {
+      ++word;
+    } else if (word + 1 == words.end() || word[1].starts_with("--")) {
+      throw Error("--html needs the name of a file, as in --html report.html.");
+    } else {
+      path = word[1];
+      word = words.erase(word, word + 2);
+    }
+  }
+  if (path) check_page(*path);
+  return path;
+}
+
+int dispatch(std::span<const std::string> words) {
   if (words.empty()) {
-    print_usage(stderr);
+    fmt::print(stderr, "{}", usage());
     return kBadInput;
   }
-  const std::string name = words.front();
-  words.erase(words.begin());
+  const std::string& name = words.front();
   if (name == "--version") {
     fmt::print("dryfit {}\n", DRYFIT_VERSION);
     return 0;
   }
-  Arguments arguments;
-  const auto dashes = std::ranges::find(words, "--");
-  if (dashes != words.end()) {
-    arguments.command.assign(dashes + 1, words.end());
-    words.erase(dashes, words.end());
-  }
-  arguments.json = std::erase(words, "--json") > 0;
-  arguments.help = std::erase(words, "--help") + std::erase(words, "-h") > 0;
-  arguments.words = std::move(words);
-
-  const auto* command = std::ranges::find(kCommands, name, &Command::name);
-  const bool known = command != kCommands.end();
-  if (name == "--help" || name == "-h" || name == "help" ||
-      (known && arguments.help && !command->describes_job)) {
-    print_usage(stdout);
+  if (name == "--help" || name == "-h" || name == "help") {
+    fmt::print("{}", words.size() > 1 ? help_of(find_command(words[1])) : usage());
     return 0;
   }
-  if (!known) {
-    std::vector<std::string> names;
-    names.reserve(kCommands.size());
-    for (const Command& other : kCommands) names.emplace_back(other.name);
-    throw Error("unknown command '{}'. Did you mean `dryfit {}`?", printable(name),
-                nearest(name, names));
+  const Command& command = find_command(name);
+  Arguments arguments;
+  std::tie(arguments.words, arguments.command) = split_at_dashes(words.subspan(1));
+  if (std::erase(arguments.words, "--help") + std::erase(arguments.words, "-h") > 0) {
+    fmt::print("{}", help_of(command));
+    return 0;
   }
-  if (!command->describes_job && !arguments.command.empty()) arguments.words.emplace_back("--");
-  if (!command->describes_job && !arguments.words.empty()) {
+  arguments.json = std::erase(arguments.words, "--json") > 0;
+  if (command.settings != nullptr) arguments.html = take_page(arguments.words);
+  if (command.takes == Command::Takes::Nothing && arguments.all().size() > 1)
     throw Error("`dryfit {}` takes only --json, not '{}'.", name,
-                printable(arguments.words.front()));
-  }
-  return command->run(arguments);
+                printable(arguments.all().front()));
+  return command.run(arguments);
 }
 
 }  // namespace
 }  // namespace dryfit::cli
 
 int main(int argc, char** argv) try {
-  const int status = dryfit::cli::dispatch({argv + 1, argv + argc});
+  const int status = dryfit::cli::dispatch(dryfit::Names(argv + 1, argv + argc));
   if (std::fflush(stdout) == 0) return status;
   std::perror("dryfit: cannot write the report");
   return dryfit::cli::kBadInput;

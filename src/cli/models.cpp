@@ -8,9 +8,10 @@
 #include "training/simulate.h"
 
 namespace dryfit::cli {
+namespace {
 
 int run_models(const Arguments& arguments) {
-  constexpr std::string_view kRow = "{:<46}{:<24}{:>16}\n";
+  constexpr std::string_view kRow = "{:<44} {:<19}{:>16}\n";
   nlohmann::ordered_json report = {{"schema", 1}};
   if (!arguments.json) fmt::print(kRow, "--model", "type", "parameters");
   for (const CatalogEntry& entry : catalog_entries()) {
@@ -28,5 +29,18 @@ int run_models(const Arguments& arguments) {
                  : "\nAny other Hub id, folder or config.json of a modelled type works too.");
   return 0;
 }
+
+}  // namespace
+
+const Command kModels = {
+    .name = "models",
+    .summary = "the models that are built in",
+    .examples =
+        "dryfit models\n"
+        "dryfit models --json\n",
+    .about = "Lists the models that are built in. They need no network, even if gated.\n",
+    .run = run_models,
+
+};
 
 }  // namespace dryfit::cli

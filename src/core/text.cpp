@@ -11,8 +11,6 @@ namespace {
 
 constexpr std::size_t kLongestEcho = 200;
 
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
-
 bool groups_thousands(std::string_view text, std::size_t comma) {
   const std::string_view after = text.substr(comma + 1);
   const auto digits = std::find_if_not(after.begin(), after.end(), is_digit) - after.begin();
@@ -50,6 +48,28 @@ std::string_view trim(std::string_view text) {
   const std::size_t first = text.find_first_not_of(kSpace);
   if (first == std::string_view::npos) return {};
   return text.substr(first, text.find_last_not_of(kSpace) - first + 1);
+}
+
+std::string as_name(std::string_view text) {
+  std::string name = to_lower(trim(text));
+  std::ranges::replace(name, '-', '_');
+  return name;
+}
+
+bool is_name_character(char c) {
+  return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_';
+}
+
+bool is_among(std::string_view word, std::string_view words) {
+  return std::ranges::count(split(words, " "), word) > 0;
+}
+
+bool matches_any(std::string_view name, const std::vector<std::string>& patterns) {
+  return std::ranges::any_of(patterns, [&](std::string_view pattern) {
+    if (pattern.starts_with('*')) return name.ends_with(pattern.substr(1));
+    return pattern.ends_with('*') ? name.starts_with(pattern.substr(0, pattern.size() - 1))
+                                  : name == pattern;
+  });
 }
 
 std::vector<std::string> split(std::string_view text, std::string_view separators) {

@@ -11,6 +11,18 @@ namespace dryfit {
 std::string to_lower(std::string_view text);
 std::string_view trim(std::string_view text);
 
+// Trimmed, in lower case and with "_" for "-": the form in which keys and flags are compared.
+std::string as_name(std::string_view text);
+
+inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
+// A letter, a digit or "_".
+bool is_name_character(char c);
+
+// `words` are apart by spaces.
+bool is_among(std::string_view word, std::string_view words);
+// A pattern may start or end with "*".
+bool matches_any(std::string_view name, const std::vector<std::string>& patterns);
+
 // The trimmed, non-empty pieces between any of the `separators`.
 std::vector<std::string> split(std::string_view text, std::string_view separators);
 

@@ -50,7 +50,7 @@ std::string read_to_the_end(std::istream& input) {
   return bytes;
 }
 
-Explanation explain_snapshot(const Snapshot& snapshot) {
+Explanation explain_snapshot(Snapshot snapshot) {
   const SnapshotReview review = review_snapshot(snapshot);
   Explanation result = {.found = true,
                         .memory = review.failed ? Memory::Device : Memory::None,
@@ -72,6 +72,7 @@ Explanation explain_snapshot(const Snapshot& snapshot) {
   for (const SnapshotReview::Tensor& tensor : review.tensors)
     result.tensors.push_back({tensor.line, {}, "", tensor.bytes});
   result.snapshot = review;
+  result.recording = std::make_shared<const Snapshot>(std::move(snapshot));
   return result;
 }
 

@@ -34,6 +34,7 @@ struct Explanation {
   bool job_is_guessed = false;
   std::optional<FitResult> fit;
   std::optional<SnapshotReview> snapshot;
+  std::shared_ptr<const Snapshot> recording;  // that it reviews
 };
 
 // Those that `explain` takes beside a job's.

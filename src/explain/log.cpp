@@ -50,10 +50,6 @@ std::vector<std::string_view> all_phrases() {
   return phrases;
 }
 
-bool is_word_character(char c) {
-  return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_';
-}
-
 int fields_of(const Message& message) {
   return message.requested.has_value() + message.capacity.has_value() + message.free.has_value() +
          message.allocated.has_value() + message.reserved.has_value();
@@ -109,9 +105,9 @@ class Scanner {
 
   void found_clue(const std::string& setting, std::size_t start, std::size_t end) {
     const std::string_view rest = slice(end, 256);
-    if (settings_.contains(setting) || rest.empty() || is_word_character(rest.front())) return;
+    if (settings_.contains(setting) || rest.empty() || is_name_character(rest.front())) return;
     const bool is_flag = leading_to(start, 2) == "--";
-    if (setting != "model" && start > 0 && is_word_character(buffer_[start - 1])) return;
+    if (setting != "model" && start > 0 && is_name_character(buffer_[start - 1])) return;
     const std::size_t begin = std::min(rest.find_first_not_of(" =:\"',"), rest.size());
     const std::string_view value =
         rest.substr(begin, rest.find_first_of(" ,\"')}\r\n", begin) - begin);
@@ -127,8 +123,7 @@ class Scanner {
   // Some phrases are common words, or the start of a longer number.
   static bool is_meant(const Sign& sign, std::string_view lead, std::string_view rest) {
     rest = rest.substr(0, rest.find('\n'));
-    if (std::isdigit(static_cast<unsigned char>(sign.phrase.back())) != 0)
-      return rest.empty() || std::isdigit(static_cast<unsigned char>(rest.front())) == 0;
+    if (is_digit(sign.phrase.back())) return rest.empty() || !is_digit(rest.front());
     if (sign.phrase.starts_with("srun")) return rest.find("Out Of Memory") != kNone;
     if (sign.phrase == "OOMKilled") return rest.substr(0, 10).find("false") == kNone;
     if (sign.phrase == "Killed")

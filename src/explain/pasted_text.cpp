@@ -12,8 +12,6 @@ namespace {
 constexpr std::size_t kNone = std::string_view::npos;
 constexpr std::size_t kLongestPrefix = 160;
 
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
-
 std::string without_colours(std::string_view text) {
   std::string plain;
   while (!text.empty()) {

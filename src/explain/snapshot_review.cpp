@@ -14,16 +14,7 @@ constexpr std::size_t kMostListed = 20;
 
 std::vector<TensorId> alive_at_peak(const Snapshot& snapshot) {
   const Trace& trace = snapshot.trace;
-  std::vector<bool> live(trace.tensors.size());
-  for (std::size_t i = 0; i <= snapshot.peak_event && i < trace.events.size(); ++i) {
-    const Event& event = trace.events[i];
-    if (event.kind != Event::Kind::EmptyCache)
-      live[event.tensor] = event.kind == Event::Kind::Alloc;
-  }
-  std::vector<TensorId> ids;
-  for (TensorId id = 0; id < live.size(); ++id) {
-    if (live[id]) ids.push_back(id);
-  }
+  std::vector<TensorId> ids = alive_at(trace, snapshot.peak_event);
   std::ranges::stable_sort(ids, std::greater(),
                            [&](TensorId id) { return trace.tensors[id].bytes; });
   return ids;

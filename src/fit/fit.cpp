@@ -107,7 +107,8 @@ void find_fixes(Trials& trials, const Offer& offer, FitResult& result) {
     }
   }
   if (result.fixes.empty() || result.fixes.front().effect == Effect::Hardware)
-    result.least_need = trials.plan(all_levers(trials, space)).peak.needs_at_most;
+    result.least_need = std::min(trials.plan(all_levers(trials, space)).peak.needs_at_most,
+                                 result.plan.peak.needs_at_most);
 }
 
 void maximize(Trials& trials, const Speller& speller, bool length, FitResult& result) {
@@ -173,7 +174,10 @@ FitResult fit_words(std::span<const std::string> words) {
   if (options.has("choose") && !options.has("write")) throw Error("--choose needs --write.");
 
   const JobSources sources(job_flags, command);
-  const ModelConfig model = load_model_of(sources.read());
+  return fit_job(sources, load_model_of(sources.read()), options);
+}
+
+FitResult fit_job(const JobSources& sources, const ModelConfig& model, const Settings& options) {
   const auto maximized = options.get<std::int64_t>("maximize");
   const auto given = options.get<std::string>("margin");
   const Margin margin = given ? parse_margin(*given) : maximized ? Margin{} : kUsualMargin;
@@ -194,6 +198,16 @@ FitResult fit_words(std::span<const std::string> words) {
   if (const auto path = options.get<std::string>("write"))
     result.written = write_fix(result, speller, *path, options.get<std::int64_t>("choose"));
   return result;
+}
+
+PlannedJob plan_words(std::span<const std::string> words) {
+  JobSources sources = JobSources::from_words(words);
+  const Settings settings = sources.read();
+  ModelConfig model = load_model_of(settings);
+  Plan plan = plan_settings(settings, model);
+  const bool wants_fix =
+      plan.verdict && plan.overall() != Verdict::Fits && settings.get<bool>("suggest_fix") != false;
+  return {std::move(sources), std::move(model), std::move(plan), wants_fix};
 }
 
 std::optional<Fix> best_fix(const JobSources& sources, const ModelConfig& model) {

@@ -41,6 +41,20 @@ std::span<const Setting> fit_settings();
 // Takes the words of `dryfit fit`.
 FitResult fit_words(std::span<const std::string> words);
 
+FitResult fit_job(const JobSources& sources, const ModelConfig& model,
+                  const Settings& options = {});
+
+// A plan, with what a search for its fixes needs.
+struct PlannedJob {
+  JobSources sources;
+  ModelConfig model;
+  Plan plan;
+  bool wants_fix = false;
+};
+
+// Takes the words of `dryfit plan`.
+PlannedJob plan_words(std::span<const std::string> words);
+
 // The first of the fixes that `fit` would list, with no spelling.
 std::optional<Fix> best_fix(const JobSources& sources, const ModelConfig& model);
 

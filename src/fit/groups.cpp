@@ -78,7 +78,7 @@ std::vector<Changes> search_group(Trials& trials, const SearchSpace& space, cons
   std::optional<Point> fix =
       find(same ? kPatienceForTheBest : kPatienceForOthers, kMostForTheFirst);
   while (!fix && effect == Effect::DifferentTraining && cut < trials.start().job.length) {
-    cut *= 4;
+    cut *= 2;
     fix = find(kPatienceForOthers, kMostForTheFirst);
   }
   if (fix && same && fixes.size() < most_fixes && !std::ranges::all_of(fixes.front(), is_plain)) {
@@ -117,11 +117,15 @@ std::vector<Changes> search_speedups(Trials& trials, const Offer& offer) {
   return found;
 }
 
-Changes all_levers(const Trials& trials, const SearchSpace& space) {
+Changes all_levers(Trials& trials, const SearchSpace& space) {
   Point point(space.levers().size());
   for (std::size_t i = 0; i < point.size(); ++i) {
+    const Changes without = space.changes(point);
     point[i] = space.levers()[i].options.size();
-    if (!trials.job_with(space.changes(point))) point[i] = 0;
+    const Changes with = space.changes(point);
+    if (!trials.job_with(with) || (space.levers()[i].kind == Lever::Kind::Trade &&
+                                   trials.run(with).peak >= trials.run(without).peak))
+      point[i] = 0;
   }
   return space.changes(point);
 }

@@ -27,6 +27,6 @@ std::vector<Changes> search_hardware(Trials& trials, const Offer& offer);
 std::vector<Changes> search_speedups(Trials& trials, const Offer& offer);
 
 // Every lever at its last option, as far as they go together.
-Changes all_levers(const Trials& trials, const SearchSpace& space);
+Changes all_levers(Trials& trials, const SearchSpace& space);
 
 }  // namespace dryfit

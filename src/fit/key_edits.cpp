@@ -14,9 +14,9 @@ using Path = std::span<const std::string>;
 constexpr std::size_t kNone = std::string::npos;
 
 bool is_key(std::string_view written, const std::string& name) {
-  std::string key = to_lower(trim(written));
+  std::string key = as_name(written);
   std::erase_if(key, [](char c) { return c == '"' || c == '\''; });
-  std::ranges::replace(key, '-', '_');
+
   return key == name;
 }
 

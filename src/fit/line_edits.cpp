@@ -22,9 +22,8 @@ Names as_words(const Json& value) {
 
 // "--Max-Length=8" is about max_length.
 std::string subject_of(const std::string& word) {
-  std::string name = to_lower(word.substr(0, word.find('=')));
-  name.erase(0, name.find_first_not_of('-'));
-  std::ranges::replace(name, '-', '_');
+  std::string name = as_name(word.substr(0, word.find('=')));
+  name.erase(0, name.find_first_not_of('_'));
   return name;
 }
 

@@ -75,6 +75,7 @@ constexpr Row kRows[] = {
   {kArguments | kFactory, "optim", "optim"},
   {kAxolotl, "optim", "optimizer"},
   {kTorchtune, "optim", "optimizer.fused=true", "adamw_torch_fused"},
+  {kTorchtune, "optimizer_in_bwd", "optimizer_in_bwd"},
   {kOnTrainer, "bf16", "bf16"},
   {kOnTrainer, "fp16", "fp16"},
   {kDeepSpeed, "bf16", "?bf16.enabled"},
@@ -90,6 +91,7 @@ constexpr Row kRows[] = {
   {kTrl, "load_in_4bit", "load_in_4bit"},
   {kAxolotl, "load_in_4bit", R"(adapter="qlora";load_in_4bit)"},
   {kFactory, "load_in_4bit", "quantization_bit=4"},
+  {kTorchtune, "load_in_4bit", "model.quantize_base=true"},
   {kTrl | kAxolotl, "load_in_8bit", "load_in_8bit"},
   {kFactory, "load_in_8bit", "quantization_bit=4", "false"},
 
@@ -108,7 +110,7 @@ constexpr Row kRows[] = {
   {kArguments | kFactory, "fsdp", "fsdp"},
   {kAccelerateFsdp, "fsdp_auto_wrap_policy", R"(fsdp_config.fsdp_auto_wrap_policy="TRANSFORMER_BASED_WRAP")"},
   {kAccelerateFsdp | kAxolotl, "fsdp_offload_params", "fsdp_config.fsdp_offload_params;?fsdp_config.offload_params"},
-  {kTorchtune, "fsdp_offload_params", "fsdp_cpu_offload"},
+  {kTorchtune, "fsdp_offload_params", "fsdp_cpu_offload;?fsdp.cpu_offload"},
 };
 // clang-format on
 

@@ -250,6 +250,8 @@ std::vector<Lever> saving_levers(const Start& start) {
       predictions(start),
       halves(start, "per_device_eval_batch_size", job.evaluation ? job.evaluation->batch : 0),
       optimizer(start),
+      one_switch(start, job.framework == Framework::Plain && !job.lora && !job.steps_in_backward,
+                 "optimizer_in_bwd", "true"),
       attention(start),
       loss(start),
       micro_batch(start),

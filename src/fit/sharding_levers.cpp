@@ -23,19 +23,24 @@ Lever strategy(const Start& start) {
   const bool shards_weights = job.quantisation == Quantisation::None || now.stage == 3;
   const bool offloads =
       job.device.runtime != Runtime::Gaudi && job.optimizer <= Optimizer::FusedAdamW;
+  // DeepSpeed casts the model, and keeps fp32 copies only of what it trains.
+  const bool rounds_frozen_weights = now.stage < 0 && job.dtype == DType::Float32 && job.autocast &&
+                                     job.quantisation == Quantisation::None &&
+                                     (job.lora || !job.trainable_modules.empty());
+  const Effect effect = rounds_frozen_weights ? Effect::Precision : Effect::SameTraining;
   Lever lever = {Trade};
   for (int stage = now.stage == 1 ? 1 : std::max(now.stage, 2); stage <= (shards_weights ? 3 : 2);
        ++stage) {
     Changes changes;
     if (stage != now.stage) changes.push_back(start.change("zero_stage", stage));
-    if (several && !changes.empty()) lever.options.push_back({changes});
+    if (several && !changes.empty()) lever.options.push_back({changes, effect});
     if (offloads && !now.offload_optimizer) {
       changes.push_back(start.change("offload_optimizer", "cpu"));
-      if (several || stage < 3 || now.stage == 3) lever.options.push_back({changes});
+      if (several || stage < 3 || now.stage == 3) lever.options.push_back({changes, effect});
     }
     if (offloads && stage == 3 && !now.offload_parameters) {
       changes.push_back(start.change("offload_param", "cpu"));
-      lever.options.push_back({changes});
+      lever.options.push_back({changes, effect});
     }
   }
   if (several && shards_weights && now.stage < 0 && job.device.runtime != Runtime::Gaudi)

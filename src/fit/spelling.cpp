@@ -36,20 +36,29 @@ std::string with_zero_changes(std::string config, const Changes& changes, const 
 
 }  // namespace
 
-std::string Spelled::text() const {
+std::string Spelled::diffs() const {
   std::string all;
   for (const PatchedFile& file : files) {
-    if (!file.is_launch) {
-      all += unified_diff(file.path, file.before, file.after);
-      continue;
-    }
+    if (!file.is_launch) all += unified_diff(file.path, file.before, file.after);
+  }
+  return all;
+}
+
+std::string Spelled::commands() const {
+  std::string all;
+  for (const PatchedFile& file : files) {
+    if (!file.is_launch) continue;
     const std::vector<ShellCommand::Span> spans = find_launch(file.after, file.path).spans;
     const std::size_t line = file.after.rfind('\n', spans.front().begin) + 1;
     all += file.after.substr(line, spans.back().end - line) + '\n';
   }
-  for (const Names* lines : {&shell, &python}) {
-    for (const std::string& line : *lines) all += line + '\n';
-  }
+  for (const std::string& line : shell) all += line + '\n';
+  return all;
+}
+
+std::string Spelled::code() const {
+  std::string all;
+  for (const std::string& line : python) all += line + '\n';
   return all;
 }
 

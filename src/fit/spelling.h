@@ -21,8 +21,10 @@ struct Spelled {
   Names shell;
   Names python;
 
-  // The diffs, the new launch line, and the rest.
-  std::string text() const;
+  std::string text() const { return diffs() + commands() + code(); }
+  std::string diffs() const;
+  std::string commands() const;
+  std::string code() const;
 };
 
 class Speller {

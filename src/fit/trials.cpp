@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/text.h"
 #include "fit/step_time.h"
 #include "job/warnings.h"
 #include "plan/estimate.h"
@@ -29,8 +30,7 @@ bool is_placed_roughly(const Job& job) {
 // Without their figures, which a change may move.
 Names kinds_of_failure(const Job& job) {
   Names failures = foreseeable_failures(job);
-  for (std::string& failure : failures)
-    std::erase_if(failure, [](char c) { return c >= '0' && c <= '9'; });
+  for (std::string& failure : failures) std::erase_if(failure, is_digit);
   return failures;
 }
 

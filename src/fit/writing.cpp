@@ -1,11 +1,10 @@
 #include "fit/writing.h"
 
 #include <algorithm>
-#include <cstring>
 #include <filesystem>
-#include <fstream>
 
 #include "core/error.h"
+#include "core/system.h"
 #include "core/text.h"
 
 namespace dryfit {
@@ -33,13 +32,6 @@ void refuse_original(const fs::path& path, const Names& originals) {
       throw Error("--write {} would replace one of the job's own files. Give another name.",
                   printable(path.string()));
   }
-}
-
-void save(const fs::path& path, const std::string& text) {
-  std::ofstream file(path, std::ios::binary);
-  if (!(file << text << std::flush))
-    throw Error("cannot write {}: {}. Check --write.", printable(path.string()),
-                std::strerror(errno));
 }
 
 bool is_deepspeed(const PatchedFile& file) {
@@ -71,7 +63,7 @@ Names write_fix(const FitResult& result, const Speller& speller, const std::stri
   const std::string which = fmt::format("Fix {}", &fix - fixes.data() + 1);
   if (fix.spelled.files.empty()) {
     if (fix.spelled.text().empty()) return {which + " changes no file, so nothing was written."};
-    save(path, fix.spelled.text());
+    save_file(path, fix.spelled.text(), "--write");
     return {fmt::format("{} changes none of the job's files. Its lines are in {}.", which,
                         printable(path))};
   }
@@ -96,7 +88,7 @@ Names write_fix(const FitResult& result, const Speller& speller, const std::stri
         repoints && is_deepspeed(files[i]) ? "" : ", to be used in its place"));
   }
   for (std::size_t i = 0; i < files.size(); ++i) {
-    save(copies[i], files[i].after + (files[i].path.empty() ? "\n" : ""));
+    save_file(copies[i], files[i].after + (files[i].path.empty() ? "\n" : ""), "--write");
     if (std::error_code ignored; files[i].is_launch && fs::is_regular_file(files[i].path, ignored))
       fs::permissions(copies[i], fs::status(files[i].path).permissions() & fs::perms::owner_exec,
                       fs::perm_options::add, ignored);

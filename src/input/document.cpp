@@ -7,9 +7,9 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "core/system.h"
 #include "core/text.h"
 #include "input/python_json.h"
-#include "input/read_start.h"
 
 namespace dryfit {
 namespace {
@@ -96,8 +96,7 @@ void flatten(const json& value, const std::string& name, const Origin& origin, D
   std::string text;
   for (const json& item : value)
     text += (text.empty() ? "" : ",") + (item.is_structured() ? "..." : spelled(item));
-  std::string key = to_lower(trim(name));
-  std::ranges::replace(key, '-', '_');
+  const std::string key = as_name(name);
   const std::string word = to_lower(trim(text));
   const bool unset = word.empty() || word == "null" || text == "None";
   into.keys.erase(key);
@@ -122,14 +121,6 @@ std::string plain_text(std::string_view text) {
     text.remove_prefix(is_space ? kNoBreakSpace.size() : 1);
   }
   return plain;
-}
-
-bool matches(std::string_view name, const Names& patterns) {
-  return std::ranges::any_of(patterns, [&](std::string_view pattern) {
-    if (pattern.starts_with('*')) return name.ends_with(pattern.substr(1));
-    return pattern.ends_with('*') ? name.starts_with(pattern.substr(0, pattern.size() - 1))
-                                  : name == pattern;
-  });
 }
 
 }  // namespace
@@ -187,7 +178,7 @@ const Document::Key* Document::find(std::string_view name) const {
 
 bool Document::has_any(std::string_view patterns) const {
   const Names wanted = split(patterns, " ");
-  return std::ranges::any_of(keys, [&](const auto& key) { return matches(key.first, wanted); });
+  return std::ranges::any_of(keys, [&](const auto& key) { return matches_any(key.first, wanted); });
 }
 
 std::optional<Document::Key> Document::take(std::string_view name) {
@@ -207,7 +198,7 @@ Document Document::extract(std::string_view patterns, std::string_view prefix) {
   const Names wanted = split(patterns, " ");
   Document part;
   std::erase_if(keys, [&](const auto& key) {
-    if (!matches(key.first, wanted)) return false;
+    if (!matches_any(key.first, wanted)) return false;
     part.keys.emplace(key.first.substr(key.first.starts_with(prefix) ? prefix.size() : 0),
                       key.second);
     return true;

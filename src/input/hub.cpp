@@ -5,10 +5,10 @@
 #include <cstdlib>
 
 #include "core/error.h"
+#include "core/system.h"
 #include "core/text.h"
 #include "input/http.h"
 #include "input/python_json.h"
-#include "input/read_start.h"
 
 namespace dryfit {
 namespace {
@@ -23,8 +23,7 @@ constexpr std::int64_t kMostSeconds = 30;
 // The first of the variables that is set and not empty.
 std::string environment(std::initializer_list<const char*> names, std::string fallback = "") {
   for (const char* name : names) {
-    const char* value = std::getenv(name);
-    if (value != nullptr && *value != '\0') return value;
+    if (std::string value = environment_variable(name); !value.empty()) return value;
   }
   return fallback;
 }
@@ -63,10 +62,10 @@ std::chrono::seconds time_limit() {
 }
 
 bool is_repo_name(std::string_view name) {
-  const auto is_word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
-  return !name.empty() && name.size() <= kLongestName && is_word(name.front()) &&
-         is_word(name.back()) &&
-         std::ranges::all_of(name, [&](char c) { return is_word(c) || c == '-' || c == '.'; });
+  return !name.empty() && name.size() <= kLongestName && is_name_character(name.front()) &&
+         is_name_character(name.back()) && std::ranges::all_of(name, [&](char c) {
+           return is_name_character(c) || c == '-' || c == '.';
+         });
 }
 
 // Without "user:password@", which a mirror's address may hold.
@@ -96,6 +95,10 @@ std::string explain_refusal(const HttpResponse& response, std::string_view repo_
   if (response.status == 401 || response.status == 404) {
     return fmt::format("it was not found at {} (a private model needs {})", host,
                        has_token ? "a token that may read it" : "HF_TOKEN");
+  }
+  if (response.status == 429) {
+    return fmt::format("{} limits how often you may ask (HTTP status 429): wait a few minutes{}",
+                       host, has_token ? "" : ", or set HF_TOKEN for a higher limit");
   }
   return fmt::format("{} answered with HTTP status {}", host, response.status);
 }

@@ -12,9 +12,6 @@ namespace {
 
 using Words = std::span<const std::string>;
 
-bool is_among(std::string_view word, std::string_view list) {
-  return std::ranges::count(split(list, " "), word) > 0;
-}
 std::string base_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 bool is_python(const std::string& program) {
   return program.starts_with("python") &&

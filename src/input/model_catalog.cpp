@@ -42,14 +42,6 @@ std::vector<CatalogEntry> catalog_entries() {
   return entries;
 }
 
-std::vector<ModelConfig> catalog_models() {
-  std::vector<ModelConfig> models;
-  for (CatalogEntry& entry : catalog_entries()) {
-    models.push_back(std::move(entry.config));
-  }
-  return models;
-}
-
 std::optional<ModelConfig> find_in_catalog(std::string_view id) {
   const std::string wanted = to_lower(id);
   const std::string quoted = '"' + wanted + '"';

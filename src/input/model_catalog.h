@@ -19,9 +19,6 @@ struct CatalogEntry {
 
 std::vector<CatalogEntry> catalog_entries();
 
-// The rows, each under its first id.
-std::vector<ModelConfig> catalog_models();
-
 // Ignores the case of `id`.
 std::optional<ModelConfig> find_in_catalog(std::string_view id);
 

@@ -4,12 +4,12 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "core/system.h"
 #include "core/text.h"
 #include "input/config_json.h"
 #include "input/hub.h"
 #include "input/model_catalog.h"
 #include "input/python_json.h"
-#include "input/read_start.h"
 
 namespace dryfit {
 namespace {

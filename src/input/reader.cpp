@@ -40,6 +40,17 @@ void Reader::copy(std::string_view dialect) {
   }
 }
 
+void refuse_value(const Document::Key& key, std::string_view modelled) {
+  throw Error(
+      "{}: {} is {}, which is not modelled. dryfit models {}; for the rest, use `dryfit run`.",
+      printable(key.origin.place), printable(key.origin.key), printable(key.text), modelled);
+}
+
+void Reader::suggest(std::string_view whose, Suggestions suggestions) {
+  for (const auto& [name, value] : suggestions)
+    settings.suggest(name, value, fmt::format("{}'s default", whose));
+}
+
 void Reader::warn_of(std::string_view patterns) {
   for (const auto& [name, key] : document.extract(patterns).keys) {
     if (is_off(key)) continue;
@@ -55,6 +66,13 @@ void Reader::refuse(std::string_view patterns, std::string_view what) {
     throw Error("{}: {} is {}, which asks for {}. That is not modelled: use `dryfit run`.",
                 printable(key.origin.place), printable(key.origin.key), printable(key.text), what);
   }
+}
+
+void Reader::refuse_splitting(std::string_view patterns) {
+  for (auto& [name, key] : document.extract(patterns).keys) {
+    if (parse_integer(key.text) != 1) document.keys.emplace(name, std::move(key));
+  }
+  refuse(patterns, "tensor, pipeline, context or expert parallelism");
 }
 
 void Reader::finish() {

@@ -3,6 +3,7 @@
 // What turns each framework's documents into settings.
 
 #include "input/document.h"
+#include "job/device.h"
 
 namespace dryfit {
 
@@ -17,6 +18,12 @@ struct Reader {
   void set(std::string_view setting, std::string_view value, const Document::Key& key) {
     settings.set(setting, value, key.origin);
   }
+  using Suggestions = std::initializer_list<std::pair<const char*, std::string>>;
+  // A framework's defaults.
+  void suggest(std::string_view whose, Suggestions suggestions);
+  Hardware hardware() const {
+    return parse_hardware(settings.get<std::string>("gpu").value_or("a100"));
+  }
   bool is_on(std::string_view setting) const { return settings.get<bool>(setting) == true; }
 
   // Keys that change memory in a way that is not modelled, unless they are off. They are named in
@@ -24,9 +31,13 @@ struct Reader {
   void warn_of(std::string_view patterns);
   // Likewise, but they make it another job, which is refused. `what` completes "asks for".
   void refuse(std::string_view patterns, std::string_view what);
+  // Degrees of a parallelism that splits a layer or a sequence. Those above 1 are refused.
+  void refuse_splitting(std::string_view patterns);
   // Lists what is left as unknown.
   void finish();
 };
+
+[[noreturn]] void refuse_value(const Document::Key& key, std::string_view modelled);
 
 enum class Dialect : std::uint8_t {
   Trainer,
@@ -56,8 +67,10 @@ void read_accelerate(Reader& reader);
 // recipes.cpp
 void read_axolotl(Reader& reader);
 void read_llama_factory(Reader& reader);
-void read_torchtune(Reader& reader);
+
 void read_donut(Reader& reader);
 void read_peft(Reader& reader);
+// torchtune.cpp
+void read_torchtune(Reader& reader);
 
 }  // namespace dryfit

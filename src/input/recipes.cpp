@@ -1,44 +1,25 @@
-// The recipes of Axolotl, LLaMA-Factory, torchtune and Donut, and PEFT's adapter_config.json, each
+// The recipes of Axolotl, LLaMA-Factory and Donut, and PEFT's adapter_config.json, each
 // with the defaults that its framework's source has.
-
-#include <fmt/ranges.h>
 
 #include <algorithm>
 
 #include "core/error.h"
 #include "core/text.h"
 #include "input/reader.h"
-#include "job/device.h"
 
 namespace dryfit {
 namespace {
 
 using Key = Document::Key;
-using Suggestions = std::initializer_list<std::pair<const char*, std::string>>;
-
-void suggest(Reader& reader, std::string_view whose, Suggestions suggestions) {
-  for (const auto& [name, value] : suggestions)
-    reader.settings.suggest(name, value, fmt::format("{}'s default", whose));
-}
 
 std::string word_of(const std::optional<Key>& key, std::string_view fallback = "") {
   return key ? to_lower(trim(key->text)) : std::string(fallback);
 }
 
-[[noreturn]] void refuse_value(const Key& key, std::string_view modelled) {
-  throw Error(
-      "{}: {} is {}, which is not modelled. dryfit models {}; for the rest, use `dryfit run`.",
-      printable(key.origin.place), printable(key.origin.key), printable(key.text), modelled);
-}
-
-Hardware hardware_of(const Settings& settings) {
-  return parse_hardware(settings.get<std::string>("gpu").value_or("a100"));
-}
-
 // Loads the model in whatever autocast computes in.
 void load_in_compute_dtype(Reader& reader, std::string_view whose) {
   if (reader.is_on("bf16") || reader.is_on("fp16"))
-    suggest(reader, whose, {{"dtype", reader.is_on("bf16") ? "bf16" : "fp16"}});
+    reader.suggest(whose, {{"dtype", reader.is_on("bf16") ? "bf16" : "fp16"}});
 }
 
 void read_axolotl_adapter(Reader& reader) {
@@ -75,87 +56,13 @@ void read_axolotl_liger(Reader& reader) {
   }
 }
 
-// torchtune.models.llama3_1.lora_llama3_1_8b, less the path and the adapter.
-std::string torchtune_model(const Key& component, const std::string& builder) {
-  static constexpr std::pair<std::string_view, std::string_view> kModels[] = {
-      {"llama3_1_", "meta-llama/Llama-3.1-{}"},
-      {"llama3_2_", "meta-llama/Llama-3.2-{}"},
-      {"llama3_3_", "meta-llama/Llama-3.3-{}-Instruct"},
-      {"llama3_", "meta-llama/Meta-Llama-3-{}"},
-      {"llama2_", "meta-llama/Llama-2-{}-hf"},
-      {"mistral_", "mistralai/Mistral-{}-v0.1"},
-      {"qwen2_5_", "Qwen/Qwen2.5-{}"},
-      {"qwen2_", "Qwen/Qwen2-{}"},
-      {"qwen3_", "Qwen/Qwen3-{}"},
-      {"gemma2_", "google/gemma-2-{}"},
-      {"gemma_", "google/gemma-{}"},
-      {"phi3_", "microsoft/Phi-3-{}-4k-instruct"},
-      {"phi4_", "microsoft/phi-4"}};
-  for (const auto& [prefix, pattern] : kModels) {
-    if (!builder.starts_with(prefix)) continue;
-    std::string size = builder.substr(prefix.size());
-    for (const std::string_view suffix : {"_base", "_instruct"}) {
-      if (size.ends_with(suffix)) size.resize(size.size() - suffix.size());
-    }
-    std::ranges::replace(size, '_', '.');
-    return fmt::format(fmt::runtime(pattern), size);
-  }
-  throw Error("{}: dryfit does not know the model {}. Give its config with --model.",
-              printable(component.origin.place), printable(component.text));
-}
-
-std::string last_part(const Key& component) {
-  return to_lower(component.text.substr(component.text.rfind('.') + 1));
-}
-
-void read_torchtune_adapter(Reader& reader, const Key& component) {
-  Document& document = reader.document;
-  Names targets = split(document.take("model.lora_attn_modules").value_or(Key{}).text, ",[]'\"");
-  std::ranges::replace(targets, std::string("output_proj"), std::string("o_proj"));
-  if (document.take_flag("model.apply_lora_to_mlp") == true)
-    targets.insert(targets.end(), {"gate_proj", "up_proj", "down_proj"});
-  if (document.take_flag("model.apply_lora_to_output") == true) targets.emplace_back("lm_head");
-  reader.set("lora_target_modules", fmt::format("{}", fmt::join(targets, ",")), component);
-  suggest(reader, "torchtune", {{"lora_r", "8"}, {"lora_dtype", "model"}});
-  if (document.take_flag("model.quantize_base") != true &&
-      !last_part(component).starts_with("qlora_"))
-    return;
-  reader.set("load_in_4bit", "true", component);
-  suggest(reader, "torchtune", {{"use_bnb_nested_quant", "true"}, {"kbit_upcast", "none"}});
-}
-
-void read_torchtune_optimizer(Reader& reader) {
-  const std::optional<Key> component = reader.document.take("optimizer._component_");
-  const bool fused = reader.document.take_flag("optimizer.fused") == true;
-  if (!component) return;
-  const std::string name = last_part(*component);
-  const std::string_view optimizer = name == "adamw" || name == "adam"
-                                         ? (fused ? "adamw_torch_fused" : "adamw_torch")
-                                     : name == "pagedadamw8bit" ? "paged_adamw_8bit"
-                                     : name == "pagedadamw"     ? "paged_adamw_32bit"
-                                     : name == "adamw8bit"      ? "adamw_8bit"
-                                                                : "";
-  if (optimizer.empty()) refuse_value(*component, "AdamW and its 8-bit and paged forms");
-  reader.set("optim", optimizer, *component);
-}
-
-// OmegaConf's ${key}, where that is a whole value.
-void interpolate(Document& document) {
-  for (auto& [name, key] : document.keys) {
-    if (!key.text.starts_with("${") || !key.text.ends_with('}')) continue;
-    if (const Key* other = document.find(key.text.substr(2, key.text.size() - 3)))
-      key.text = other->text;
-  }
-}
-
 }  // namespace
 
 void read_axolotl(Reader& reader) {
   Document& document = reader.document;
   reader.refuse("rl reward_model process_reward_model", "preference or reinforcement training");
   reader.refuse("gptq", "a GPTQ model");
-  reader.refuse("sequence_parallel_degree context_parallel_size tensor_parallel_size",
-                "tensor or context parallelism");
+  reader.refuse_splitting("sequence_parallel_degree context_parallel_size tensor_parallel_size");
   reader.settings.suggest("framework", "transformers", "Axolotl trains with the Trainer");
   read_axolotl_adapter(reader);
   read_axolotl_liger(reader);
@@ -190,37 +97,42 @@ void read_axolotl(Reader& reader) {
   read_trainer(reader);
 
   if (!reader.is_on("fp16") && !reader.settings.has("bf16"))
-    suggest(reader, "Axolotl",
-            {{hardware_of(reader.settings).device.capability >= 80 ? "bf16" : "fp16", "true"}});
+    reader.suggest("Axolotl",
+                   {{reader.hardware().device.capability >= 80 ? "bf16" : "fp16", "true"}});
   load_in_compute_dtype(reader, "Axolotl");
-  suggest(reader, "Axolotl",
-          {{"dtype", "fp32"},
-           {"per_device_train_batch_size", "1"},
-           {"max_length", "512"},
-           {"alloc_conf", "expandable_segments:True"},
-           {"optim", "adamw_torch_fused"},
-           {"use_reentrant", "true"},
-           {"use_bnb_nested_quant", "true"},
-           {"kbit_upcast", "none"},
-           {"use_cache", "false"}});
-  suggest(
-      reader, "Axolotl",
-      {{"per_device_eval_batch_size", reader.settings.find("per_device_train_batch_size")->text}});
+  reader.suggest("Axolotl", {{"dtype", "fp32"},
+                             {"per_device_train_batch_size", "1"},
+                             {"max_length", "512"},
+                             {"alloc_conf", "expandable_segments:True"},
+                             {"optim", "adamw_torch_fused"},
+                             {"use_reentrant", "true"},
+                             {"use_bnb_nested_quant", "true"},
+                             {"kbit_upcast", "none"},
+                             {"use_cache", "false"}});
+  reader.suggest("Axolotl", {{"per_device_eval_batch_size",
+                              reader.settings.find("per_device_train_batch_size")->text}});
   reader.warn_of(
       "cut_cross_entropy chunked_cross_entropy liger_* unsloth_* lora_mlp_kernel lora_qkv_kernel "
       "lora_o_kernel peft_use_dora peft_layers_to_transform "
       "unfrozen_parameters xformers_attention flex_attention s2_attention tiled_mlp relora* lisa_* "
-      "quantize_moe_experts do_bench_eval do_causal_lm_eval");
+      "quantize_moe_experts qat.* do_bench_eval do_causal_lm_eval");
   document.drop(
       "model_type tokenizer_* base_model_config lora_model_dir lora_fan_in_fan_out num_epochs "
       "evals_per_epoch saves_per_epoch eval_* loss_watchdog_* "
       "special_tokens.* tokens train_on_inputs pad_to_sequence_len sample_packing_* "
       "early_stopping_patience strict plugins mlflow_* comet_* use_tensorboard "
-      "cosine_* auto_resume_from_checkpoints");
+      "cosine_* auto_resume_from_checkpoints eot_tokens pretraining_dataset* use_wandb use_swanlab "
+      "swanlab_* use_otel_metrics otel_*");
 }
 
 void read_llama_factory(Reader& reader) {
   Document& document = reader.document;
+  reader.refuse("train_dataset model_class dist_config.* peft_config.*",
+                "LLaMA-Factory's v1 trainer");
+  reader.refuse_splitting(
+      "tensor_model_parallel_size pipeline_model_parallel_size expert_model_parallel_size "
+      "context_parallel_size");
+  reader.refuse("use_distributed_optimizer use_mca", "Megatron");
   reader.settings.suggest("framework", "transformers", "LLaMA-Factory trains with the Trainer");
   if (const auto stage = document.take("stage");
       stage && word_of(stage) != "sft" && word_of(stage) != "pt")
@@ -250,19 +162,18 @@ void read_llama_factory(Reader& reader) {
   read_trainer(reader);
 
   // It casts whatever it trains to fp32.
-  if (pure) suggest(reader, "LLaMA-Factory", {{"dtype", "bf16"}, {"lora_dtype", "model"}});
-  if (!lora) suggest(reader, "LLaMA-Factory", {{"dtype", "fp32"}});
+  if (pure) reader.suggest("LLaMA-Factory", {{"dtype", "bf16"}, {"lora_dtype", "model"}});
+  if (!lora) reader.suggest("LLaMA-Factory", {{"dtype", "fp32"}});
   load_in_compute_dtype(reader, "LLaMA-Factory");
   if (lora)
-    suggest(reader, "LLaMA-Factory", {{"lora_r", "8"}, {"lora_target_modules", "all-linear"}});
-  suggest(reader, "LLaMA-Factory",
-          {{"dtype", "auto"},
-           {"max_length", "2048"},
-           {"gradient_checkpointing", "true"},
-           {"use_reentrant", "true"},
-           {"use_bnb_nested_quant", "true"},
-           {"kbit_upcast", "none"},
-           {"use_cache", "false"}});
+    reader.suggest("LLaMA-Factory", {{"lora_r", "8"}, {"lora_target_modules", "all-linear"}});
+  reader.suggest("LLaMA-Factory", {{"dtype", "auto"},
+                                   {"max_length", "2048"},
+                                   {"gradient_checkpointing", "true"},
+                                   {"use_reentrant", "true"},
+                                   {"use_bnb_nested_quant", "true"},
+                                   {"kbit_upcast", "none"},
+                                   {"use_cache", "false"}});
   reader.warn_of(
       "use_galore use_apollo use_badam use_adam_mini use_muon use_llama_pro use_unsloth_gc "
       "upcast_layernorm upcast_lmhead_output shift_attn "
@@ -271,56 +182,6 @@ void read_llama_factory(Reader& reader) {
       "template max_samples plot_loss val_size eval_dataset train_on_prompt mask_history "
       "rope_scaling quantization_type loraplus_* "
       "swanlab_* use_swanlab image_max_pixels video_max_pixels tokenized_path ray_*");
-}
-
-void read_torchtune(Reader& reader) {
-  Document& document = reader.document;
-  interpolate(document);
-  const Key component = document.take("model._component_").value_or(Key{});
-  std::string builder = last_part(component);
-  if (builder.starts_with("lora_") || builder.starts_with("qlora_")) {
-    builder.erase(0, builder.find('_') + 1);
-    read_torchtune_adapter(reader, component);
-  }
-  if (!reader.settings.has("model"))
-    reader.set("model", torchtune_model(component, builder), component);
-  read_torchtune_optimizer(reader);
-  if (const auto loss = document.take("loss._component_")) {
-    if (last_part(*loss).starts_with("dpo")) refuse_value(*loss, "cross-entropy");
-    reader.set("loss_type", last_part(*loss) == "linearcrossentropyloss" ? "split_nll" : "nll",
-               *loss);
-  }
-  reader.refuse("tensor_parallel_plan.* teacher_model.*", "tensor parallelism or a second model");
-  if (const auto every = document.take("run_val_every_n_steps"))
-    reader.set("do_eval", "true", *every);
-  if (const auto batch = document.take("batch_size_val"))
-    reader.set("per_device_eval_batch_size", batch->text, *batch);
-  reader.copy("torchtune");
-  suggest(reader, "torchtune",
-          {{"framework", "plain"},
-           {"dtype", "bf16"},
-           {"padded", "false"},
-           {"use_cache", "false"},
-           {"use_reentrant", "false"},
-           {"max_grad_norm", "0"}});
-  const Hardware hardware = hardware_of(reader.settings);
-  if ((hardware.counted ? hardware.count
-                        : reader.settings.get<std::int64_t>("num_processes").value_or(1)) > 1) {
-    suggest(reader, "torchtune",
-            {{"fsdp", document.take_flag("fsdp_reshard_after_forward") == false ? "shard_grad_op"
-                                                                                : "full_shard"},
-             {"fsdp_version", "2"}});
-  }
-  reader.settings.notes.emplace_back(
-      "torchtune has model code of its own. This is for Transformers' model of the same shapes.");
-  reader.warn_of(
-      "compile compile.* optimizer_in_bwd enable_activation_offloading model.use_dora "
-      "loss.num_output_chunks enable_fp8_training");
-  document.drop(
-      "output_dir tokenizer.* dataset* checkpointer.* resume_from_checkpoint save_* seed shuffle "
-      "epochs max_steps_per_epoch optimizer.* lr_scheduler.* "
-      "loss.* device metric_logger.* log_* profiler.* custom_sharded_layers model.lora_alpha "
-      "fsdp_reshard_after_forward");
 }
 
 void read_donut(Reader& reader) {
@@ -336,14 +197,13 @@ void read_donut(Reader& reader) {
     reader.set("max_length", length->text, *length);
   }
   reader.copy("donut");
-  if (!reader.is_on("bf16")) suggest(reader, "Donut", {{"fp16", "true"}});
-  suggest(reader, "Donut",
-          {{"model", "naver-clova-ix/donut-base"},
-           {"framework", "lightning"},
-           {"dtype", "fp32"},
-           {"ddp", "true"},
-           {"optim", "adamw_torch"},
-           {"attn_implementation", "eager"}});
+  if (!reader.is_on("bf16")) reader.suggest("Donut", {{"fp16", "true"}});
+  reader.suggest("Donut", {{"model", "naver-clova-ix/donut-base"},
+                           {"framework", "lightning"},
+                           {"dtype", "fp32"},
+                           {"ddp", "true"},
+                           {"optim", "adamw_torch"},
+                           {"attn_implementation", "eager"}});
   reader.settings.notes.emplace_back(
       "Donut's repository builds its encoder with timm. This is for Transformers' port of the "
       "model.");
@@ -372,7 +232,7 @@ void read_peft(Reader& reader) {
     reader.settings.suggest("model", model->text, "the adapter's base");
   if (const auto task = document.take("task_type")) reader.set("task", task->text, *task);
   reader.copy("peft");
-  suggest(reader, "PEFT", {{"lora_r", "8"}});
+  reader.suggest("PEFT", {{"lora_r", "8"}});
   reader.warn_of(
       "use_dora bias lora_bias rank_pattern.* layers_to_transform layer_replication "
       "exclude_modules target_parameters trainable_token_indices*");

@@ -13,10 +13,6 @@ namespace {
 constexpr std::size_t kMostExpanded = 4 << 20;  // characters, in all
 constexpr std::size_t kMostVariables = 1000;
 
-bool is_name_character(char c) {
-  return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_';
-}
-
 bool is_assignment(std::string_view word) {
   const std::size_t equals = word.find('=');
   return equals != std::string_view::npos && equals > 0 &&

@@ -123,6 +123,7 @@ struct Job {
   std::vector<std::string> trainable_modules;
   Optimizer optimizer = Optimizer::AdamW;
   bool measures_grad_norm = false;
+  bool steps_in_backward = false;  // an optimizer for each parameter
 
   std::string alloc_conf;
 

@@ -112,6 +112,8 @@ struct SwinStages {
   double attention_dropout = 0;
   double hidden_dropout = 0;
   Activation activation = Activation::Gelu;
+
+  std::int64_t last_width() const { return width << (depths.size() - 1); }
 };
 
 // What a config.json says about memory, with its Transformers class's defaults filled in.

@@ -273,6 +273,24 @@ void optimizer(Defaults& defaults) {
       defaults.value<double>("max_grad_norm") > 0 || (trainer && is_version_5(job));
 }
 
+void optimizer_in_backward(Defaults& defaults) {
+  Job& job = defaults.job;
+  if (!defaults.value<bool>("optimizer_in_bwd")) return;
+  const std::string spelling = defaults.settings.spelling("optimizer_in_bwd");
+  if (job.framework != Framework::Plain || job.accumulation > 1 || job.measures_grad_norm ||
+      job.autocast == DType::Float16) {
+    throw Error(
+        "{} needs --framework plain with no accumulation, clipping or fp16 scaling. Turn it off, "
+        "or give --max_grad_norm 0 and leave those out.",
+        spelling);
+  }
+  job.steps_in_backward = job.parallel.ranks == 1 && job.parallel.as<Zero>() == nullptr &&
+                          job.parallel.as<Fsdp>() == nullptr;
+  if (!job.steps_in_backward)
+    job.warnings.push_back(spelling +
+                           " is modelled on one device only, so all gradients are counted.");
+}
+
 }  // namespace
 
 bool has_sdpa(const Job& job) {
@@ -296,6 +314,7 @@ void resolve_method(Defaults& defaults) {
   adapters(defaults);
   applied(defaults);
   optimizer(defaults);
+  optimizer_in_backward(defaults);
 }
 
 }  // namespace dryfit

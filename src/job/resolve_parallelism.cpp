@@ -12,8 +12,7 @@ constexpr std::int64_t kUsualRanksOnHost = 8;
 
 // What Transformers puts for "auto" goes by the width of the model.
 std::int64_t hidden_size(const ModelConfig& model) {
-  const SwinStages& swin = model.swin;
-  return model.family == Family::Swin ? swin.width << (swin.depths.size() - 1) : model.hidden;
+  return model.family == Family::Swin ? model.swin.last_width() : model.hidden;
 }
 
 Zero resolve_zero(Defaults& defaults) {
@@ -67,8 +66,7 @@ std::optional<Fsdp> resolve_fsdp(Defaults& defaults) {
       " ");
   Names words = settings.get<Names>("fsdp").value_or(Names{"false"});
   for (std::string& word : words) {
-    word = to_lower(word);
-    std::ranges::replace(word, '-', '_');
+    word = as_name(word);
     if (std::ranges::count(known, word) == 0) {
       throw Error("{} cannot hold '{}'. Did you mean {}?", settings.spelling("fsdp"),
                   printable(word), nearest(word, known));

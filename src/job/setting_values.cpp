@@ -15,15 +15,9 @@ namespace {
   throw Error("--{} cannot be '{}'. {}", setting.name, printable(text), advice);
 }
 
-std::string folded(std::string_view text) {
-  std::string word = to_lower(trim(text));
-  std::ranges::replace(word, '-', '_');
-  return word;
-}
-
 std::int64_t parse_choice(const Setting& setting, std::string_view text) {
-  const Names choices = split(folded(setting.choices), " ");
-  const std::string word = folded(text);
+  const Names choices = split(as_name(setting.choices), " ");
+  const std::string word = as_name(text);
   for (std::size_t place = 0; place < choices.size(); ++place) {
     if (std::ranges::count(split(choices[place], "="), word) > 0) {
       return static_cast<std::int64_t>(place);
@@ -37,7 +31,7 @@ std::int64_t parse_choice(const Setting& setting, std::string_view text) {
 
 // "5", "4.57", "v4.57.6", "2.6.0+cu124". A lone major release has a minor of -1.
 Version parse_release(const Setting& setting, std::string_view text) {
-  const std::string word = folded(text);
+  const std::string word = as_name(text);
   const Names parts = split(word.substr(word.starts_with('v') ? 1 : 0), ".");
   const auto number = [&](std::size_t place) {
     const bool digits = place < parts.size() && parts[place].size() <= 3 &&
@@ -55,6 +49,27 @@ T in_range(const Setting& setting, std::string_view text, std::optional<T> numbe
   return *number;
 }
 
+// Values that have no model of their own, and the one that keeps as much or more.
+struct StandIn {
+  std::string_view setting;
+  std::string_view values;
+  std::string_view planned_as;
+  std::string_view why;
+};
+constexpr StandIn kStandIns[] = {
+    {"optim", "adamw_torch_8bit adamw_torch_4bit", "adamw_8bit", "its state is no larger"},
+    {"attn_implementation", "xformers flex_attention", "sdpa", "neither keeps the scores"},
+    {"attn_implementation",
+     "flash_attention_3 kernels_community/flash_attn3 kernels_community/vllm_flash_attn3",
+     "flash_attention_2", "both keep the same tensors"}};
+
+const StandIn* stand_in_for(const Setting& setting, std::string_view text) {
+  const auto* found = std::ranges::find_if(kStandIns, [&](const StandIn& row) {
+    return row.setting == setting.name && is_among(as_name(text), row.values);
+  });
+  return found == std::end(kStandIns) ? nullptr : found;
+}
+
 }  // namespace
 
 Value parse_value(const Setting& setting, std::string_view text) {
@@ -66,7 +81,7 @@ Value parse_value(const Setting& setting, std::string_view text) {
       if (const std::optional<bool> value = parse_boolean(text)) return *value;
       refuse(setting, text, "Give true or false.");
     case Setting::Type::Count:
-      if (folded(text) == "auto" || folded(text) == "all") return kAuto;
+      if (as_name(text) == "auto" || as_name(text) == "all") return kAuto;
       [[fallthrough]];
     case Setting::Type::Integer:
       return in_range(setting, text, parse_integer(text),
@@ -97,8 +112,9 @@ Value parse_value(const Setting& setting, std::string_view text) {
 
 void Settings::set(const Setting& setting, std::string_view text, const Origin& origin) {
   Entry entry = {{}, std::string(trim(text)), origin};
+  const StandIn* stand_in = stand_in_for(setting, text);
   try {
-    entry.value = parse_value(setting, text);
+    entry.value = parse_value(setting, stand_in != nullptr ? stand_in->planned_as : text);
   } catch (const Error& error) {
     if (origin.kind == Origin::Kind::Flag) throw;
     const std::string_view problem = std::string_view(error.what()).substr(2 + setting.name.size());
@@ -117,6 +133,10 @@ void Settings::set(const Setting& setting, std::string_view text, const Origin& 
     Names all = std::get<Names>(earlier->value);
     all.emplace_back(text);
     entry.value = std::move(all);
+  }
+  if (stand_in != nullptr) {
+    notes.push_back(fmt::format("{} is not modelled. It is planned as {}: {}.", entry.text,
+                                stand_in->planned_as, stand_in->why));
   }
   entries_[setting.name] = std::move(entry);
 }

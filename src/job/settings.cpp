@@ -88,6 +88,8 @@ constexpr Setting kSettings[] = {
   {.name = "optim", .type = Choice, .help = "the optimizer", .fallback = "(adamw_torch_fused; adamw_torch in older releases and plain loops)",
    .choices = "adamw_torch=adamw=adam adamw_torch_fused=adamw_apex_fused adamw_8bit=adamw_bnb_8bit paged_adamw_8bit paged_adamw_32bit adafactor sgd",
    .keys = "trainer axolotl:optimizer"},
+  {.name = "optimizer_in_bwd", .type = Boolean, .help = "a hand-written loop steps each parameter, and drops its gradient, as soon as backward has it", .fallback = "false",
+   .keys = "torchtune:optimizer_in_bwd"},
   {.name = "max_grad_norm", .type = Number, .help = "clip gradients to this norm; 0 does not clip", .fallback = "1.0", .most = 1e30,
    .keys = "trainer deepspeed:gradient_clipping accelerate:gradient_clipping torchtune:clip_grad_norm donut:gradient_clip_val"},
   {.name = "lora_r", .type = Integer, .help = "the rank; turns LoRA on", .aliases = "lora_rank", .least = 1, .most = kLargestRank,
@@ -175,7 +177,7 @@ constexpr Setting kSettings[] = {
   {.name = "fsdp_forward_prefetch", .type = Boolean, .help = "FSDP1 gathers a unit ahead in forward", .fallback = "false",
    .keys = "fsdp:forward_prefetch"},
   {.name = "fsdp_offload_params", .type = Boolean, .help = "keep shards, gradients and the optimizer on the host", .fallback = "false",
-   .keys = "fsdp:offload_params fsdp:cpu_offload torchtune:fsdp_cpu_offload"},
+   .keys = "fsdp:offload_params fsdp:cpu_offload torchtune:fsdp_cpu_offload torchtune:fsdp.cpu_offload"},
   {.name = "fsdp_cpu_ram_efficient_loading", .type = Boolean, .help = "one rank a machine loads the weights", .fallback = "false",
    .keys = "fsdp:cpu_ram_efficient_loading"},
 };
@@ -192,13 +194,11 @@ Names Setting::choice_names() const {
 std::span<const Setting> all_settings() { return kSettings; }
 
 const Setting* look_up_setting(std::string_view name, std::span<const Setting> table) {
-  std::string key = to_lower(name);
-  std::ranges::replace(key, '-', '_');
+  const std::string key = as_name(name);
   if (const auto found = std::ranges::find(table, key, &Setting::name); found != table.end())
     return &*found;
-  const auto found = std::ranges::find_if(table, [&](const Setting& setting) {
-    return std::ranges::count(split(setting.aliases, " "), key) > 0;
-  });
+  const auto found = std::ranges::find_if(
+      table, [&](const Setting& setting) { return is_among(key, setting.aliases); });
   return found == table.end() ? nullptr : &*found;
 }
 

@@ -40,21 +40,6 @@ void sort(std::vector<Share>& shares) {
   std::ranges::stable_sort(shares, std::greater(), &Share::bytes);
 }
 
-std::vector<TensorId> alive_at(const Trace& trace, std::size_t event) {
-  std::vector<char> live(trace.tensors.size());
-  for (std::size_t i = 0; i <= event && i < trace.events.size(); ++i) {
-    const Event& happened = trace.events[i];
-    if (happened.kind != Event::Kind::EmptyCache) {
-      live[happened.tensor] = static_cast<char>(happened.kind == Event::Kind::Alloc);
-    }
-  }
-  std::vector<TensorId> ids;
-  for (TensorId id = 0; id < live.size(); ++id) {
-    if (live[id] != 0) ids.push_back(id);
-  }
-  return ids;
-}
-
 // Activations are told apart by the kind of module that made them, buffers between ranks by their
 // names, and the rest by dtype.
 std::array<std::vector<Share>, kCategoryCount> parts_at(const Trace& trace, std::size_t event) {

@@ -211,7 +211,7 @@ class Donut final : public EncoderDecoder {
     embedding =
         parts.modules.embedding(name + ".embed_tokens", config_.vocab, config_.hidden, true);
     decoder_ = make_stack(name, config_.decoder, true);
-    const std::int64_t width = config_.swin.width << (config_.swin.depths.size() - 1);
+    const std::int64_t width = config_.swin.last_width();
     if (width != config_.hidden)
       bridge_ = parts.modules.linear("enc_to_dec_proj", width, config_.hidden, true);
   }

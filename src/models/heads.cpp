@@ -151,8 +151,7 @@ class PooledClass final : public Head {
   explicit PooledClass(Parts& parts) : config_(parts.job.model) {
     const bool roberta = config_.family == Family::Roberta;
     const SwinStages& swin = config_.swin;
-    const std::int64_t width =
-        swin.depths.empty() ? config_.hidden : swin.width << (swin.depths.size() - 1);
+    const std::int64_t width = swin.depths.empty() ? config_.hidden : swin.last_width();
     if (config_.family == Family::Bert) dense_ = add_pooler(parts);
     if (roberta) dense_ = add_head(parts, "classifier.dense", width, width, true);
     last = add_head(parts, roberta ? "classifier.out_proj" : "classifier", width, config_.labels,

@@ -51,8 +51,7 @@ class Swin final : public Backbone {
       stages_.push_back(make_stage(prefix + "encoder.layers." + std::to_string(i), i));
     }
     if (config_.family == Family::Swin) {
-      last_norm_ =
-          modules.norm(prefix + "layernorm", Norm::Layer, swin_.width << (stages_.size() - 1));
+      last_norm_ = modules.norm(prefix + "layernorm", Norm::Layer, swin_.last_width());
     }
   }
 
@@ -131,7 +130,7 @@ class Swin final : public Backbone {
     const Tensor& second = names_.renamed ? merged : hidden;
     Op op(merged);
     op.keep(empty("unused result", second.shape().with(0, 2 * second.size(0)), second.dtype()));
-    return op.done(detach(merged), [](Node& node) { node.input_grads[0] = node.grad(); });
+    return op.done(detach(merged), pass_through);
   }
 
   // Each square of four tokens becomes one.

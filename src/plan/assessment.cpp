@@ -87,7 +87,8 @@ Failure describe(const Trace& trace, const OutOfMemory& oom) {
           trace.modules[tensor.module],
           event.phase,
           oom.step,
-          trace.lines.empty() ? "" : trace.lines[event.tensor]};
+          trace.lines.empty() ? "" : trace.lines[event.tensor],
+          oom.event};
 }
 
 Assessment assess(const Trace& trace, const AllocatorConfig& config, ByteRange outside,
@@ -96,7 +97,7 @@ Assessment assess(const Trace& trace, const AllocatorConfig& config, ByteRange o
   return {
       .verdict = trials.verdict(),
       .peak = trials.peak(),
-      .breakdown = break_down(trace, trials.usual(), {"outside PyTorch", outside.typical}),
+      .breakdown = break_down(trace, trials.usual(), {kOutsideShare, outside.typical}),
       .failure = trials.failure(),
   };
 }

@@ -13,6 +13,9 @@ namespace dryfit {
 
 enum class Verdict : std::uint8_t { Fits, Tight, OutOfMemory };
 
+inline constexpr const char* kOutsideShare = "outside PyTorch";
+inline constexpr const char* kProgramShare = "program";  // in its place, under a compiler
+
 struct Peak {
   Bytes allocated = 0;
   Bytes reserved = 0;
@@ -34,7 +37,8 @@ struct Failure {
   std::string module;
   Phase phase = Phase::Unknown;
   int step = 0;
-  std::string line;  // of the script, if there is one
+  std::string line;                  // of the script, if there is one
+  std::optional<std::size_t> event;  // where it is one of the plan's trace
 };
 
 struct Assessment {

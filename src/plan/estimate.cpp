@@ -51,7 +51,7 @@ Assessment estimate(const Job& job, SimulatedJob& simulated, std::optional<Bytes
                .needs_at_most = std::max(most.peak_allocated, need) + outside.high,
                .phase = trace.events[likely.peak_event].phase,
                .event = likely.peak_event},
-      .breakdown = break_down(trace, likely, {"program", outside.typical}),
+      .breakdown = break_down(trace, likely, {kProgramShare, outside.typical}),
   };
   if (!capacity) return result;
   result.verdict = result.peak.needs_at_most <= *capacity    ? Verdict::Fits
@@ -63,8 +63,11 @@ Assessment estimate(const Job& job, SimulatedJob& simulated, std::optional<Bytes
                       .tensor = {.bytes = need},
                       .op = "the whole program",
                       .phase = Phase::Compilation};
-  } else if (likely.oom || most.oom) {
-    result.failure = likely.oom ? describe(trace, *likely.oom) : describe(retained, *most.oom);
+  } else if (likely.oom) {
+    result.failure = describe(trace, *likely.oom);
+  } else if (most.oom) {
+    result.failure = describe(retained, *most.oom);
+    result.failure->event.reset();
   }
   return result;
 }

@@ -2,10 +2,8 @@
 
 // Where a closed compiler decides lifetimes, the need lies between two bounds.
 //
-//          least                            likely                most
-//   XLA    fused, every block recomputed    fused                 nothing fused: PyTorch's
-//   lifetimes Gaudi  fused                            PyTorch's lifetimes   each result kept until
-//   its backward
+//   XLA    least: fused, with every block recomputed. Likely: fused. Most: PyTorch's lifetimes.
+//   Gaudi  least: fused. Likely: PyTorch's lifetimes. Most: each result kept until its backward.
 
 #include "plan/assessment.h"
 #include "training/simulate.h"

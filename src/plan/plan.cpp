@@ -52,9 +52,11 @@ Plan plan_at(Job job, std::optional<Bytes> capacity) {
       simulate(job, {estimated ? training::Repeats::Simulated : training::Repeats::Copied});
   note_findings(job, simulated);
   job.warnings.insert(job.warnings.begin(), job.model.notes.begin(), job.model.notes.end());
-  return {estimated ? estimate(job, simulated, capacity)
-                    : assess(simulated.trace, parse_allocator_config(job.alloc_conf),
-                             job.device.outside, capacity),
+  Assessment assessment = estimated
+                              ? estimate(job, simulated, capacity)
+                              : assess(simulated.trace, parse_allocator_config(job.alloc_conf),
+                                       job.device.outside, capacity);
+  return {std::move(assessment),
           job.device,
           simulated.parameters,
           job.assumptions,
@@ -63,7 +65,9 @@ Plan plan_at(Job job, std::optional<Bytes> capacity) {
           host_need(job.parallel, simulated.host),
           job.parallel.ranks,
           strategy_of(job.parallel),
-          estimated};
+          estimated,
+          {},
+          std::make_shared<const Trace>(std::move(simulated.trace))};
 }
 
 // Each is simulated anew, because a card chooses its own kernels. One that the job cannot use for

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
+
 #include "job/job.h"
 #include "job/settings.h"
 #include "plan/assessment.h"
@@ -34,6 +36,10 @@ struct Plan : Assessment {
   std::string strategy;  // "ZeRO-2"; empty on one device
   bool is_estimate = false;
   std::vector<std::string> unknown_settings;
+  std::shared_ptr<const Trace> trace;
+
+  // Of what the device holds beside tensors.
+  std::string_view outside_name() const { return is_estimate ? kProgramShare : kOutsideShare; }
 
   // Of the device and the host together.
   std::optional<Verdict> overall() const {

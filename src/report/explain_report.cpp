@@ -1,7 +1,7 @@
 #include <fmt/ranges.h>
 
 #include "core/text.h"
-#include "report/report.h"
+#include "report/phrases.h"
 #include "report/wrap.h"
 
 namespace dryfit {
@@ -22,7 +22,7 @@ std::string runs_of(const std::set<int>& numbers) {
 std::string rows_of(const std::vector<Share>& rows, std::size_t most = 6) {
   std::string text;
   for (std::size_t i = 0; i < std::min(rows.size(), most); ++i)
-    text += fmt::format("  {:>10}  {}\n", format_bytes(rows[i].bytes), rows[i].name);
+    text += after(fmt::format("  {:>10}  ", format_bytes(rows[i].bytes)), rows[i].name);
   return text;
 }
 
@@ -65,20 +65,14 @@ std::string tensors(const Explanation& explanation) {
   constexpr std::size_t kShown = 3;
   std::string text =
       explanation.tensors.empty() ? "" : "\nWhat it asked for, the likeliest first:\n";
-  for (std::size_t i = 0; i < std::min(explanation.tensors.size(), kShown); ++i) {
-    const auto& [name, shape, dtype, bytes, is_tied] = explanation.tensors[i];
-    const std::string layout =
-        shape.empty() ? "" : fmt::format("{} [{}], ", dtype, fmt::join(shape, ", "));
-    text += fmt::format("{:>3}. {}", i + 1,
-                        wrap(layout + name + (is_tied ? " (about as likely)" : ""), 5, 5));
-  }
+  for (std::size_t i = 0; i < std::min(explanation.tensors.size(), kShown); ++i)
+    text += after(fmt::format("{:>3}. ", i + 1), summary_of(explanation.tensors[i]));
   return text;
 }
 
 std::string listed(std::string_view title, const Names& lines) {
   std::string text = lines.empty() ? "" : fmt::format("\n{}", title);
-  for (const std::string& line : lines)
-    text += title.empty() ? wrap(line) : "  - " + wrap(line, 4, 4);
+  for (const std::string& line : lines) text += title.empty() ? wrap(line) : after("  - ", line);
   return text;
 }
 
@@ -114,17 +108,11 @@ std::string fixes(const Explanation& explanation) {
 
 std::string replays(const SnapshotReview& review) {
   if (review.settings.empty()) return "";
-  std::string text =
-      fmt::format("\nReserved under each allocator setting, by replay{}:\n",
-                  review.is_exact ? "" : " (rough, as older blocks are not in the record)");
-  for (const auto& [conf, reserved, gets_past] : review.settings) {
-    text += fmt::format("  {:>10}  {}{}\n", format_bytes(reserved),
-                        conf.empty() ? "the default" : printable(conf),
-                        !gets_past   ? ""
-                        : *gets_past ? ", which gets past the failure"
-                                     : ", which fails too");
-  }
-  return text;
+  return '\n' +
+         wrap(fmt::format(
+             "Reserved under each allocator setting, by replay{}:",
+             review.is_exact ? "" : " (rough, as older blocks are not in the record)")) +
+         rows_of(replays_of(review), review.settings.size());
 }
 
 std::string growth(const SnapshotReview& review) {
@@ -139,15 +127,10 @@ std::string growth(const SnapshotReview& review) {
 }
 
 std::string snapshot_report(const SnapshotReview& review) {
-  std::string text =
-      review.failed
-          ? wrap(fmt::format("The memory of device {} ran out {}, asking for {} at {}.",
-                             review.device, moment_of(review.phase),
-                             format_bytes(review.failed->bytes), review.failed->line))
-          : fmt::format("No memory ran out on device {} in this snapshot.\n", review.device);
+  std::string text;
   if (review.devices.size() > 1)
-    text +=
-        fmt::format("It has devices {}; --device chooses one.\n", fmt::join(review.devices, ", "));
+    text += wrap(
+        fmt::format("It has devices {}; --device chooses one.", fmt::join(review.devices, ", ")));
   text += wrap(fmt::format(
       "Peak: {} of tensors and {} reserved, so {} was lost to fragmentation and the cache.",
       format_bytes(review.peak_requested), format_bytes(review.peak_reserved),
@@ -162,13 +145,44 @@ std::string snapshot_report(const SnapshotReview& review) {
 
 }  // namespace
 
-std::string text_report(const Explanation& explanation) {
-  if (explanation.snapshot) return snapshot_report(*explanation.snapshot);
+std::string summary_of(const Candidate& tensor) {
+  const std::string layout =
+      tensor.shape.empty() ? ""
+                           : fmt::format("{} [{}], ", tensor.dtype, fmt::join(tensor.shape, ", "));
+  return layout + tensor.name + (tensor.is_tied ? " (about as likely)" : "");
+}
+
+std::vector<Share> replays_of(const SnapshotReview& review) {
+  std::vector<Share> rows;
+  for (const auto& [conf, reserved, gets_past] : review.settings) {
+    const char* outcome = !gets_past   ? ""
+                          : *gets_past ? ", which gets past the failure"
+                                       : ", which fails too";
+    rows.push_back({(conf.empty() ? "the default" : printable(conf)) + outcome, reserved});
+  }
+  return rows;
+}
+
+std::string headline_of(const Explanation& explanation) {
   if (!explanation.found)
-    return "No failure of memory was found in it. Give the whole log, with its standard error.\n";
-  return headline(explanation) + ledger(explanation) + tensors(explanation) +
-         listed("", explanation.findings) + listed("Will not help:\n", explanation.will_not_help) +
-         fixes(explanation);
+    return "No failure of memory was found. Give the whole log, with its standard error.\n";
+  if (!explanation.snapshot) return headline(explanation);
+  const SnapshotReview& review = *explanation.snapshot;
+  if (!review.failed)
+    return fmt::format("No memory ran out on device {} in this snapshot.\n", review.device);
+  return wrap(fmt::format("The memory of device {} ran out {}, asking for {} at {}.", review.device,
+                          moment_of(review.phase), format_bytes(review.failed->bytes),
+                          review.failed->line));
+}
+
+std::string text_report(const Explanation& explanation) {
+  const std::string text = headline_of(explanation);
+  if (explanation.snapshot) return text + snapshot_report(*explanation.snapshot);
+  return !explanation.found
+             ? text
+             : text + ledger(explanation) + tensors(explanation) +
+                   listed("", explanation.findings) +
+                   listed("Will not help:\n", explanation.will_not_help) + fixes(explanation);
 }
 
 }  // namespace dryfit

@@ -2,7 +2,7 @@
 
 #include <cmath>
 #include "fit/recipe_keys.h"
-#include "report/report.h"
+#include "report/phrases.h"
 
 namespace dryfit {
 namespace {
@@ -125,6 +125,27 @@ Json review_of(const SnapshotReview& review) {
                             : Json()}};
 }
 
+Json report_of(const Plan& plan) {
+  Json report = {
+      {"schema", 1},
+      {"verdict", verdict_of(plan.overall())},
+      {"capacity_bytes", plan.verdict ? Json(plan.device.capacity) : Json()},
+      {"peak", peak_of(plan.peak)},
+      {"breakdown", shares_of(plan.breakdown)},
+      {"parameters", {{"total", plan.parameters.total}, {"trainable", plan.parameters.trainable}}},
+      {"oom", failure_of(plan)},
+      {"assumptions", Json::array()},
+      {"warnings", plan.warnings},
+      {"cards", plan.verdict ? Json() : Json::array()},
+  };
+  if (plan.host) report.update(facts_of(plan, *plan.host));
+  for (const auto& [setting, value, why] : plan.assumptions) {
+    report["assumptions"].push_back({{"setting", setting}, {"value", value}, {"why", why}});
+  }
+  for (const Device& card : plan.cards) report["cards"].push_back(card.id);
+  return report;
+}
+
 std::string printed(const Json& report) {
   return report.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
 }
@@ -189,25 +210,11 @@ std::string json_report(const FitResult& result) {
   });
 }
 
-std::string json_report(const Plan& plan, const Seen* seen) {
-  Json report = {
-      {"schema", 1},
-      {"verdict", verdict_of(plan.overall())},
-      {"capacity_bytes", plan.verdict ? Json(plan.device.capacity) : Json()},
-      {"peak", peak_of(plan.peak)},
-      {"breakdown", shares_of(plan.breakdown)},
-      {"parameters", {{"total", plan.parameters.total}, {"trainable", plan.parameters.trainable}}},
-      {"oom", failure_of(plan)},
-      {"assumptions", Json::array()},
-      {"warnings", plan.warnings},
-      {"cards", plan.verdict ? Json() : Json::array()},
-  };
-  if (plan.host) report.update(facts_of(plan, *plan.host));
-  if (seen != nullptr) report.update(facts_of(*seen));
-  for (const auto& [setting, value, why] : plan.assumptions) {
-    report["assumptions"].push_back({{"setting", setting}, {"value", value}, {"why", why}});
-  }
-  for (const Device& card : plan.cards) report["cards"].push_back(card.id);
+std::string json_report(const PlannedJob& job) { return printed(report_of(job.plan)); }
+
+std::string json_report(const DryRun& run) {
+  Json report = report_of(run.plan);
+  report.update(facts_of(run.seen));
   return printed(report);
 }
 

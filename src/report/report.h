@@ -9,27 +9,21 @@
 
 namespace dryfit {
 
-// A dry run's report is a plan's, with what was `seen`.
-std::string text_report(const Plan& plan, const Seen* seen = nullptr);
-std::string json_report(const Plan& plan, const Seen* seen = nullptr);
+// The text and the page look for the fixes of a job that wants one.
+std::string text_report(const PlannedJob& job);
+std::string json_report(const PlannedJob& job);
+std::string html_report(const PlannedJob& job);
+
+std::string text_report(const DryRun& run);
+std::string json_report(const DryRun& run);
+std::string html_report(const DryRun& run);
 
 std::string text_report(const FitResult& result);
 std::string json_report(const FitResult& result);
+std::string html_report(const FitResult& result);
 
 std::string text_report(const Explanation& explanation);
 std::string json_report(const Explanation& explanation);
-
-// The fixes, or why there are none.
-std::string advice_of(const FitResult& result);
-std::string fixes_in(const FitResult& result);
-// "in the backward pass".
-std::string_view moment_of(Phase phase);
-// The verdict and the need.
-std::string headline_of(const Plan& plan);
-// What ends the report of a job that does not fit.
-std::string best_fix_line(const std::optional<Fix>& fix);
-
-// "linear in layers.25.mlp.up_proj".
-std::string tensor_name(const Failure& failure);
+std::string html_report(const Explanation& explanation);
 
 }  // namespace dryfit

@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "core/text.h"
-#include "report/report.h"
+#include "report/phrases.h"
 #include "report/wrap.h"
 
 namespace dryfit {
 namespace {
 
-constexpr int kBarWidth = 20;
+constexpr int kBarWidth = 12;
 
 std::string range(Bytes low, Bytes high) {
   const std::string least = format_bytes(low);
@@ -52,24 +52,6 @@ std::string headline(const Plan& plan) {
   return fmt::format("Does not fit: needs {}, and {}.", need, has);
 }
 
-std::string where_it_dies(const Plan& plan, const Failure& failure) {
-  const TensorLabel& tensor = failure.tensor;
-  const bool between_steps = failure.phase == Phase::Evaluation || failure.phase == Phase::Saving;
-  std::string what = tensor_name(failure);
-  if (tensor.shape.rank() > 0) {
-    what += fmt::format(", {} [{}]", name_of(tensor.dtype), fmt::join(tensor.shape, ", "));
-  }
-  if (!failure.line.empty()) what += ", at " + failure.line;
-  return wrap(fmt::format(
-             "{} {}{}, asking for {}:", plan.verdict == Verdict::Tight ? "May run out" : "Runs out",
-             moment_of(failure.phase),
-             failure.step > 0
-                 ? fmt::format(" {} step {}", between_steps ? "after" : "of", failure.step)
-                 : "",
-             format_bytes(failure.requested))) +
-         fmt::format("  {}.\n", what);
-}
-
 double fraction(Bytes part, Bytes whole) {
   return static_cast<double>(part) / static_cast<double>(whole);
 }
@@ -102,10 +84,9 @@ std::string table(const std::vector<Share>& shares) {
   std::string rows;
   for (const Share& share : shares) {
     if (share.bytes < kMiB) continue;
-    const std::string row =
-        fmt::format("{:<16}{:>9}  {}  {}", share.name, format_bytes(share.bytes),
-                    bar(share.bytes, shares.front().bytes), details(share));
-    rows += fmt::format("  {}\n", trim(row));
+    rows += after(fmt::format("  {:<15}{:>9}  {}  ", share.name, format_bytes(share.bytes),
+                              bar(share.bytes, shares.front().bytes)),
+                  details(share));
   }
   return rows;
 }
@@ -144,8 +125,9 @@ std::string largest(std::string_view title, const std::vector<Share>& shares) {
   std::string rows;
   for (std::size_t i = 0; i < std::min(kShown, shares.size()); ++i) {
     if (shares[i].bytes < kMiB) break;
-    rows += fmt::format("  {:<16}{:>9}  {}\n", i == 0 ? title : "", format_bytes(shares[i].bytes),
-                        shares[i].name);
+    rows +=
+        after(fmt::format("  {:<15}{:>9}  ", i == 0 ? title : "", format_bytes(shares[i].bytes)),
+              shares[i].name);
   }
   return rows;
 }
@@ -211,7 +193,25 @@ std::string headline_of(const Plan& plan) {
   return (host_fails ? wrap(host_headline(*plan.host)) : "") + wrap(headline(plan));
 }
 
-std::string text_report(const Plan& plan, const Seen* seen) {
+std::string where_it_dies(const Plan& plan, const Failure& failure) {
+  const TensorLabel& tensor = failure.tensor;
+  const bool between_steps = failure.phase == Phase::Evaluation || failure.phase == Phase::Saving;
+  std::string what = tensor_name(failure);
+  if (tensor.shape.rank() > 0) {
+    what += fmt::format(", {} [{}]", name_of(tensor.dtype), fmt::join(tensor.shape, ", "));
+  }
+  if (!failure.line.empty()) what += ", at " + failure.line;
+  return wrap(fmt::format(
+             "{} {}{}, asking for {}:", plan.verdict == Verdict::Tight ? "May run out" : "Runs out",
+             moment_of(failure.phase),
+             failure.step > 0
+                 ? fmt::format(" {} step {}", between_steps ? "after" : "of", failure.step)
+                 : "",
+             format_bytes(failure.requested))) +
+         after("  ", what + '.');
+}
+
+std::string account_of(const Plan& plan, const Seen* seen) {
   std::string text = headline_of(plan);
   if (plan.failure) text += where_it_dies(plan, *plan.failure);
   text += '\n' + table(plan.breakdown) + '\n';
@@ -234,5 +234,7 @@ std::string text_report(const Plan& plan, const Seen* seen) {
   }
   return text + wrap(fmt::format("Assumed (--json says why): {}", fmt::join(assumed, " ")));
 }
+
+std::string text_report(const DryRun& run) { return account_of(run.plan, &run.seen); }
 
 }  // namespace dryfit

@@ -1,29 +1,20 @@
 #pragma once
 
+// Lays text out for a terminal of 80 columns.
+
 #include <string>
 #include <string_view>
 
-#include "core/text.h"
-
 namespace dryfit {
 
-// `text` as lines of at most 100 columns, the later ones indented. It is taken to start at
-// `column`.
-inline std::string wrap(std::string_view text, std::size_t indent = 2, std::size_t column = 0) {
-  constexpr std::size_t kWidth = 100;
-  std::string lines;
-  for (const std::string& word : split(text, " ")) {
-    if (!lines.empty() && column + 1 + word.size() > kWidth) {
-      lines += '\n' + std::string(indent, ' ');
-      column = indent;
-    } else if (!lines.empty()) {
-      lines += ' ';
-      ++column;
-    }
-    lines += word;
-    column += word.size();
-  }
-  return lines + '\n';
-}
+inline constexpr std::size_t kTerminalWidth = 80;
+
+std::size_t columns_of(std::string_view utf8);
+
+// Lines, the later ones indented. The first is taken to start at `column`.
+std::string wrap(std::string_view text, std::size_t indent = 2, std::size_t column = 0);
+
+// `label`, and `text` in the columns that follow it.
+std::string after(std::string_view label, std::string_view text);
 
 }  // namespace dryfit

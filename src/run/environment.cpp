@@ -6,25 +6,39 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "core/system.h"
 
 namespace dryfit {
 namespace {
 
 namespace fs = std::filesystem;
 
+// Beside a built program, or under the prefix of an installed one.
 fs::path runtime_folder() {
-  fs::path folder = fs::canonical("/proc/self/exe").parent_path() / "runtime";
-  if (!fs::exists(folder / "libdryfit_guard.so") ||
-      !fs::exists(folder / "python/sitecustomize.py")) {
-    throw Error("{} is missing or incomplete. Run `make`, and keep that folder beside the program.",
-                folder.string());
+  const fs::path program = program_folder();
+  const fs::path installed = (program / DRYFIT_INSTALLED_RUNTIME).lexically_normal();
+  for (const fs::path& folder : {program / "runtime", installed}) {
+    if (fs::exists(folder / "libdryfit_guard.so") && fs::exists(folder / "python/sitecustomize.py"))
+      return folder;
   }
+  throw Error("{} is missing or incomplete. Install dryfit again, or run `make` in its checkout.",
+              installed.string());
+}
+
+// The virtual GPU answers to the driver's names. They must be links to one file, which a wheel
+// cannot hold.
+fs::path link_libraries(const fs::path& runtime, const Scratch& scratch) {
+  fs::path folder = scratch.path() / "lib";
+  fs::create_directory(folder);
+  fs::create_symlink(runtime / "libdryfit_guard.so", folder / "libdryfit_guard.so");
+  for (const char* name : {"libcuda.so", "libcuda.so.1", "libnvidia-ml.so", "libnvidia-ml.so.1"})
+    fs::create_symlink(runtime / "libdryfit_vgpu.so", folder / name);
   return folder;
 }
 
 std::string before_users(const std::string& entry, const char* variable) {
-  const char* users = std::getenv(variable);
-  return users != nullptr && *users != '\0' ? entry + ':' + users : entry;
+  const std::string users = environment_variable(variable);
+  return users.empty() ? entry : entry + ':' + users;
 }
 
 }  // namespace
@@ -53,6 +67,7 @@ int cards_on_host(int count) {
 Variables dry_run_variables(const Settings& settings, const Hardware& hardware,
                             const Scratch& scratch) {
   const fs::path runtime = runtime_folder();
+  const fs::path libraries = link_libraries(runtime, scratch);
   const fs::path temporary = scratch.path() / "tmp";
   const Device& card = hardware.device;
   const nlohmann::json request = {
@@ -66,7 +81,7 @@ Variables dry_run_variables(const Settings& settings, const Hardware& hardware,
   Variables variables = {
       // LD_PRELOAD cannot hold a path with a space, so the loader finds these by name.
       {"LD_PRELOAD", before_users("libdryfit_guard.so:libcuda.so.1", "LD_PRELOAD")},
-      {"LD_LIBRARY_PATH", before_users(runtime, "LD_LIBRARY_PATH")},
+      {"LD_LIBRARY_PATH", before_users(libraries, "LD_LIBRARY_PATH")},
       {"PYTHONPATH", before_users(runtime / "python", "PYTHONPATH")},
       {"PYTHONDONTWRITEBYTECODE", "1"},
       {"PYTHONUNBUFFERED", "1"},
@@ -87,7 +102,7 @@ Variables dry_run_variables(const Settings& settings, const Hardware& hardware,
       {"TORCH_NCCL_RANKS_PER_ROOT", std::to_string(hardware.count + 1)},
 
       // What is compiled must be loadable, which a file in the guard's overlay is not.
-      {"TRITON_LIBCUDA_PATH", runtime},
+      {"TRITON_LIBCUDA_PATH", libraries},
       {"TRITON_CACHE_DIR", temporary / "triton"},
       {"TORCH_EXTENSIONS_DIR", temporary / "extensions"},
       {"TORCHDYNAMO_DISABLE", "1"},

@@ -33,6 +33,9 @@ struct Ending {
   int code = 0;  // the exit status or the signal
 };
 
+// Where this program is.
+std::filesystem::path program_folder();
+
 // Runs the command. However it ends, none of its descendants is left. Throws Error if it cannot
 // start.
 Ending supervise(const Launch& launch);

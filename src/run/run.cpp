@@ -1,13 +1,13 @@
 #include "run/run.h"
 
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
 #include <numeric>
 
 #include "core/error.h"
+#include "core/system.h"
 #include "core/text.h"
 #include "job/resolve.h"
 #include "run/environment.h"
@@ -19,14 +19,6 @@ namespace dryfit {
 namespace {
 
 namespace fs = std::filesystem;
-
-void check_writable(const fs::path& file) {
-  const fs::path folder = fs::absolute(file).parent_path();
-  if (fs::is_directory(file) || access(folder.c_str(), W_OK) != 0) {
-    throw Error("--snapshot cannot write '{}'. Name a file in a folder that exists.",
-                printable(file.string()));
-  }
-}
 
 void check_ending(const Ending& ending, const Notes& notes) {
   using enum Ending::Kind;
@@ -43,19 +35,6 @@ void check_ending(const Ending& ending, const Notes& notes) {
   message += " There is no verdict.";
   for (const std::string& warning : notes.warnings()) message += ' ' + warning;
   throw ScriptFailure(message);
-}
-
-// "base_model.model.model.layers.7.mlp.up_proj.base_layer" is one of "layers.*.mlp.up_proj".
-std::string family_of_module(std::string_view name) {
-  std::vector<std::string> parts = split(name, ".");
-  std::erase_if(parts, [](const std::string& part) {
-    return part == "model" || part == "module" || part == "base_model" || part == "base_layer" ||
-           part.ends_with("_wrapped_module");
-  });
-  for (std::string& part : parts) {
-    if (parts.size() > 1 && parse_integer(part)) part = "*";
-  }
-  return parts.empty() ? "(no module)" : fmt::format("{}", fmt::join(parts, "."));
 }
 
 void shorten_paths(std::vector<std::string>& words) {
@@ -170,7 +149,7 @@ DryRun dry_run(Settings settings, const std::vector<std::string>& command, Outpu
   const Setting& steps = find_setting("steps", run_settings());
   if (!settings.has(steps.name)) settings.set(steps, steps.fallback);
   const auto snapshot = settings.get<std::string>("snapshot");
-  if (snapshot) check_writable(*snapshot);
+  if (snapshot) check_writable(*snapshot, "--snapshot");
   parse_allocator_config(settings.get<std::string>("alloc_conf").value_or(""));
 
   const Scratch scratch;
@@ -212,6 +191,7 @@ DryRun dry_run(Settings settings, const std::vector<std::string>& command, Outpu
   }
   Seen seen = summarise(*record, plan.peak.event, notes.ranks());
   note_limits(settings, *record, seen, plan);
+  plan.trace = std::make_shared<const Trace>(std::move(record->history.trace));
   return {std::move(plan), std::move(seen)};
 }
 

@@ -61,6 +61,9 @@ struct Node {
   static void destroy(Node* node);
 };
 
+// The derivative of whatever leaves its input's values as they are.
+inline void pass_through(Node& node) { node.input_grads[0] = node.grad(); }
+
 // What a checkpoint remembers of its block. In the first run of a non-reentrant one it only counts
 // the tensors that autograd would save; in the second it collects them.
 class Frame : public std::enable_shared_from_this<Frame> {

@@ -5,8 +5,6 @@
 namespace dryfit::sim {
 namespace {
 
-void pass_through(Node& node) { node.input_grads[0] = node.grad(); }
-
 void pass_to_both(Node& node) {
   for (const int i : {0, 1}) {
     if (node.needs(i)) node.input_grads[i] = node.grad();

@@ -40,13 +40,11 @@ Tensor transpose(const Tensor& x, int a, int b) {
 }
 
 Tensor expand(const Tensor& x, const Shape& shape) {
-  return Op(x).done(view(x, expanded_layout(x.layout(), shape)),
-                    [](Node& node) { node.input_grads[0] = node.grad(); });
+  return Op(x).done(view(x, expanded_layout(x.layout(), shape)), pass_through);
 }
 
 Tensor slice(const Tensor& x, int dim, std::int64_t size) {
-  const Derivative whole = [](Node& node) { node.input_grads[0] = node.grad(); };
-  return Op(x).done(narrowed(x, dim, size), size == x.size(dim) ? whole : grad_into_zeros);
+  return Op(x).done(narrowed(x, dim, size), size == x.size(dim) ? pass_through : grad_into_zeros);
 }
 
 std::array<Tensor, 3> split_last(const Tensor& x, int parts) {
@@ -63,8 +61,7 @@ std::array<Tensor, 3> split_last(const Tensor& x, int parts) {
 
 Tensor contiguous(const Tensor& x) {
   if (is_contiguous(x.layout())) return x;
-  return Op(x).done(compute("contiguous", x.shape(), x.dtype(), {&x}),
-                    [](Node& node) { node.input_grads[0] = node.grad(); });
+  return Op(x).done(compute("contiguous", x.shape(), x.dtype(), {&x}), pass_through);
 }
 
 Tensor cat(int dim, const Tensor& a, const Tensor& b, const Tensor& c, const Tensor& d) {

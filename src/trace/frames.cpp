@@ -36,13 +36,6 @@ constexpr std::pair<Phase, std::string_view> kFunctions[] = {
     {Phase::Forward, "forward"},
 };
 
-bool is_named(std::string_view function, std::string_view patterns) {
-  return std::ranges::any_of(split(patterns, " "), [&](std::string_view pattern) {
-    return pattern.ends_with('*') ? function.starts_with(pattern.substr(0, pattern.size() - 1))
-                                  : function == pattern;
-  });
-}
-
 }  // namespace
 
 Phase phase_of_frame(std::string_view function, std::string_view file) {
@@ -53,7 +46,7 @@ Phase phase_of_frame(std::string_view function, std::string_view file) {
   if (of_optimizer && name == "step") return Phase::Optimizer;
   if (of_optimizer && name == "load_state_dict") return Phase::Resuming;
   for (const auto& [phase, patterns] : kFunctions) {
-    if (is_named(name, patterns)) return phase;
+    if (matches_any(name, split(patterns, " "))) return phase;
   }
   return Phase::Unknown;
 }

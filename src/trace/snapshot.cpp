@@ -323,8 +323,4 @@ Snapshot join_snapshots(std::span<const std::filesystem::path> paths) {
   return snapshot;
 }
 
-Trace read_snapshot(const std::filesystem::path& path, std::optional<int> device) {
-  return load_snapshot(path, device).trace;
-}
-
 }  // namespace dryfit

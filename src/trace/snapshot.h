@@ -56,7 +56,4 @@ Snapshot parse_snapshot(const std::function<std::string()>& read, std::string_vi
 // Only `trace`, `addresses`, `alloc_conf` and `private_pools` are filled.
 Snapshot join_snapshots(std::span<const std::filesystem::path> paths);
 
-// The trace alone.
-Trace read_snapshot(const std::filesystem::path& path, std::optional<int> device = {});
-
 }  // namespace dryfit

@@ -47,6 +47,9 @@ enum class Phase : std::uint8_t {
 std::string_view name_of(Category category);
 std::string_view name_of(Phase phase);
 
+// "base_model.model.model.layers.7.mlp.up_proj.base_layer" is one of "layers.*.mlp.up_proj".
+std::string family_of_module(std::string_view name);
+
 using TensorId = std::uint32_t;  // index into Trace::tensors
 using ModuleId = std::uint32_t;  // index into Trace::modules; 0 is "no module"
 using StreamId = std::uint8_t;   // 0 is the default stream
@@ -123,5 +126,8 @@ struct Trace {
  private:
   std::deque<std::string> strings_;
 };
+
+// Just after that event, in order of id.
+std::vector<TensorId> alive_at(const Trace& trace, std::size_t event);
 
 }  // namespace dryfit

@@ -194,7 +194,7 @@ void require_match(models::Modules& modules, std::string_view setting,
   }
 }
 
-bool matches_any(const Module& module, const std::vector<std::string>& words, Matcher matches) {
+bool matches_one_of(const Module& module, const std::vector<std::string>& words, Matcher matches) {
   return std::ranges::any_of(words, [&](const std::string& word) { return matches(module, word); });
 }
 
@@ -235,7 +235,7 @@ void add_adapters(models::Model& model) {
   models::Modules& modules = model.parts.modules;
   // PEFT passes over a target that is absent as long as another is there, which hides a typo.
   const bool any_target = std::ranges::any_of(modules, [&](const Module& module) {
-    return matches_any(module, lora.targets, takes_adapter);
+    return matches_one_of(module, lora.targets, takes_adapter);
   });
   if (!lora.from_file || !any_target)
     require_match(modules, "lora_target_modules", lora.targets, takes_adapter);
@@ -244,11 +244,11 @@ void add_adapters(models::Model& model) {
   for (Parameter* parameter : modules.parameters()) parameter->trainable = false;
   for (Module& module : modules) {
     const bool new_head = module.role == Role::Head && !predicts_tokens(job.task);
-    if (new_head || matches_any(module, lora.modules_to_save, is_saved)) {
+    if (new_head || matches_one_of(module, lora.modules_to_save, is_saved)) {
       refuse_if_quantised(module, module.weight(), "lora_modules_to_save");
       module.layer = std::make_unique<SavedCopy>(module);
     } else if (lora.targets.empty() ? module.role == Role::Linear || is_bare(module)
-                                    : matches_any(module, lora.targets, takes_adapter)) {
+                                    : matches_one_of(module, lora.targets, takes_adapter)) {
       if (is_bare(module)) {
         module.layer = std::make_unique<MergedLoraLayer>(module, lora);
       } else {

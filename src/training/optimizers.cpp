@@ -3,6 +3,7 @@
 #include "job/releases.h"
 #include "sim/autograd.h"
 #include "sim/ops.h"
+#include "training/shards.h"
 
 namespace dryfit::training {
 namespace {
@@ -23,8 +24,7 @@ Tensor column_means(const Tensor& matrix) { return sum_to(matrix, {matrix.size(-
 Updater::Updater(const Job& job, const std::vector<models::Parameter*>& parameters) : job_(job) {
   for (const models::Parameter* parameter : parameters) {
     if (!parameter->trainable) continue;
-    const Scoped site(state().site, {parameter->module, Category::Weights});
-    require_grad(parameter->tensor);
+    watch_gradient(*parameter, entries_.size());
     entries_.push_back({parameter});
   }
 }
@@ -42,17 +42,24 @@ void Updater::step() {
     if (!grad_of(entry.parameter->tensor)) continue;
     groups[job_.uses_trainer() && entry.parameter->kind == Kind::Vector].push_back(&entry);
   }
-  for (const Group& group : groups) {
-    if (job_.optimizer == Optimizer::Adafactor) {
-      step_adafactor(group);
-      continue;
-    }
-    for (Entry* entry : group) {
-      start(*entry);
-      in_place("optimizer step", entry->parameter->tensor, grad_of(entry->parameter->tensor));
-    }
-    if (job_.optimizer == Optimizer::AdamW) step_foreach(group);
+  for (const Group& group : groups) step_group(group);
+}
+
+void Updater::step_alone(const Node& leaf) {
+  Entry& entry = entries_[leaf.arguments[0]];
+  const Scoped site(state().site, {entry.parameter->module, Category::Temporaries});
+  const auto recording = no_grad();
+  step_group({&entry});
+  grad_of(entry.parameter->tensor).reset();
+}
+
+void Updater::step_group(const Group& group) {
+  if (job_.optimizer == Optimizer::Adafactor) return step_adafactor(group);
+  for (Entry* entry : group) {
+    start(*entry);
+    in_place("optimizer step", entry->parameter->tensor, grad_of(entry->parameter->tensor));
   }
+  if (job_.optimizer == Optimizer::AdamW) step_foreach(group);
 }
 
 void Updater::zero_grad() {
@@ -108,9 +115,9 @@ void Updater::start_bitsandbytes(Entry& entry) {
                          count >= kSmallest8bitState &&
                          !(spares_embeddings && entry.parameter->kind == Kind::Table);
   const DType dtype = quantised ? DType::UInt8 : DType::Float32;
-  while (quantised && code_books_.size() < 2) {
+  const bool lacks_code_books = quantised && (code_books_.empty() || job_.steps_in_backward);
+  for (int moment = 0; lacks_code_books && moment < 2; ++moment)
     code_books_.push_back(empty("code book", Shape{256}, DType::Float32));
-  }
   for (const char* name : {"first moment", "second moment"}) {
     if (job_.optimizer != Optimizer::AdamW8bit && count >= kSmallestPagedState) {
       paged_bytes_ += count * size_of(dtype);

@@ -15,6 +15,8 @@ class Updater {
   // Clips and steps.
   void step();
   void zero_grad();
+  // Steps the parameter whose gradient this is, and drops the gradient.
+  void step_alone(const sim::Node& leaf);
 
   // State in CUDA's managed memory, which PyTorch does not count.
   Bytes paged_bytes() const { return paged_bytes_; }
@@ -28,6 +30,7 @@ class Updater {
   using Group = std::vector<Entry*>;
 
   void measure_norm() const;
+  void step_group(const Group& group);
   void start(Entry& entry);
   void start_bitsandbytes(Entry& entry);
   static void step_foreach(const Group& group);

@@ -1,6 +1,7 @@
 // A device that holds the whole model: alone, or as one rank of DistributedDataParallel.
 
 #include <map>
+#include <optional>
 
 #include "training/engine.h"
 #include "training/optimizers.h"
@@ -34,6 +35,8 @@ class Replica final : public Engine {
  public:
   Replica(const Job& job, const Parameters& parameters) : updater_(job, parameters) {
     if (job.uses_trainer()) state().empty_cache();  // Accelerator.free_memory
+    if (job.steps_in_backward)
+      hook_.emplace(state().on_gradient, [this](Node& leaf) { updater_.step_alone(leaf); });
     if (job.parallel.as<Ddp>() == nullptr) return;
     broadcast(parameters);
     buckets_ = make_buckets(parameters);
@@ -47,6 +50,7 @@ class Replica final : public Engine {
  private:
   Updater updater_;
   std::vector<Tensor> buckets_;
+  std::optional<Scoped<std::function<void(Node&)>>> hook_;
 };
 
 }  // namespace

@@ -232,7 +232,7 @@ class Zero3Engine final : public Engine, models::ModuleWrapper {
     Op op(x);
     if (!op.is_active()) return x;
     op.save(coordinator_.whole(requests_[module.id].front().front()));
-    return op.done(detach(x), [](Node& node) { node.input_grads[0] = node.grad(); });
+    return op.done(detach(x), pass_through);
   }
 
   void fetch(ModuleId module) {

@@ -6,7 +6,7 @@
 
 namespace dryfit::vgpu {
 
-// The card being imitated, as python/dryfit/vgpu.py describes it in the environment.
+// The card being imitated, as run/environment.cpp describes it in the environment.
 struct Card {
   const char* name;
   std::size_t capacity;

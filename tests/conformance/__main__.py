@@ -27,7 +27,7 @@ def choose_cases(arguments, name):
         return [make_case(seed) for seed in arguments.seeds or range(count)]
     seeds = arguments.seeds or range(120)
     cases = [jobs.make_case(seed, pinned=not arguments.packages) for seed in seeds]
-    return cases if arguments.seeds else cases + jobs.whole_models()
+    return cases if arguments.seeds else cases + jobs.whole_models() + jobs.steps_in_backward()
 
 
 def row(result):

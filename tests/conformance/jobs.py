@@ -181,6 +181,21 @@ def make_case(seed, pinned=True):
     return Case(f"{seed}-{model.split('/')[1]}", config, gpu, settings)
 
 
+def steps_in_backward():
+    """The loop that torchtune has for a full fine-tune on one card."""
+    loop = {"framework": "plain", "optimizer_in_bwd": True, "max_grad_norm": 0}
+    sizes = {"per_device_train_batch_size": 2, "max_length": 512, "gradient_checkpointing": True}
+    return [
+        Case(
+            f"in-backward-{optim}",
+            catalog_config(model, 2),
+            "a100",
+            loop | sizes | {"optim": optim},
+        )
+        for model, optim in zip(MODELS, OPTIMIZERS[:4], strict=False)
+    ]
+
+
 def whole_models():
     """Common jobs at their full depth."""
 

@@ -70,6 +70,17 @@ def plain_optimizer(name, parameters):
     return torch.optim.AdamW(parameters, fused=name == "adamw_torch_fused" or None)
 
 
+def step_in_backward(name, parameters):
+    optimizers = {parameter: plain_optimizer(name, [parameter]) for parameter in parameters}
+
+    def step(parameter):
+        optimizers[parameter].step()
+        optimizers[parameter].zero_grad()
+
+    for parameter in parameters:
+        parameter.register_post_accumulate_grad_hook(step)
+
+
 def run_plain_loop(model, job, data):
     model.cuda().train()
     if job.get("gradient_checkpointing"):
@@ -78,6 +89,8 @@ def run_plain_loop(model, job, data):
         model.config.use_cache = job["use_cache"]
     trainable = [p for p in model.parameters() if p.requires_grad]
     optimizer = plain_optimizer(job["optim"], trainable)
+    if job.get("optimizer_in_bwd"):
+        step_in_backward(job["optim"], trainable)
     half = torch.bfloat16 if job.get("bf16") else torch.float16 if job.get("fp16") else None
     scaler = torch.amp.GradScaler(enabled=half == torch.float16)
     rows = transformers.default_data_collator(data[: job["per_device_train_batch_size"]])

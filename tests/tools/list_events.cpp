@@ -45,7 +45,7 @@ struct Printer {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const Trace trace = argc == 2 ? read_snapshot(argv[1]) : simulated({argv + 1, argv + argc});
+  const Trace trace = argc == 2 ? load_snapshot(argv[1]).trace : simulated({argv + 1, argv + argc});
   Printer printer = {trace};
   walk(printer, trace);
   return 0;

@@ -17,13 +17,17 @@ inline std::string one_of(const Names& choices) {
 
 // From the catalog, cut to two layers.
 inline ModelConfig any_model() {
-  static const std::vector<ModelConfig> kModels = catalog_models();
+  static const std::vector<CatalogEntry> kModels = catalog_entries();
   const bool decoder_only = *rc::gen::arbitrary<bool>();
-  ModelConfig model = kModels[*rc::gen::resize(
-      rc::kNominalSize,
-      rc::gen::suchThat(rc::gen::inRange<std::size_t>(0, kModels.size()), [&](std::size_t place) {
-        return is_decoder_only(kModels[place].family) == decoder_only;
-      }))];
+  ModelConfig model =
+      kModels[*rc::gen::resize(rc::kNominalSize,
+                               rc::gen::suchThat(rc::gen::inRange<std::size_t>(0, kModels.size()),
+                                                 [&](std::size_t place) {
+                                                   return is_decoder_only(
+                                                              kModels[place].config.family) ==
+                                                          decoder_only;
+                                                 }))]
+          .config;
   model.sliding_layers.resize(model.layers = 2);
   model.decoder.layers = std::min<std::int64_t>(model.decoder.layers, 2);
   return model;

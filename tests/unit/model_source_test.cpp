@@ -85,7 +85,7 @@ TEST_F(ModelSource, EveryCatalogIdFindsItsOwnRowInAnyCase) {
       EXPECT_THAT(model.notes, Not(testing::Contains(HasSubstr("defaults")))) << id;
     }
   }
-  EXPECT_GE(catalog_models().size(), 50);
+  EXPECT_GE(catalog_entries().size(), 50);
 }
 
 TEST_F(ModelSource, OnlyIdsMatchInTheCatalog) {

@@ -161,7 +161,7 @@ TEST_F(Snapshots, ErrorsNameTheFileTheCauseAndTheNextStep) {
     return ThrowsMessage<Error>(
         AllOf(HasSubstr(path_.string()), HasSubstr(cause), HasSubstr("_dump_snapshot")));
   };
-  EXPECT_THAT([&] { read_snapshot(path_); }, says("no such file"));
+  EXPECT_THAT([&] { load_snapshot(path_); }, says("no such file"));
   const std::vector<std::pair<json, const char*>> cases = {
       {{{"epoch", 3}}, "lacks the 'segments'"},
       {{1, 2}, "an integer where a dict belongs"},

@@ -116,6 +116,10 @@ Ending wait_for(pid_t child, const sigset_t& signals, std::optional<double> seco
 
 }  // namespace
 
+std::filesystem::path program_folder() {
+  return std::filesystem::canonical("/proc/self/exe").parent_path();
+}
+
 Ending supervise(const Launch& launch) {
   const BlockedSignals signals;
   prctl(PR_SET_CHILD_SUBREAPER, 1);

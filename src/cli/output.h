@@ -1,0 +1,23 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include "cli/commands.h"
+#include "core/system.h"
+#include "report/report.h"
+
+namespace dryfit::cli {
+
+// Throws Error where the page could not be saved, or would replace something that is no page.
+void check_page(const std::string& path);
+
+// In colour, on a terminal that wants it.
+void print_text(const std::string& report);
+
+template <typename Result>
+void present(const Result& result, const Arguments& arguments) {
+  arguments.json ? fmt::print("{}", json_report(result)) : print_text(text_report(result));
+  if (arguments.html) save_file(*arguments.html, html_report(result), "--html");
+}
+
+}  // namespace dryfit::cli

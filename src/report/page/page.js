@@ -1,0 +1,89 @@
+// Lays the report out. html_report.cpp makes its data.
+
+const page = JSON.parse(document.getElementById("data").textContent);
+
+// The chart and the tree, for the job as it is or with one fix.
+function makeViewer() {
+  const title = html("h2");
+  const back = html("button", {}, "Show the job as it is");
+  const figure = html("div", { class: "chart" });
+  const note = html("p", { class: "faint" });
+  const treeTitle = html("h2");
+  const tree = html("div", { class: "tree" });
+  const node = html("section", {}, html("div", { class: "heading" }, title, back), figure, note, treeTitle, tree);
+  const opened = new Set();
+  let fix, moment, width;
+
+  const draw = () => {
+    const chart = (fix ?? page).chart;
+    const choose = (chosen) => {
+      moment = chosen;
+      treeTitle.textContent = `${momentName(chart, moment)}. What is alive`;
+      tree.replaceChildren(...drawTree(chart, moment, opened));
+    };
+    width = figure.clientWidth;
+    figure.replaceChildren(...drawChart({ chart, before: fix && page.chart, width, moment, choose }));
+  };
+  const show = (chosen, card) => {
+    fix = chosen;
+    const chart = (fix ?? page).chart;
+    moment = chart.peak;
+    title.textContent = fix ? `With ${fix.changes}` : "Memory over the step";
+    back.hidden = !fix;
+    note.textContent = `${page.source}. Time runs by allocation. Point at the chart for its tensors, and click to ` +
+      "list them below." + (chart.unused > 0
+      ? ` The allocator reserves ${size(chart.unused)} more than the peak, so a job can fail below the line.` : "");
+    for (const other of document.querySelectorAll(".fix")) other.classList.toggle("shown", other === card);
+    draw();
+  };
+  back.addEventListener("click", () => show());
+  addEventListener("resize", () => figure.clientWidth !== width && draw());
+  return { node, show };
+}
+
+function drawFix(fix, number, viewer) {
+  const scale = Math.max(page.need, fix.need, page.chart.capacity, fix.chart.capacity);
+  const need = (name, bytes, { capacity, card }) =>
+    row(name, bytes, bar(bytes / scale, `var(--${bytes > capacity ? "bad" : "good"})`,
+      html("div", { class: "limit", style: `left:calc(${(100 * capacity) / scale}% - 2px)`,
+        title: `${card}: ${size(capacity)}` })));
+  const button = html("button", {}, "Show in the chart");
+  const card = html("div", { class: "fix" },
+    html("div", { class: "heading" }, html("strong", {}, `${number}. ${fix.changes}`), button),
+    need("before", page.need, page.chart), need("after", fix.need, fix.chart),
+    html("p", { class: "faint" }, `The ${fix.chart.card} has ${size(fix.chart.capacity)}. ` +
+      `Step time ×${fix.cost.toFixed(2)}, estimated.`),
+    fix.how && html("pre", {}, fix.how));
+  button.addEventListener("click", () => {
+    viewer.show(fix, card);
+    viewer.node.scrollIntoView();
+  });
+  return card;
+}
+
+function drawFixes(viewer) {
+  return html("section", {}, html("h2", {}, "Fixes"), page.fixes.flatMap((fix, i) => [
+    fix.group !== page.fixes[i - 1]?.group && html("h3", {}, fix.group), drawFix(fix, i + 1, viewer)]));
+}
+
+function drawList({ title, items, shares }) {
+  const largest = shares?.reduce((most, share) => Math.max(most, share.bytes), 1);
+  return html("section", {}, html("h2", {}, title),
+    items ? html("ul", {}, items.map((item) => html("li", {}, item)))
+      : shares.slice(0, MOST_ROWS).map(({ name, bytes }) => row(name, bytes, bar(bytes / largest, colourOf(name)))));
+}
+
+const viewer = page.chart && makeViewer();
+document.title = `dryfit: ${page.headline}`;
+fill(document.querySelector("main"), {}, [
+  html("p", { class: "faint" }, `dryfit ${page.command}`),
+  html("h1", { class: page.mood }, page.headline),
+  page.lead.map((line) => html("p", {}, line)),
+  page.job && html("p", { class: "faint" }, `The job that is drawn: ${page.job}`),
+  viewer?.node,
+  page.fixes.length > 0 && drawFixes(viewer),
+  page.lists.map(drawList),
+  html("details", { class: "report" }, html("summary", {}, "The report as text"), html("pre", {}, page.text)),
+  html("p", { class: "faint" }, `Made by dryfit ${page.version}.`),
+]);
+viewer?.show();

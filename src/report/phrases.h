@@ -1,0 +1,30 @@
+#pragma once
+
+// What more than one report says.
+
+#include "report/report.h"
+
+namespace dryfit {
+
+// "in the backward pass".
+std::string_view moment_of(Phase phase);
+// "linear in layers.25.mlp.up_proj".
+std::string tensor_name(const Failure& failure);
+// The verdict and the need.
+std::string headline_of(const Plan& plan);
+std::string where_it_dies(const Plan& plan, const Failure& failure);
+// All but the fix. A dry run's is a plan's, with what was `seen`.
+std::string account_of(const Plan& plan, const Seen* seen = nullptr);
+
+std::string_view title_of(Effect effect);
+std::string summary_of(const Changes& changes);
+// The fixes, or why there are none.
+std::string advice_of(const FitResult& result);
+std::string fixes_in(const FitResult& result);
+
+std::string headline_of(const Explanation& explanation);
+std::string summary_of(const Candidate& tensor);
+// What each allocator setting reserves.
+std::vector<Share> replays_of(const SnapshotReview& review);
+
+}  // namespace dryfit
