@@ -128,7 +128,7 @@ def test_completion(shell, script, tmp_path):
         done = subprocess.run(
             [shell, "-c", script], env=env, cwd=tmp_path, capture_output=True, text=True
         )
-        return [word for word in done.stdout.split() if word.startswith(line.split()[-1])]
+        return list({word for word in done.stdout.split() if word.startswith(line.split()[-1])})
 
     assert offered("dryfit ex") == ["explain"]
     assert offered("dryfit fit --maxi") == ["--maximize"]

@@ -11,7 +11,7 @@ namespace dryfit::cli {
 namespace {
 
 int run_models(const Arguments& arguments) {
-  constexpr std::string_view kRow = "{:<44} {:<19}{:>16}\n";
+  constexpr std::string_view kRow = "{:<40} {:<23}{:>16}\n";
   nlohmann::ordered_json report = {{"schema", 1}};
   if (!arguments.json) fmt::print(kRow, "--model", "type", "parameters");
   for (const CatalogEntry& entry : catalog_entries()) {

@@ -86,7 +86,12 @@ std::vector<Changes> search_hardware(Trials& trials, const Offer& offer) {
                                    : start.change("fsdp", "full_shard auto_wrap")};
     if (!trials.run(sharding).fits) cards = fewest_cards(trials, offer, sharding);
   }
-  if (cards) fixes.push_back(std::move(*cards));
+  // Nobody takes many times the cards where larger ones will do.
+  constexpr std::int64_t kManyTimes = 8;
+  const auto is_excessive = [&](const Changes& changes) {
+    return parse_hardware(changes.front().to).count > kManyTimes * job.parallel.ranks;
+  };
+  if (cards && (fixes.empty() || !is_excessive(*cards))) fixes.push_back(std::move(*cards));
   return fixes;
 }
 

@@ -60,6 +60,7 @@ std::string each_line(std::string_view text, const Break& broken) {
 std::string break_shell(std::string_view script, std::size_t width) {
   char quote = 0;
   bool in_json = false;
+  bool in_string = false;  // of that JSON
   return each_line(script, [&](std::string_view line) {
     const std::size_t start = line.find_first_not_of(" \t");
     if (quote == 0 && line.starts_with('#')) return break_comment(line, width);
@@ -70,10 +71,12 @@ std::string break_shell(std::string_view script, std::size_t width) {
         ++i;
       } else if (quote != 0) {
         if (line[i] == quote) quote = 0;
-        if (in_json && line.substr(i).starts_with(", \"")) gaps.push_back({i + 1, "", true});
+        in_string ^= line[i] == '"' && !line.substr(0, i).ends_with('\\');
+        if (in_json && !in_string && line[i] == ',') gaps.push_back({i + 1, "", true});
       } else if (line[i] == '\'' || line[i] == '"') {
         quote = line[i];
         in_json = rest.starts_with("'{\"");
+        in_string = false;
       } else if (rest.starts_with(" #")) {
         break;
       } else if (rest.size() > 2 && line[i] == ' ' && line[i + 1] != ' ') {

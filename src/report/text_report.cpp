@@ -49,7 +49,9 @@ std::string headline(const Plan& plan) {
     case Verdict::OutOfMemory:
       break;
   }
-  return fmt::format("Does not fit: needs {}, and {}.", need, has);
+  const bool look_equal = format_bytes(plan.peak.device) == format_bytes(card.capacity);
+  return fmt::format("Does not fit: needs {}{}, and {}.", look_equal ? "just over " : "", need,
+                     has);
 }
 
 double fraction(Bytes part, Bytes whole) {
