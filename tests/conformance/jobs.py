@@ -189,7 +189,7 @@ def steps_in_backward():
         Case(
             f"in-backward-{optim}",
             catalog_config(model, 2),
-            "a100",
+            "a100-80gb",
             loop | sizes | {"optim": optim},
         )
         for model, optim in zip(MODELS, OPTIMIZERS[:4], strict=False)
