@@ -29,6 +29,7 @@ find_package(Threads REQUIRED)
 find_package(yaml-cpp REQUIRED)
 
 include(cmake/embed.cmake)
+include(cmake/unity.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER library_sources EXCLUDE REGEX "/src/(cli|guard|python|vgpu)/[^/]+$")
@@ -38,6 +39,7 @@ else()
   list(FILTER library_sources EXCLUDE REGEX "/src/run/linux/[^/]+$")
 endif()
 add_library(dryfit_core STATIC ${library_sources})
+unite_by_folder(dryfit_core)
 set_target_properties(dryfit_core PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_include_directories(dryfit_core PUBLIC include src)
 target_compile_definitions(dryfit_core PUBLIC DRYFIT_VERSION="${PROJECT_VERSION}")
@@ -49,6 +51,7 @@ embed_text(dryfit_core ${embedded_files})
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(dryfit ${cli_sources})
+unite_by_folder(dryfit)
 target_link_libraries(dryfit PRIVATE dryfit_core)
 
 if(DRYFIT_VIRTUAL_GPU)

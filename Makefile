@@ -30,7 +30,7 @@ test-build:
 	@$(MAKE) --silent $(VENV) & $(MAKE) --silent all && wait $$!
 	@cmake --preset test --log-level=WARNING -DDRYFIT_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python"
 	@cmake --build build
-	@for site in .venv/lib/python*/site-packages; do echo "$(CURDIR)/python" > $$site/dryfit.pth; done
+	@ln -sf "$(CURDIR)/python/dryfit" .venv/lib/python*/site-packages/
 
 define make-environment
 @scripts/install-packages $(TEST_PACKAGES)

@@ -239,7 +239,8 @@ def test_the_task_comes_from_what_transformers_saves(tmp_path, model_type, task,
     model.config.architectures = [type(model).__name__]
     model.config.dtype = None
     model.config.save_pretrained(tmp_path)
-    assert load(tmp_path) == {**before, "task": task, "notes": []}
+    changed = {"task": task, "parameters": model.num_parameters(), "notes": []}
+    assert load(tmp_path) == before | changed
 
 
 # The sizes that these models are known by, which a slip in a row would change.
@@ -285,7 +286,10 @@ def test_catalog_rows_agree_with_real_configs(real_configs):
     for path in modelled:
         name = "naver-clova-ix/donut-base" if "donut" in path.stem else path.stem.replace("--", "/")
         listed, real = load(name), load(path)
-        for field in listed.keys() - {"name", "origin", "notes"}:
+        apart = {"name", "origin", "notes"}
+        if listed["task"] == "masked-lm" and real["task"] == "embedding":  # saved without its head
+            apart |= {"task", "parameters"}
+        for field in listed.keys() - apart:
             assert listed[field] == real[field], (path.name, field)
 
 
@@ -304,4 +308,8 @@ def test_other_families_have_the_size_of_their_class(tmp_path, model_type):
     for config in listed + defaults:
         (tmp_path / "config.json").write_text(json.dumps(config | {"architectures": None}))
         real = build(tmp_path, getattr(transformers, "AutoModelFor" + WIDER_TYPES[model_type]))
-        assert load(tmp_path)["parameters"] == real.num_parameters(), config
+        expected = real.num_parameters()
+        if config.get("tie_word_embeddings") is False and model_type == "t5":
+            # A new T5 is always tied. Loading unties it, when the checkpoint holds a head.
+            expected += real.lm_head.weight.numel()
+        assert load(tmp_path)["parameters"] == expected, config

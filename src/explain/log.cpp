@@ -10,7 +10,6 @@
 namespace dryfit {
 namespace {
 
-constexpr std::size_t kNone = std::string_view::npos;
 constexpr std::size_t kChunk = 4 * kMiB;
 constexpr std::size_t kBefore = 96 * kKiB;  // a traceback, among those of other ranks
 constexpr std::size_t kAfter = 16 * kKiB;
@@ -111,7 +110,7 @@ class Scanner {
     const std::size_t begin = std::min(rest.find_first_not_of(" =:\"',"), rest.size());
     const std::string_view value =
         rest.substr(begin, rest.find_first_of(" ,\"')}\r\n", begin) - begin);
-    const bool is_assigned = is_flag || rest.substr(0, begin).find_first_of("=:") != kNone ||
+    const bool is_assigned = is_flag || rest.substr(0, begin).find_first_of("=:") != kNowhere ||
                              setting == "zero_stage" || parse_integer(value);
     if (is_flag && (value.empty() || value.starts_with("--") || value == "\\")) {
       settings_[setting] = "true";
@@ -124,10 +123,10 @@ class Scanner {
   static bool is_meant(const Sign& sign, std::string_view lead, std::string_view rest) {
     rest = rest.substr(0, rest.find('\n'));
     if (is_digit(sign.phrase.back())) return rest.empty() || !is_digit(rest.front());
-    if (sign.phrase.starts_with("srun")) return rest.find("Out Of Memory") != kNone;
-    if (sign.phrase == "OOMKilled") return rest.substr(0, 10).find("false") == kNone;
+    if (sign.phrase.starts_with("srun")) return rest.find("Out Of Memory") != kNowhere;
+    if (sign.phrase == "OOMKilled") return rest.substr(0, 10).find("false") == kNowhere;
     if (sign.phrase == "Killed")
-      return lead.find(": line ") != kNone ||
+      return lead.find(": line ") != kNowhere ||
              (trim(rest).empty() && (trim(cleaned(lead, {})).empty() || lead.ends_with(']')));
     return true;
   }

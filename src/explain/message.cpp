@@ -2,16 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
-
 #include <tuple>
+
 #include "core/checked.h"
 #include "core/text.h"
+#include "explain/pasted_text.h"
 
 namespace dryfit {
 namespace {
 
 using Phrases = std::initializer_list<std::string_view>;
-constexpr std::size_t kNone = std::string_view::npos;
 constexpr std::string_view kDigits = "0123456789";
 constexpr std::string_view kPrefixes = "kmgtpe";
 
@@ -23,23 +23,23 @@ std::optional<Printed> size_at(std::string_view text) {
   while (number.ends_with('.')) number.remove_suffix(1);
   const std::optional<double> value = number.empty() ? std::nullopt : parse_number(number);
   if (!value) return std::nullopt;
-  const std::size_t power = unit.empty() ? kNone : kPrefixes.find(unit.front());
-  const double scale = power == kNone ? 1 : std::pow(1024.0, static_cast<double>(power + 1));
+  const std::size_t power = unit.empty() ? kNowhere : kPrefixes.find(unit.front());
+  const double scale = power == kNowhere ? 1 : std::pow(1024.0, static_cast<double>(power + 1));
   const std::size_t point = number.find('.');
   // A fraction of a byte means that the unit was cut off.
   if (*value * scale > static_cast<double>(kLargestTotal) ||
-      (power == kNone && (point != kNone || unit.empty())))
+      (power == kNowhere && (point != kNowhere || unit.empty())))
     return std::nullopt;
   const double digit =
-      std::pow(10.0, -static_cast<double>(point == kNone ? 0 : number.size() - point - 1));
+      std::pow(10.0, -static_cast<double>(point == kNowhere ? 0 : number.size() - point - 1));
   return Printed{std::llround(*value * scale),
-                 power == kNone ? 0 : std::llround(scale * digit / 2)};
+                 power == kNowhere ? 0 : std::llround(scale * digit / 2)};
 }
 
 std::optional<Printed> after(std::string_view text, Phrases phrases) {
   for (const std::string_view phrase : phrases) {
     const std::size_t at = text.find(phrase);
-    if (const auto size = at == kNone ? std::nullopt : size_at(text.substr(at + phrase.size())))
+    if (const auto size = at == kNowhere ? std::nullopt : size_at(text.substr(at + phrase.size())))
       return size;
   }
   return std::nullopt;
@@ -47,13 +47,13 @@ std::optional<Printed> after(std::string_view text, Phrases phrases) {
 
 std::optional<Printed> before(std::string_view text, Phrases phrases) {
   const auto is_unit = [](std::string_view letters) {
-    if (!letters.empty() && kPrefixes.find(letters.front()) != kNone) letters.remove_prefix(1);
+    if (!letters.empty() && kPrefixes.find(letters.front()) != kNowhere) letters.remove_prefix(1);
     return letters.empty() || letters == "b" || letters == "ib" || letters == "bytes";
   };
   for (const std::string_view phrase : phrases) {
-    for (std::size_t at = text.find(phrase); at != kNone; at = text.find(phrase, at + 1)) {
+    for (std::size_t at = text.find(phrase); at != kNowhere; at = text.find(phrase, at + 1)) {
       const std::size_t last_digit = text.find_last_of(kDigits, at);
-      if (last_digit == kNone || !is_unit(text.substr(last_digit + 1, at - last_digit - 1)))
+      if (last_digit == kNowhere || !is_unit(text.substr(last_digit + 1, at - last_digit - 1)))
         continue;
       const std::size_t start = text.find_last_not_of("0123456789.", last_digit) + 1;
       if (const auto size = size_at(text.substr(start, at - start))) return size;
@@ -69,7 +69,7 @@ std::optional<Bytes> bytes_of(const std::optional<Printed>& size) {
 std::optional<int> device_of(std::string_view text) {
   for (const std::string_view phrase : {".gpu", "(gpu", "(npu", "ondevice"}) {
     const std::size_t at = text.find(phrase);
-    if (at == kNone) continue;
+    if (at == kNowhere) continue;
     const std::string_view rest = text.substr(at + phrase.size());
     if (const auto number = parse_integer(
             rest.substr(0, std::min<std::size_t>(rest.find_first_not_of(kDigits), 4))))
@@ -107,16 +107,16 @@ std::vector<PrintedTensor> tensors_in(std::string_view text) {
   constexpr std::size_t kMost = 3;
   constexpr std::string_view kType = "]andtype";
   std::vector<PrintedTensor> tensors;
-  for (std::size_t at = text.find("shape"); at != kNone && tensors.size() < kMost;
+  for (std::size_t at = text.find("shape"); at != kNowhere && tensors.size() < kMost;
        at = text.find("shape", at + 1)) {
     const std::string_view rest = text.substr(at + 5, 200);
     const std::size_t open = rest.find('[');
     const std::size_t type = rest.find(kType);
     if (open > 5) continue;
     const auto tensor =
-        tensor_of(rest.substr(open + 1), open > 0        ? rest.substr(1)
-                                         : type == kNone ? ""
-                                                         : rest.substr(type + kType.size()));
+        tensor_of(rest.substr(open + 1), open > 0           ? rest.substr(1)
+                                         : type == kNowhere ? ""
+                                                            : rest.substr(type + kType.size()));
     if (tensor) tensors.push_back(*tensor);
     if (open == 0) break;
   }
@@ -141,13 +141,13 @@ void read_caching(std::string_view text, Message& message) {
   if (const auto pools = before(text, {"allocatedinprivatepools"}); pools && message.allocated)
     message.allocated = std::max<Bytes>(*message.allocated - pools->bytes, 0);
   message.own_process = bytes_of(after(text, {"thisprocesshas"}));
-  for (std::size_t at = text.find("process"); at != kNone; at = text.find("process", at + 1)) {
+  for (std::size_t at = text.find("process"); at != kNowhere; at = text.find("process", at + 1)) {
     const std::string_view rest = text.substr(at + 7);
     const std::size_t pid = rest.find_first_not_of(kDigits);
-    if (pid == 0 || pid == kNone || !rest.substr(pid).starts_with("has")) continue;
+    if (pid == 0 || pid == kNowhere || !rest.substr(pid).starts_with("has")) continue;
     if (const auto size = size_at(rest.substr(pid + 3))) message.processes.push_back(size->bytes);
   }
-  message.is_expandable = text.find("expandable_segmentsisenabled") != kNone;
+  message.is_expandable = text.find("expandable_segmentsisenabled") != kNowhere;
 }
 
 void read_mps(std::string_view text, Message& message) {
@@ -225,11 +225,11 @@ Message read_message(const Sign& sign, std::string_view lead, std::string_view t
 std::optional<PrintedTensor> read_compiled_tensor(std::string_view text) {
   constexpr std::string_view kCall = "empty_strided_cuda((";
   const std::size_t at = text.rfind(kCall);
-  if (at == kNone) return std::nullopt;
+  if (at == kNowhere) return std::nullopt;
   text.remove_prefix(at + kCall.size());
   constexpr std::string_view kModule = "torch.";
   const std::size_t type = text.find(kModule);
-  return tensor_of(text, type == kNone ? "" : text.substr(type + kModule.size()));
+  return tensor_of(text, type == kNowhere ? "" : text.substr(type + kModule.size()));
 }
 
 }  // namespace dryfit

@@ -9,7 +9,6 @@
 namespace dryfit {
 namespace {
 
-constexpr std::size_t kNone = std::string_view::npos;
 constexpr std::size_t kLongestPrefix = 160;
 
 std::string without_colours(std::string_view text) {
@@ -23,7 +22,7 @@ std::string without_colours(std::string_view text) {
     }
     const std::size_t end =
         text.substr(0, 32).find_first_not_of("0123456789;?", start > 0 ? start : 1);
-    if (end != kNone && (start > 0 || (text.front() == '[' && end > 1 && text[end] == 'm'))) {
+    if (end != kNowhere && (start > 0 || (text.front() == '[' && end > 1 && text[end] == 'm'))) {
       text.remove_prefix(end + 1);
     } else if (text.starts_with("\xE2\x94") || text.starts_with("\xE2\x95") ||
                text.starts_with("\xC2\xA0")) {
@@ -45,16 +44,16 @@ std::size_t prefix_length(std::string_view line) {
     const std::size_t end = line.find(line.front() == '[' ? ']' : ')');
     const std::string_view inside = line.substr(0, end);
     const bool is_tag = line.front() == '('
-                            ? inside.find("pid=") != kNone
-                            : end != kNone && (line.substr(end + 1).starts_with(':') ||
-                                               line.substr(end + 1).starts_with(' '));
-    return end != kNone && is_tag ? end + (line.substr(end + 1).starts_with(':') ? 2 : 1) : 0;
+                            ? inside.find("pid=") != kNowhere
+                            : end != kNowhere && (line.substr(end + 1).starts_with(':') ||
+                                                  line.substr(end + 1).starts_with(' '));
+    return end != kNowhere && is_tag ? end + (line.substr(end + 1).starts_with(':') ? 2 : 1) : 0;
   }
   const std::string_view word = line.substr(0, line.find(' '));
   if (word.size() == line.size()) return 0;
   // "2026-01-31T10:00:00Z", a date or a time; or a host, as in "node-2:".
   const bool is_moment = word.size() >= 8 && is_digit(word.front()) &&
-                         word.find_first_not_of("0123456789-/:.,TZ+") == kNone &&
+                         word.find_first_not_of("0123456789-/:.,TZ+") == kNowhere &&
                          (std::ranges::count(word, ':') >= 2 || std::ranges::count(word, '-') == 2);
   const bool is_host =
       word.ends_with(':') && (std::ranges::any_of(word, is_digit) || word == "localhost:") &&
@@ -79,11 +78,12 @@ std::optional<int> rank_of_line(std::string_view line) {
   for (const std::string_view tag :
        {"[rank", "[Rank:", "[Rank ", "[rank: ", "[RANK", "[default", "local_rank: "}) {
     const std::size_t at = line.find(tag);
-    if (const auto rank = at == kNone ? std::nullopt : number_at(line.substr(at + tag.size())))
+    if (const auto rank = at == kNowhere ? std::nullopt : number_at(line.substr(at + tag.size())))
       return rank;
   }
   const std::size_t digits = line.find_first_not_of("0123456789");
-  return digits != kNone && line.substr(digits).starts_with(": ") ? number_at(line) : std::nullopt;
+  return digits != kNowhere && line.substr(digits).starts_with(": ") ? number_at(line)
+                                                                     : std::nullopt;
 }
 
 std::string cleaned(std::string_view text, std::optional<int> rank) {

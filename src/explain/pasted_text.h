@@ -8,6 +8,8 @@
 
 namespace dryfit {
 
+constexpr std::size_t kNowhere = std::string_view::npos;
+
 // From a prefix such as "[rank3]:", "[Rank:3]", "[default3]:" or Slurm's "3: ".
 std::optional<int> rank_of_line(std::string_view line);
 

@@ -9,14 +9,12 @@
 namespace dryfit {
 namespace {
 
-constexpr std::size_t kNone = std::string_view::npos;
-
 // `File "a.py", line 3, in f`, `File a.py:3, in A.f(self)`, `a.py in f(x)` and `a.py:3 in f`.
 std::optional<Phase> phase_of_line(std::string_view line) {
   const std::size_t in = line.find(" in ");
   const std::string_view file = line.substr(0, in);
-  if (in == kNone || (file.find(".py") == kNone && !file.starts_with("File ") &&
-                      !file.starts_with("Cell ") && !file.starts_with('<')))
+  if (in == kNowhere || (file.find(".py") == kNowhere && !file.starts_with("File ") &&
+                         !file.starts_with("Cell ") && !file.starts_with('<')))
     return std::nullopt;
   std::string_view function = line.substr(in + 4);
   function = function.substr(0, function.find_first_of("( "));
@@ -30,7 +28,8 @@ std::int64_t steps_done(const std::vector<std::string>& lines) {
     const std::size_t slash = line->find('/', bar);
     const bool is_labelled =
         line->find_first_not_of("0123456789") < line->find('%') && !line->starts_with("Epoch");
-    if (bar == kNone || slash == kNone || line->find('%') == kNone || is_labelled) continue;
+    if (bar == kNowhere || slash == kNowhere || line->find('%') == kNowhere || is_labelled)
+      continue;
     return parse_integer(std::string_view(*line).substr(bar + 2, slash - bar - 2)).value_or(0);
   }
   return 0;
@@ -42,7 +41,7 @@ Traceback read_traceback(std::string_view before) {
   Traceback traceback = {.steps_done = steps_done(split(before, "\n"))};
   // Ranks that share a line start many tracebacks at once, and then all their frames count.
   if (const std::size_t start = before.rfind("Traceback (");
-      start != kNone && before.find(" in ", start) != kNone)
+      start != kNowhere && before.find(" in ", start) != kNowhere)
     before.remove_prefix(start);
   const std::vector<std::string> lines = split(before, "\n");
   std::vector<Phase> frames;
@@ -53,7 +52,7 @@ Traceback read_traceback(std::string_view before) {
     if (const std::optional<Phase> phase = phase_of_line(*line)) frames.push_back(*phase);
   }
   const auto says = [&](std::string_view words) {
-    return traceback.innermost.find(words) != kNone;
+    return traceback.innermost.find(words) != kNowhere;
   };
   traceback.phase = says("cloneimplementation") ? Phase::Saving : phase_of_stack(frames);
   if (traceback.phase == Phase::Forward &&
@@ -61,7 +60,7 @@ Traceback read_traceback(std::string_view before) {
     traceback.phase = Phase::Loss;
   traceback.tensor = read_compiled_tensor(traceback.innermost);
   traceback.data_parallel =
-      before.find("parallel_apply") != kNone || before.find("in replica ") != kNone;
+      before.find("parallel_apply") != kNowhere || before.find("in replica ") != kNowhere;
   return traceback;
 }
 

@@ -20,7 +20,7 @@ bool gaudi(const Job& job) { return job.device.runtime == Runtime::Gaudi; }
 // optimum-habana's trainer passes on the generation config of a model that has one.
 bool gaudi_causal(const Job& job) { return gaudi(job) && job.task == Task::CausalLm; }
 
-struct Row {
+struct LineRow {
   bool (*applies)(const Job&);
   std::string_view setting;
   std::string_view call;  // up to its first argument; empty where `text` is whole lines
@@ -28,14 +28,14 @@ struct Row {
   std::string_view to;  // the only value that it is for
 };
 
-constexpr std::string_view kArguments = "args = {arguments}(..., ";
+constexpr std::string_view kInArguments = "args = {arguments}(..., ";
 constexpr std::string_view kLoading = "model = {loader}(..., ";
 constexpr std::string_view kApply = "dryfit.apply(model, ";
 constexpr std::string_view kLightning = "trainer = lightning.Trainer(..., ";
 
 // The first that applies counts. {v} is the value as Python writes it.
 // clang-format off
-constexpr Row kRows[] = {
+constexpr LineRow kLineRows[] = {
   {keras, "dtype", "", "keras.config.set_dtype_policy(\"{dtype}\")  # before from_preset"},
   {keras, "bf16", "", "keras.config.set_dtype_policy(\"mixed_bfloat16\")  # before from_preset"},
   {keras, "fp16", "", "keras.config.set_dtype_policy(\"mixed_float16\")  # before from_preset"},
@@ -73,20 +73,20 @@ constexpr Row kRows[] = {
   {any, "offload_activations", kApply, "offload_activations={v}"},
   {any, "chunked_loss", kApply, "chunked_loss={v}"},
 
-  {trl, "max_length", kArguments, "max_length={v}"},
-  {trl, "loss_type", kArguments, "loss_type={v}"},
-  {trainer, "per_device_train_batch_size", kArguments, "{name}={v}"},
-  {trainer, "gradient_accumulation_steps", kArguments, "{name}={v}"},
-  {trainer, "per_device_eval_batch_size", kArguments, "{name}={v}"},
-  {trainer, "eval_accumulation_steps", kArguments, "{name}={v}"},
-  {trainer, "gradient_checkpointing", kArguments, "{name}={v}"},
-  {trainer, "use_reentrant", kArguments, "gradient_checkpointing_kwargs=dict({name}={v})"},
-  {trainer, "use_liger_kernel", kArguments, "{name}={v}"},
-  {trainer, "optim", kArguments, "{name}={v}"},
-  {trainer, "bf16", kArguments, "{name}={v}"},
-  {trainer, "fp16", kArguments, "{name}={v}"},
-  {trainer, "fsdp", kArguments, "{name}={v}"},
-  {trainer, "deepspeed", kArguments, "{name}={v}"},
+  {trl, "max_length", kInArguments, "max_length={v}"},
+  {trl, "loss_type", kInArguments, "loss_type={v}"},
+  {trainer, "per_device_train_batch_size", kInArguments, "{name}={v}"},
+  {trainer, "gradient_accumulation_steps", kInArguments, "{name}={v}"},
+  {trainer, "per_device_eval_batch_size", kInArguments, "{name}={v}"},
+  {trainer, "eval_accumulation_steps", kInArguments, "{name}={v}"},
+  {trainer, "gradient_checkpointing", kInArguments, "{name}={v}"},
+  {trainer, "use_reentrant", kInArguments, "gradient_checkpointing_kwargs=dict({name}={v})"},
+  {trainer, "use_liger_kernel", kInArguments, "{name}={v}"},
+  {trainer, "optim", kInArguments, "{name}={v}"},
+  {trainer, "bf16", kInArguments, "{name}={v}"},
+  {trainer, "fp16", kInArguments, "{name}={v}"},
+  {trainer, "fsdp", kInArguments, "{name}={v}"},
+  {trainer, "deepspeed", kInArguments, "{name}={v}"},
   {lightning, "gradient_accumulation_steps", kLightning, "accumulate_grad_batches={v}"},
   {lightning, "ddp", kLightning, "strategy=\"auto\""},
   {lightning, "bf16", kLightning, "precision=\"bf16-mixed\"", "true"},
@@ -110,12 +110,12 @@ constexpr Row kRows[] = {
 };
 // clang-format on
 
-const Row* row_for(const Change& change, const Job& job) {
-  const auto* row = std::ranges::find_if(kRows, [&](const Row& candidate) {
+const LineRow* row_for(const Change& change, const Job& job) {
+  const auto* row = std::ranges::find_if(kLineRows, [&](const LineRow& candidate) {
     return candidate.setting == change.setting &&
            (candidate.to.empty() || candidate.to == change.to) && candidate.applies(job);
   });
-  return row == std::end(kRows) ? nullptr : row;
+  return row == std::end(kLineRows) ? nullptr : row;
 }
 
 std::string literal(const Change& change) {
@@ -161,7 +161,7 @@ bool has_python(const Change& change, const Job& job) { return row_for(change, j
 
 Names python_lines(const Changes& changes, const Job& job) {
   // The rows stand in the order of a script.
-  std::vector<std::pair<const Row*, const Change*>> rows;
+  std::vector<std::pair<const LineRow*, const Change*>> rows;
   for (const Change& change : changes) rows.emplace_back(row_for(change, job), &change);
   std::ranges::sort(rows);
   std::vector<std::pair<std::string, Names>> calls;

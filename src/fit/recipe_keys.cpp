@@ -24,7 +24,7 @@ enum Home : unsigned {
 };
 constexpr unsigned kOnTrainer = kArguments | kAxolotl | kFactory;
 
-struct Row {
+struct KeyRow {
   unsigned homes;
   std::string_view setting;
   // "key=JSON", apart by ";". A key alone takes the change's value, and "?" before it means only
@@ -34,7 +34,7 @@ struct Row {
 };
 
 // clang-format off
-constexpr Row kRows[] = {
+constexpr KeyRow kKeyRows[] = {
   {kArguments | kFactory, "per_device_train_batch_size", "per_device_train_batch_size"},
   {kAxolotl, "per_device_train_batch_size", "micro_batch_size"},
   {kTorchtune, "per_device_train_batch_size", "batch_size"},
@@ -186,7 +186,7 @@ Json typed_value(const std::string& setting, const std::string& text) {
 }
 
 bool is_of_zero(const Change& change) {
-  return std::ranges::any_of(kRows, [&](const Row& row) {
+  return std::ranges::any_of(kKeyRows, [&](const KeyRow& row) {
     return row.homes == kDeepSpeed && row.setting == change.setting && !row.keys.starts_with('?');
   });
 }
@@ -209,11 +209,11 @@ std::vector<Assignment> assignments_for(const Change& change, Dialect dialect,
   if (dialect == Dialect::Donut && change.setting == "per_device_train_batch_size" &&
       document.find("train_batch_sizes")->text.find(',') != std::string::npos)
     return {};
-  const auto* row = std::ranges::find_if(kRows, [&](const Row& candidate) {
+  const auto* row = std::ranges::find_if(kKeyRows, [&](const KeyRow& candidate) {
     return (candidate.homes & home) != 0 && candidate.setting == change.setting &&
            (candidate.to.empty() || candidate.to == change.to);
   });
-  if (row == std::end(kRows)) return {};
+  if (row == std::end(kKeyRows)) return {};
   for (const std::string& text : split(row->keys, ";"))
     assignments.push_back(parse_assignment(text, value, document));
   return assignments;

@@ -199,7 +199,7 @@ void read_swin(const ConfigKeys& keys, Dimensions& sizes, ModelConfig& model) {
   read_task(keys, model, {{"ForImageClassification", model.task}, {"Model", model.task}});
 }
 
-void read_donut(const ConfigKeys& keys, Dimensions& sizes, ModelConfig& model) {
+void read_swin_and_bart(const ConfigKeys& keys, Dimensions& sizes, ModelConfig& model) {
   const ConfigKeys encoder = keys.object("encoder");
   const ConfigKeys decoder = keys.object("decoder");
   choose<bool>(encoder, "model_type", encoder.text("model_type"), {{"donut-swin", true}});
@@ -218,7 +218,7 @@ constexpr std::array<EncoderRow, 9> kEncoders = {{
     {"whisper", Family::Whisper, Task::SpeechToText, read_whisper},
     {"vit", Family::Vit, Task::ImageClassification, read_vit},
     {"swin", Family::Swin, Task::ImageClassification, read_swin},
-    {"vision-encoder-decoder", Family::Donut, Task::ImageToText, read_donut},
+    {"vision-encoder-decoder", Family::Donut, Task::ImageToText, read_swin_and_bart},
 }};
 
 }  // namespace

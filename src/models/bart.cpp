@@ -22,14 +22,14 @@ struct BartBlock {
   Module* mlp_norm;
 };
 
-struct Stack {
+struct BartStack {
   Module* positions = nullptr;
   std::vector<BartBlock> blocks;
   Module* first_norm = nullptr;
   Module* last_norm = nullptr;
 };
 
-struct Given {
+struct BartGiven {
   Tensor self_mask, cross_mask;
   KvCache* cache = nullptr;
 };
@@ -41,7 +41,7 @@ class EncoderDecoder : public Backbone {
     const Tensor encoded = encode(batch, output);
     output.logits.push_back(encoded);
     const Tensor embeddings = embed(pointwise("shifted labels", batch.labels));
-    Given given = {make_target_mask(parts_.job, embeddings)};
+    BartGiven given = {make_target_mask(parts_.job, embeddings)};
     if (config_.family == Family::Bart) {
       given.cross_mask = make_padding_mask(parts_.job, embeddings, encoded);
     } else {
@@ -60,10 +60,10 @@ class EncoderDecoder : public Backbone {
   bool is_whisper() const { return config_.family == Family::Whisper; }
   bool norms_first() const { return config_.family != Family::Bart; }
 
-  Stack make_stack(const std::string& name, const TextDecoder& sizes, bool decodes) {
+  BartStack make_stack(const std::string& name, const TextDecoder& sizes, bool decodes) {
     Modules& modules = parts_.modules;
     const std::int64_t rows = sizes.max_positions + (is_whisper() ? 0 : kPositionOffset);
-    Stack stack = {modules.embedding(name + ".embed_positions", rows, config_.hidden)};
+    BartStack stack = {modules.embedding(name + ".embed_positions", rows, config_.hidden)};
     for (std::int64_t i = 0; i < sizes.layers; ++i) {
       stack.blocks.push_back(make_block(name + ".layers." + std::to_string(i), sizes, decodes));
     }
@@ -72,14 +72,14 @@ class EncoderDecoder : public Backbone {
     return stack;
   }
 
-  Stack make_encoder() {
+  BartStack make_encoder() {
     return make_stack("model.encoder",
                       {config_.layers, config_.heads, config_.intermediate, config_.max_positions},
                       false);
   }
 
-  Tensor run_stack(const Stack& stack, Tensor hidden, const Tensor& encoded,
-                   const Given& given) const {
+  Tensor run_stack(const BartStack& stack, Tensor hidden, const Tensor& encoded,
+                   const BartGiven& given) const {
     if (stack.first_norm != nullptr) hidden = (*stack.first_norm)(hidden);
     hidden = dropout(hidden, config_.residual_dropout);
     for (const BartBlock& block : stack.blocks) {
@@ -92,7 +92,7 @@ class EncoderDecoder : public Backbone {
     return stack.last_norm != nullptr ? (*stack.last_norm)(hidden) : hidden;
   }
 
-  Stack decoder_;
+  BartStack decoder_;
 
  private:
   Module* norm(std::string name) {
@@ -136,7 +136,7 @@ class EncoderDecoder : public Backbone {
   }
 
   Tensor layer(const BartBlock& block, const Tensor& x, const Tensor& encoded,
-               const Given& given) const {
+               const BartGiven& given) const {
     const auto scope = inside(block.info->id);
     Attended attended;
     Tensor hidden = with_residual(x, *block.self_norm, [&](const Tensor& y) {
@@ -167,11 +167,11 @@ class Bart final : public EncoderDecoder {
   Tensor encode(const Batch& batch, Output& /*output*/) const override {
     const Tensor embeddings = embed(batch.inputs);
     const Tensor places = positions_of(*encoder_.positions, embeddings.size(0), embeddings.size(1));
-    const Given given = {make_padding_mask(parts_.job, embeddings, embeddings)};
+    const BartGiven given = {make_padding_mask(parts_.job, embeddings, embeddings)};
     return run_stack(encoder_, embeddings + places, {}, given);
   }
 
-  Stack encoder_;
+  BartStack encoder_;
 };
 
 class Whisper final : public EncoderDecoder {
@@ -201,7 +201,7 @@ class Whisper final : public EncoderDecoder {
 
   Module* first_ = nullptr;
   Module* second_ = nullptr;
-  Stack encoder_;
+  BartStack encoder_;
 };
 
 class Donut final : public EncoderDecoder {

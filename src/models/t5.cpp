@@ -19,13 +19,13 @@ struct T5Block {
   Module *gate, *up, *down, *before_mlp;
 };
 
-struct Stack {
+struct T5Stack {
   std::vector<T5Block> blocks;
   Module *relative_bias, *norm;
 };
 
 // What a block is given beside the tensors that have gradients.
-struct Given {
+struct T5Given {
   Tensor self_mask, cross_mask, cross_bias;
   KvCache* cache;
 };
@@ -66,10 +66,10 @@ class T5 final : public Backbone {
   }
 
  private:
-  Stack make_stack(const std::string& name, std::int64_t layers, bool decodes) {
+  T5Stack make_stack(const std::string& name, std::int64_t layers, bool decodes) {
     Modules& modules = parts_.modules;
     const std::int64_t hidden = config_.hidden;
-    Stack stack = {};
+    T5Stack stack = {};
     for (std::int64_t i = 0; i < layers; ++i) {
       const std::string prefix = name + ".block." + std::to_string(i);
       T5Block block = {modules.block(prefix)};
@@ -121,12 +121,12 @@ class T5 final : public Backbone {
   }
 
   // With `encoded`, it is the decoder.
-  Tensor run_stack(const Stack& stack, const Tensor& ids, const Tensor& encoded,
+  Tensor run_stack(const T5Stack& stack, const Tensor& ids, const Tensor& encoded,
                    KvCache* cache) const {
     const Job& job = parts_.job;
     const Tensor embeddings = embed(ids);
     const std::int64_t length = ids.size(1);
-    Given given = {.cache = cache};
+    T5Given given = {.cache = cache};
     given.self_mask = encoded ? make_target_mask(job, embeddings)
                               : make_padding_mask(job, embeddings, embeddings);
     if (encoded) given.cross_mask = make_padding_mask(job, embeddings, encoded);
@@ -155,7 +155,7 @@ class T5 final : public Backbone {
     return dropout(hidden, config_.residual_dropout);
   }
 
-  Tensor layer(const T5Block& block, const BlockInputs& inputs, const Given& given) const {
+  Tensor layer(const T5Block& block, const BlockInputs& inputs, const T5Given& given) const {
     const auto scope = inside(block.info->id);
     const auto& [x, bias, encoded] = inputs;
     Attended hidden =
@@ -197,8 +197,8 @@ class T5 final : public Backbone {
     return (*block.down)(hidden);
   }
 
-  Stack encoder_;
-  Stack decoder_;
+  T5Stack encoder_;
+  T5Stack decoder_;
 };
 
 }  // namespace

@@ -15,7 +15,7 @@ using testing::Not;
 
 Device card(std::string_view text) { return parse_hardware(text).device; }
 
-std::string refusal(std::string_view text) {
+std::string device_refusal(std::string_view text) {
   return refusal_of([&] { parse_hardware(text); });
 }
 
@@ -72,7 +72,7 @@ TEST(Devices, ACountComesBeforeAnX) {
   EXPECT_EQ(parse_hardware("2 X RTX 3090").count, 2);
   EXPECT_EQ(parse_hardware("4x24GB").count, 4);
   for (const char* text : {"0xh100", "-1xh100", "1.5xh100", "99999999999xh100"}) {
-    EXPECT_THAT(refusal(text), HasSubstr("number of GPUs")) << text;
+    EXPECT_THAT(device_refusal(text), HasSubstr("number of GPUs")) << text;
   }
 }
 
@@ -86,7 +86,7 @@ TEST(Devices, ASizeIsTheSmallestAmpereCardSoldAsThatSize) {
   EXPECT_EQ(card("32GB").capacity, (card("24GB").capacity + card("40GB").capacity) / 2);
   EXPECT_EQ(card("160GB").capacity, 2 * card("80GB").capacity);
   for (const char* text : {"0GB", "0", "80MB", "100TB"}) {
-    EXPECT_THAT(refusal(text), HasSubstr("out of range")) << text;
+    EXPECT_THAT(device_refusal(text), HasSubstr("out of range")) << text;
   }
 }
 
@@ -101,9 +101,9 @@ TEST(Devices, CapacityGrowsWithTheSizeAndStaysBelowIt) {
 }
 
 TEST(Devices, ALookAlikeIsSuggestedButNeverTaken) {
-  EXPECT_THAT(refusal("rtx4091"), HasSubstr("'rtx4090'"));
+  EXPECT_THAT(device_refusal("rtx4091"), HasSubstr("'rtx4090'"));
   for (const char* text : {"RTX 4060 Ti", "a100-20gb", "h200 nvl", "l40", "24", "8x", ""}) {
-    EXPECT_THAT(refusal(text), HasSubstr("unknown GPU")) << text;
+    EXPECT_THAT(device_refusal(text), HasSubstr("unknown GPU")) << text;
   }
 }
 
@@ -117,14 +117,14 @@ TEST(Devices, ATpuSliceIsNamedByItsCores) {
   EXPECT_EQ(parse_hardware("tpu-v3-8").count, 8);
   EXPECT_EQ(parse_hardware("v5litepod-16").count, 16);
   EXPECT_EQ(parse_hardware("TPU v4-8").count, 4);  // two cores share a chip's memory
-  EXPECT_THAT(refusal("tpu-v4-3"), HasSubstr("a multiple of 2 cores"));
+  EXPECT_THAT(device_refusal("tpu-v4-3"), HasSubstr("a multiple of 2 cores"));
 }
 
 TEST(Devices, AnyTextIsACardOrAnError) {
   EXPECT_TRUE(rc::check([] {
     const auto text =
         *rc::gen::container<std::string>(rc::gen::elementOf(std::string("0148.e-x GBat\xff")));
-    if (refusal(text).empty()) RC_ASSERT(card(text).capacity > 0);
+    if (device_refusal(text).empty()) RC_ASSERT(card(text).capacity > 0);
   }));
 }
 
