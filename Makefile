@@ -10,7 +10,7 @@ CXX_FILES := $(shell find include src tests bench -name '*.cpp' -o -name '*.h')
 PYTHON := PYTHONPATH=python:tests .venv/bin/python
 VENV := .venv/installed
 
-.PHONY: all demo test quick test-build browser check-install test-cuda12 lint clang sanitize fuzz docs \
+.PHONY: all demo quick test test-all test-build browser check-install test-cuda12 lint clang sanitize fuzz docs \
   round-trip conformance confirm-fixes accuracy accuracy-run accuracy-tpu validate bench
 .NOTPARALLEL:
 
@@ -34,8 +34,10 @@ test-build:
 
 define make-environment
 @scripts/install-packages $(TEST_PACKAGES)
-python3 -m venv $(@D)
-$(@D)/bin/pip install --quiet --requirement $<
+python3 -m venv --clear $(@D)
+$(@D)/bin/pip install --quiet uv==0.13.15
+$(@D)/bin/uv pip install --quiet --python $(@D) --requirement $<
+$(@D)/bin/python tests/write_bytecode.py
 @touch $@
 endef
 
@@ -50,10 +52,12 @@ browser: $(VENV)
 	@if grep -qx ID=debian /etc/os-release; then scripts/install-packages chromium; \
 	  else .venv/bin/playwright install --with-deps --only-shell chromium; fi
 
-test: browser
-test quick: test-build
+quick: SELECTION := not slow and not thorough
+test: SELECTION := not thorough
+test test-all: browser
+quick test test-all: test-build
 	ctest --test-dir build --output-on-failure
-	.venv/bin/pytest -q -n 2 --dist loadfile $(if $(filter quick,$@),-m 'not slow')
+	.venv/bin/pytest -q -n 2 --dist loadfile -m '$(SELECTION)'
 
 check-install: test-build
 	scripts/check-install
@@ -69,7 +73,9 @@ lint: test-build
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
-	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P $$(nproc) clang-tidy -p build --quiet
+	run-clang-tidy -p build -quiet '$(CURDIR)/(build/.*/Unity|src|tests|bench)/' >build/tidy.log 2>&1 || \
+	  { cat build/tidy.log; exit 1; }
+	clang-tidy --quiet $(wildcard src/run/elsewhere/*.cpp tests/install/*/*.cpp) -- -std=c++20 -Iinclude -Isrc
 
 # As on a system that is not Linux: without the virtual GPU.
 clang:

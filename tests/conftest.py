@@ -6,6 +6,9 @@ import pytest
 from conformance.jobs import catalog_config
 from mock_hub import MockHub
 
+# The workers have a core each, and PyTorch's idle threads would spin on the others'.
+os.environ["OMP_NUM_THREADS"] = "1"
+
 
 @pytest.fixture
 def corpus():

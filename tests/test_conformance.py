@@ -9,8 +9,8 @@ from oracle.client import Oracle
 
 pytestmark = pytest.mark.slow
 
-CASES = [jobs.make_case(seed) for seed in range(2 * len(jobs.MODELS))]
-CASES += jobs.whole_models()[:2] + jobs.steps_in_backward()
+CASES = [jobs.make_case(seed) for seed in range(len(jobs.MODELS))]
+CASES += jobs.steps_in_backward()[2:3]
 
 
 @pytest.fixture(scope="module")

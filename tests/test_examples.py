@@ -7,6 +7,7 @@ import dry
 import hollow
 import program
 from conformance.jobs import catalog_config
+from sampling import sample
 
 pytestmark = pytest.mark.slow
 
@@ -30,7 +31,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", sample(CASES, 2))
 def test_it_dies_and_then_fits_with_the_same_training(tmp_path, mock_hub, name):
     job, card, launcher, model, trainable = CASES[name]
     if model:

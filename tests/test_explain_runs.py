@@ -10,6 +10,7 @@ import program
 import vgpu
 from conformance import round_trip
 from oracle.client import Oracle
+from sampling import thorough
 
 pytestmark = pytest.mark.slow
 
@@ -40,6 +41,7 @@ def test_a_snapshot_shows_the_line_that_grows(tmp_path, mode):
     assert found["cause"] == "leak_or_growth"
 
 
+@thorough
 def test_pytorchs_own_message_leads_back_to_the_tensor(tmp_path):
     with Oracle(tmp_path) as oracle:
         trips = [round_trip.make_trip(oracle, seed, tmp_path / str(seed)) for seed in range(4)]

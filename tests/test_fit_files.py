@@ -8,6 +8,7 @@ import pytest
 
 import program
 from program import dryfit, plan
+from sampling import sample, thorough
 
 MODEL = "meta-llama/Llama-3.2-3B"
 FILES = {
@@ -60,13 +61,14 @@ def assert_each_patch_is_its_fix(folder, flag, name, more):
 
 
 @pytest.mark.parametrize("name", [name for name in FILES if name != "ds.json"])
-@pytest.mark.parametrize("card", ["rtx4090", "a100"])
+@pytest.mark.parametrize("card", sample(["rtx4090", "a100"], 1))
 def test_the_patched_copy_plans_as_the_fix(folder, name, card):
     flag = "--launch" if name.endswith(".sh") else "--recipe"
     more = f"--gpu {card}" if name.endswith(".sh") else f"--gpu 2x{card}"
     assert assert_each_patch_is_its_fix(folder, flag, name, more)
 
 
+@thorough
 def test_public_recipes_are_patched_too(corpus, tmp_path):
     shutil.copytree(corpus / "recipes", tmp_path, dirs_exist_ok=True)
     tmp_path.chmod(0o700)

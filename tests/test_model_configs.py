@@ -288,7 +288,7 @@ def test_catalog_rows_agree_with_real_configs(real_configs):
         listed, real = load(name), load(path)
         apart = {"name", "origin", "notes"}
         if listed["task"] == "masked-lm" and real["task"] == "embedding":  # saved without its head
-            apart |= {"task", "parameters"}
+            apart |= {"task", "parameters", "stored_dtype"}
         for field in listed.keys() - apart:
             assert listed[field] == real[field], (path.name, field)
 

@@ -7,6 +7,7 @@ import pytest
 import compiled_runs
 import program
 import published_runs
+from sampling import thorough
 
 
 def test_mean_error_of_peak_allocated_is_within_the_target(corpus):
@@ -39,6 +40,7 @@ def test_the_accuracy_page_holds_todays_table(corpus):
 @pytest.mark.parametrize(
     "name", ["qwen2.5-1.5b-instruct-qlora-sdpa-b2-s1024", "smollm2-1.7b-lora-eager-b4-s1024"]
 )
+@thorough
 def test_a_dry_run_gives_a_real_t4s_peak(corpus, name):
     runs = map(json.loads, (corpus / "measured-runs.jsonl").read_text().splitlines())
     run = next(run for run in runs if run["id"].endswith(name))

@@ -12,6 +12,7 @@ import pytest
 import dry
 from dry import FOREVER, SETUP
 from program import BUILD
+from sampling import sample, thorough
 
 pytestmark = pytest.mark.slow
 
@@ -53,7 +54,7 @@ def test_a_plain_loop_stops_by_itself_and_is_attributed(tmp_path):
     assert b"train.py" in (tmp_path / "job.pickle").read_bytes()
 
 
-@pytest.mark.parametrize("conf", ["", "expandable_segments:True"])
+@pytest.mark.parametrize("conf", sample(["", "expandable_segments:True"], 0))
 def test_a_job_that_does_not_fit_shows_its_death_and_its_whole_need(tmp_path, conf):
     command = dry.script(tmp_path, SETUP, "step()\nstep(1 << 18)\nstep(1 << 19)\n", FOREVER)
     result = dry.report(tmp_path, "--gpu 8GB", command, PYTORCH_CUDA_ALLOC_CONF=conf)
@@ -66,6 +67,7 @@ def test_a_job_that_does_not_fit_shows_its_death_and_its_whole_need(tmp_path, co
     assert (dry.shares(result)["fragmentation"] < 1024 * MIB) == bool(conf)
 
 
+@thorough
 def test_a_long_history_is_joined_from_parts(tmp_path):
     busy = """
         def busy():
@@ -102,6 +104,7 @@ def test_skipping_ahead_reaches_an_evaluation_that_does_not_fit(tmp_path):
     assert late["run"]["evaluation"] and late["run"]["saving"] and late["warnings"] == []
 
 
+@thorough
 def test_a_forked_worker_that_records_its_own_history_is_followed(tmp_path):
     work = SETUP + "torch.cuda.memory._record_memory_history(max_entries=5); step(); step()"
     script = f"""
@@ -134,18 +137,27 @@ def test_the_environments_own_sitecustomize_still_runs(tmp_path):
 
 @pytest.mark.parametrize(
     ("gpu", "script", "message"),
-    [
-        ("t4", "import torch; torch.ones(8).sum()", "never touched the GPU"),
-        ("t4", SETUP + "model(torch.ones(4096).cuda())", "never took an optimizer step"),
-        ("t4", SETUP + "torch.fft.fft(model.weight)\n" + FOREVER, "not emulated: cufft"),
-        (
-            "t4",
-            SETUP + "try: torch.nn.LSTM(8, 8).cuda()\nexcept RuntimeError: pass\n" + FOREVER,
-            "not emulated: cudnnCreateRNNDescriptor",
-        ),
-        ("t4", SETUP + "torch.linalg.inv(model.weight)", "not emulated: cusolverDnCreate"),
-        ("2xt4", SETUP + "torch.ones(8).to('cuda:1')\n" + FOREVER, "several GPUs from one process"),
-    ],
+    sample(
+        [
+            ("t4", "import torch; torch.ones(8).sum()", "never touched the GPU"),
+            ("t4", SETUP + "model(torch.ones(4096).cuda())", "never took an optimizer step"),
+            ("t4", SETUP + "torch.fft.fft(model.weight)\n" + FOREVER, "not emulated: cufft"),
+            (
+                "t4",
+                SETUP + "try: torch.nn.LSTM(8, 8).cuda()\nexcept RuntimeError: pass\n" + FOREVER,
+                "not emulated: cudnnCreateRNNDescriptor",
+            ),
+            ("t4", SETUP + "torch.linalg.inv(model.weight)", "not emulated: cusolverDnCreate"),
+            (
+                "2xt4",
+                SETUP + "torch.ones(8).to('cuda:1')\n" + FOREVER,
+                "several GPUs from one process",
+            ),
+        ],
+        0,
+        1,
+        2,
+    ),
     ids=[
         "no-gpu",
         "no-step",
@@ -161,6 +173,7 @@ def test_what_cannot_be_judged_is_named(tmp_path, gpu, script, message):
     assert message in done.stderr
 
 
+@thorough
 def test_a_statically_linked_runtime_is_named(tmp_path):
     archive = next(
         Path(sys.prefix).glob("lib/*/site-packages/nvidia/*/lib/libcudart_static.a"), None

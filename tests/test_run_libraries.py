@@ -9,22 +9,27 @@ import dry
 import hollow
 import program
 from dry import SCRIPTS
+from sampling import sample, thorough
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
     "job",
-    [
-        {"bf16": True},
-        {
-            "lora_r": 64,
-            "load_in_4bit": True,
-            "optim": "paged_adamw_8bit",
-            "gradient_checkpointing": True,
-        },
-        {"use_liger_kernel": True, "gradient_accumulation_steps": 2},
-    ],
+    sample(
+        [
+            {"bf16": True},
+            {
+                "lora_r": 64,
+                "load_in_4bit": True,
+                "optim": "paged_adamw_8bit",
+                "gradient_checkpointing": True,
+            },
+            {"use_liger_kernel": True, "gradient_accumulation_steps": 2},
+        ],
+        0,
+        1,
+    ),
     ids=["full", "qlora-paged", "liger"],
 )
 def test_the_trainer_gives_what_plan_does(tmp_path, small_llama, job):
@@ -54,6 +59,7 @@ def test_the_trainers_evaluation_piles_up_logits(tmp_path, small_llama):
     assert dry.shares(result)["logits"] > 128 * 512 * 128256 * 2
 
 
+@thorough
 def test_trls_sft_trainer_with_a_worst_case(tmp_path, small_llama):
     command = f"python {SCRIPTS}/trl_trainers.py sft {small_llama}"
     seen = dry.report(tmp_path, "--gpu h100", command)
@@ -65,6 +71,7 @@ def test_trls_sft_trainer_with_a_worst_case(tmp_path, small_llama):
     assert worst["peak"]["allocated_bytes"] > seen["peak"]["allocated_bytes"] + (2 << 30)
 
 
+@thorough
 def test_trls_dpo_trainer_holds_two_models(tmp_path, small_llama):
     result = dry.report(
         tmp_path, "--gpu h100", f"python {SCRIPTS}/trl_trainers.py dpo {small_llama}"
@@ -75,6 +82,7 @@ def test_trls_dpo_trainer_holds_two_models(tmp_path, small_llama):
     assert not result["run"]["evaluation"]
 
 
+@thorough
 def test_lightning_reaches_validation_and_its_checkpoint(tmp_path):
     result = dry.report(
         tmp_path, "--gpu t4 --skip_ahead", f"python {SCRIPTS}/lightning_module.py 1"
@@ -86,7 +94,7 @@ def test_lightning_reaches_validation_and_its_checkpoint(tmp_path):
 
 @pytest.mark.parametrize(
     ("model", "parameters"),
-    [("resnet50", 25_557_032), ("swin_tiny_patch4_window7_224", 28_288_354)],
+    sample([("resnet50", 25_557_032), ("swin_tiny_patch4_window7_224", 28_288_354)], 0),
 )
 def test_convolutions_with_dataloader_workers(tmp_path, model, parameters):
     result = dry.report(tmp_path, "--gpu t4", f"python {SCRIPTS}/images.py {model}")
@@ -98,6 +106,7 @@ def test_convolutions_with_dataloader_workers(tmp_path, model, parameters):
     assert 1 << 30 < dry.shares(result)["activations"] < 3 << 30
 
 
+@thorough
 def test_every_expert_of_a_mixture_is_trained(tmp_path):
     sizes = {"num_hidden_layers": 2, "hidden_size": 1024, "intermediate_size": 4096}
     hollow.write_model(

@@ -4,6 +4,7 @@ import pytest
 
 import dry
 from dry import SCRIPTS, SETUP
+from sampling import sample, thorough
 
 pytestmark = pytest.mark.slow
 
@@ -34,7 +35,7 @@ def test_ddp_holds_everything_and_its_buckets(tmp_path):
     assert shares["outside PyTorch"] > 1.5 * (1 << 30)
 
 
-@pytest.mark.parametrize("strategy", ["fsdp1", "fsdp2"])
+@pytest.mark.parametrize("strategy", sample(["fsdp1", "fsdp2"], 1))
 def test_fsdp_shards_and_offloads(tmp_path, strategy):
     on_device = sharded(tmp_path, TORCHRUN, strategy)
     assert dry.shares(on_device)["weights"] == about(FP32 / 8)
@@ -45,7 +46,9 @@ def test_fsdp_shards_and_offloads(tmp_path, strategy):
     assert offloaded["host_bytes"] > 8 * FP32  # each rank builds the whole model there
 
 
-@pytest.mark.parametrize(("stage", "weights"), [(1, FP32 / 2), (2, FP32 / 2), (3, FP32 / 16)])
+@pytest.mark.parametrize(
+    ("stage", "weights"), sample([(1, FP32 / 2), (2, FP32 / 2), (3, FP32 / 16)], 2)
+)
 def test_zero_shards_by_stage(tmp_path, stage, weights):
     shares = dry.shares(sharded(tmp_path, "deepspeed", f"zero{stage}"))
     assert shares["weights"] == about(weights)
@@ -54,12 +57,14 @@ def test_zero_shards_by_stage(tmp_path, stage, weights):
 
 
 @pytest.mark.parametrize("stage", [2, 3])
+@thorough
 def test_zero_offloads_to_the_host(tmp_path, stage):
     result = sharded(tmp_path, "deepspeed --num_gpus 2", f"zero{stage} --offload", gpus=2)
     assert "optimizer state" not in dry.shares(result)
     assert result["host_bytes"] > 4 * FP32  # master weights, gradients and two moments
 
 
+@thorough
 def test_a_cluster_runs_as_one_process(tmp_path):
     launcher = TORCHRUN + " --nnodes 128 --rdzv_backend c10d --rdzv_endpoint localhost:29400"
     result = sharded(tmp_path, launcher, "fsdp2", gpus=1024)
@@ -67,6 +72,7 @@ def test_a_cluster_runs_as_one_process(tmp_path):
     assert result["run"]["ranks_on_host"] == 8
 
 
+@thorough
 def test_accelerate_launches_the_trainer_with_fsdp(tmp_path, small_llama):
     launcher = "accelerate launch --use_fsdp --num_processes 4"
     launcher += " --fsdp_auto_wrap_policy TRANSFORMER_BASED_WRAP"
@@ -77,6 +83,7 @@ def test_accelerate_launches_the_trainer_with_fsdp(tmp_path, small_llama):
     assert dry.shares(result)["optimizer state"] == about(4 * result["parameters"]["total"] / 4)
 
 
+@thorough
 def test_lightning_starts_its_own_ranks(tmp_path):
     result = dry.report(tmp_path, "--gpu 2xt4", f"python {SCRIPTS}/lightning_module.py 2")
     assert result["run"]["ranks"] == 2

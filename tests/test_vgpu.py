@@ -12,6 +12,7 @@ import torch
 
 import vgpu
 from program import ROOT
+from sampling import thorough
 
 pytestmark = pytest.mark.slow
 
@@ -110,6 +111,7 @@ def test_what_cannot_be_computed_is_guessed_safely(tmp_path):
     run(script, tmp_path)
 
 
+@thorough
 def test_the_profiler_runs(tmp_path):
     script = """
         with torch.profiler.profile() as profile:
@@ -119,6 +121,7 @@ def test_the_profiler_runs(tmp_path):
     run(script, tmp_path)
 
 
+@thorough
 def test_managed_memory_and_triton_take_nothing_from_the_allocator(tmp_path):
     script = """
         import bitsandbytes, triton, triton.language as tl
@@ -137,6 +140,7 @@ def test_managed_memory_and_triton_take_nothing_from_the_allocator(tmp_path):
     run(script, tmp_path)
 
 
+@thorough
 def test_the_validation_script_compares_both_sides(tmp_path):
     """The bare virtual GPU stands in for the real card, so the two must agree."""
     command = [sys.executable, ROOT / "scripts" / "validate_hardware.py", tmp_path / "results.json"]

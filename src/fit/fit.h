@@ -14,6 +14,11 @@ struct Fix {
   Spelled spelled;
 };
 
+// Step times know no card's speed, so they say nothing of a move to another card.
+inline bool is_timed_against(const Fix& fix, const Plan& before) {
+  return fix.plan.device.name == before.device.name;
+}
+
 struct Maximum {
   std::string setting;
   std::int64_t value = 0;  // 0 where none fits

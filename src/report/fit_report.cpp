@@ -39,7 +39,8 @@ Spelled shortened(Spelled spelled) {
 }
 
 std::string entry(const Fix& fix, std::size_t number, const Plan& before) {
-  std::string figures = fmt::format("Needs {}. Step time x{:.2f}.", need_of(fix.plan), fix.cost);
+  std::string figures = fmt::format("Needs {}.", need_of(fix.plan));
+  if (is_timed_against(fix, before)) figures += fmt::format(" Step time x{:.2f}.", fix.cost);
   if (fix.plan.host && before.host && fix.plan.host->least > before.host->least + kGiB)
     figures += fmt::format(" Needs {} of the host's RAM.", format_bytes(fix.plan.host->most));
   constexpr std::size_t kRoom = kTerminalWidth - kCodeIndent;

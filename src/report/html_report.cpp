@@ -86,7 +86,7 @@ void add_fixes(json& page, const FitResult& result) {
         {{"group", group},
          {"changes", fix.changes.empty() ? "as it is" : summary_of(fix.changes)},
          {"need", fix.plan.peak.needs_at_most},
-         {"cost", fix.cost},
+         {"cost", is_timed_against(fix, result.plan) ? json(fix.cost) : json()},
          {"how", fix.spelled.text()},
          {"chart", chart_of(fix.plan)}});
   };

@@ -85,7 +85,9 @@ Tensor gemm(const Shape& shape, const Tensor& a, const Tensor& b, std::int64_t d
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   const Tensor offset = Autocast::lowered(bias);
   const Tensor matrix = Autocast::lowered(weight);
-  const Tensor input = contiguous(Autocast::lowered(x));
+  Tensor input = contiguous(Autocast::lowered(x));
+  // addmm takes a view of its input, so the weight has its gradient before the input's is summed.
+  if (bias && matrix.requires_grad()) input = reshape(input, input.shape());
   Op op(input, matrix, offset);
   op.save_if(input.requires_grad(), matrix);
   op.save_if(matrix.requires_grad() || state().replaces_linear, input);

@@ -58,11 +58,11 @@ Bytes efficient_workspace_bytes(const Tensor& query, const Tensor& key, bool has
   return checked_mul(batch_heads, floats * size_of(DType::Float32));
 }
 
-void launch_backward(const char* name, Node& node) {
+void launch_backward(const char* name, Node& node, double forward) {
   const auto& saved = node.saved;
   const auto& grads = node.input_grads;
   launch(name, {&node.grad(), &saved[0], &saved[1], &saved[2], &saved[3], &saved[4]},
-         {&grads[0], &grads[1], &grads[2]}, 2.5 * forward_flops(saved[0], saved[1]));
+         {&grads[0], &grads[1], &grads[2]}, 2.5 * forward);
 }
 
 void efficient_derivative(Node& node) {
@@ -94,7 +94,7 @@ void efficient_derivative(Node& node) {
   const Tensor buffer =
       scratch("attention workspace",
               efficient_workspace_bytes(query, node.saved[1], node.argument(0) != 0));
-  launch_backward("efficient attention grad", node);
+  launch_backward("efficient attention grad", node, forward_flops(query, node.saved[1]));
 }
 
 Tensor efficient(const Tensor& query, const Tensor& key, const Tensor& value, Tensor mask,
@@ -122,6 +122,11 @@ Tensor efficient(const Tensor& query, const Tensor& key, const Tensor& value, Te
   return op.done(std::move(result), efficient_derivative, has_dropout);
 }
 
+// With no mask to read, it does FlashAttention's arithmetic.
+double cudnn_flops(const Tensor& query, const Tensor& key, const Tensor& mask) {
+  return forward_flops(query, key) / (mask ? 1 : 2);
+}
+
 // The workspace is the part that cuDNN's open front end asks for. Its closed engines may add to it.
 void cudnn_derivative(Node& node) {
   const Tensor& query = node.saved[0];
@@ -130,7 +135,7 @@ void cudnn_derivative(Node& node) {
 
   const Bytes floats = query.numel() + per_row(query).numel();
   const Tensor buffer = scratch("attention workspace", floats * size_of(DType::Float32));
-  launch_backward("cuDNN attention grad", node);
+  launch_backward("cuDNN attention grad", node, cudnn_flops(query, node.saved[1], node.saved[3]));
 }
 
 Tensor cudnn(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask) {
@@ -140,7 +145,8 @@ Tensor cudnn(const Tensor& query, const Tensor& key, const Tensor& value, const 
   const Tensor offset = empty_like("random state", seed);
   Tensor result = empty_like("cuDNN attention", query);
   const Tensor log_sum = empty("log-sum-exp", per_row(query), DType::Float32);
-  launch("cuDNN attention", {&query, &key, &value, &mask}, {&result}, forward_flops(query, key));
+  launch("cuDNN attention", {&query, &key, &value, &mask}, {&result},
+         cudnn_flops(query, key, mask));
   op.save_result(result);
   for (const Tensor* extra : {&log_sum, &seed, &offset}) op.save(*extra);
   return op.done(std::move(result), cudnn_derivative);

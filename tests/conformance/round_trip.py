@@ -33,7 +33,9 @@ def true_shape(settings, snapshot):
     if not 0 < len(measured) <= len(planned):
         return None
     (_, _, size), label = planned[len(measured) - 1]
-    if math.ceil(size / 512) != math.ceil(measured[-1][2] / 512):
+    # The record has a failed request as the allocator rounded it.
+    rounding = size if "roundup" in settings.get("alloc_conf", "") else 512
+    if not size <= measured[-1][2] < size + rounding:
         return None
     return json.loads(label[label.rindex("[") :])
 
