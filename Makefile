@@ -125,7 +125,7 @@ accuracy-tpu: all .venv-tpu/installed
 validate: all $(VENV)
 	.venv/bin/python scripts/validate_hardware.py
 
-bench: test-build
+bench: test-build browser
 	build/bench/plan_bench --benchmark_time_unit=ms
 	$(PYTHON) bench/run_bench.py
 	$(PYTHON) bench/explain_bench.py

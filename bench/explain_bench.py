@@ -1,13 +1,16 @@
-"""How fast `dryfit explain` reads a large log and a large snapshot."""
+"""How fast `dryfit explain` reads a large log and a large snapshot, and its page opens."""
 
 import os
 import pickle
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from time import perf_counter
+
+from playwright.sync_api import sync_playwright
 
 from program import BUILD
 
@@ -55,6 +58,15 @@ def measure(*command):
     return min(runs)
 
 
+def seconds_to_draw(path):
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        start = perf_counter()
+        page.goto(path.as_uri())
+        page.locator(".chart polygon").first.wait_for(state="attached")
+        return perf_counter() - start
+
+
 with tempfile.TemporaryDirectory() as name:
     log, snapshot = Path(name) / "train.log", Path(name) / "snapshot.pickle"
     write_log(log)
@@ -67,3 +79,7 @@ with tempfile.TemporaryDirectory() as name:
     size = snapshot.stat().st_size / 1e6
     print(f"A snapshot of {EVENTS:,} events, {size:.0f} MB: {seconds:.2f} s")
     print(f"Python's pickle.load of it: {python:.2f} s")
+    report = Path(name) / "report.html"
+    seconds, _ = measure(BUILD / "dryfit", "explain", snapshot, "--html", report)
+    print(f"With its page, of {report.stat().st_size / 1e6:.1f} MB: {seconds:.2f} s")
+    print(f"Chromium draws it in {seconds_to_draw(report):.2f} s")

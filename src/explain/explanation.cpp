@@ -58,7 +58,7 @@ Explanation explain_snapshot(Snapshot snapshot) {
   const bool grows = review.growth &&
                      review.growth->each_step * review.growth->steps > review.peak_requested / 100;
   const bool placement_decides = std::ranges::any_of(
-      review.settings, [](const auto& setting) { return setting.gets_past == true; });
+      review.settings, [](const auto& setting) { return setting.gets_past.value_or(false); });
   result.cause = grows               ? "leak_or_growth"
                  : !review.failed    ? "not_oom"
                  : placement_decides ? "fragmentation"

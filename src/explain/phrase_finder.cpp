@@ -45,9 +45,9 @@ PhraseFinder::PhraseFinder(std::span<const std::string_view> phrases) {
     }
   }
 
-  const auto ending =
-      std::ranges::stable_partition(order, [&](std::uint32_t at) { return !nodes[at].phrase; });
-  first_end_ = (ending.begin() - order.begin()) * kWidth;
+  const auto ending = std::stable_partition(order.begin(), order.end(),
+                                            [&](std::uint32_t at) { return !nodes[at].phrase; });
+  first_end_ = (ending - order.begin()) * kWidth;
   std::vector<std::uint32_t> rows(nodes.size());
   for (std::uint32_t place = 0; place < order.size(); ++place) rows[order[place]] = place * kWidth;
   for (const std::uint32_t at : order) {

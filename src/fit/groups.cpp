@@ -68,7 +68,7 @@ std::vector<Changes> search_group(Trials& trials, const SearchSpace& space, cons
   Search search(trials, space, effect);
   std::vector<Changes> fixes;
   const auto find = [&](std::int64_t patience, std::int64_t most) {
-    const std::optional<Point> fix = search.cheapest(allowed, {layers * patience, layers * most});
+    std::optional<Point> fix = search.cheapest(allowed, {layers * patience, layers * most});
     if (fix && std::ranges::count(fixes, space.changes(*fix)) == 0)
       fixes.push_back(space.changes(*fix));
     return fix;

@@ -90,7 +90,7 @@ void flatten(const json& value, const std::string& name, const Origin& origin, D
                 printable(origin.place), kLongestName);
   if (value.is_object()) {
     for (const auto& [key, inner] : value.items())
-      flatten(inner, name.empty() ? key : name + '.' + key, origin, into);
+      flatten(inner, name.empty() ? key : fmt::format("{}.{}", name, key), origin, into);
     return;
   }
   std::string text;

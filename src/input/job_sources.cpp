@@ -92,8 +92,8 @@ JobSources::JobSources(Settings flags, const std::vector<std::string>& command)
                                           : join_for_shell(command)});
   }
   // Accelerate's defaults depend on what the others say.
-  std::ranges::stable_partition(
-      recipes_, [](const Recipe& recipe) { return recipe.dialect != Dialect::Accelerate; });
+  std::stable_partition(recipes_.begin(), recipes_.end(),
+                        [](const Recipe& recipe) { return recipe.dialect != Dialect::Accelerate; });
 }
 
 JobSources JobSources::from_words(std::span<const std::string> words) {

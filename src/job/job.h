@@ -132,6 +132,10 @@ struct Job {
 
   // TRL and sentence-transformers build on it.
   bool uses_trainer() const { return framework <= Framework::SentenceTransformers; }
+  std::optional<DType> forward_autocast() const {
+    const Fsdp* fsdp = parallel.as<Fsdp>();
+    return fsdp == nullptr || fsdp->autocasts ? autocast : std::nullopt;
+  }
 };
 
 // Whether the job's Transformers has SDPA for its model.

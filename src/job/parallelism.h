@@ -41,6 +41,7 @@ struct Fsdp {
   bool reshard_after_forward = true;
   bool wrap_blocks = true;
   bool wrap_ends = false;  // the embedding and the head are units of their own
+  bool autocasts = true;   // or only casts the weights and inputs of each unit
   bool offload = false;
   bool loads_on_one_rank = false;
   bool forward_prefetch = false;

@@ -91,6 +91,7 @@ std::optional<Fsdp> resolve_fsdp(Defaults& defaults) {
   fsdp.wrap_blocks =
       defaults.value<std::int64_t>("fsdp_auto_wrap_policy", "a unit for each block") == 0;
   fsdp.wrap_ends = fsdp.version == 2 && recent;
+  fsdp.autocasts = !(fsdp.wrap_ends && job.uses_trainer());  // Accelerator._prepare_fsdp2
   fsdp.offload = defaults.value<bool>("fsdp_offload_params") ||
                  (says("offload") && !settings.is_flag("fsdp_offload_params"));
   fsdp.loads_on_one_rank = defaults.value<bool>("fsdp_cpu_ram_efficient_loading");

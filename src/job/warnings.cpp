@@ -68,9 +68,8 @@ std::vector<std::string> foreseeable_failures(const Job& job) {
         "Liger's loss may find the head still sharded under FSDP2, and fail. Use ZeRO, or leave "
         "Liger out.");
   }
-  if (ends_are_units && !is_decoder_only(job.model.family) && predicts_tokens(job.task)) {
-    found.emplace_back(
-        "Accelerate may fail on this model's shared embedding under FSDP2. Use ZeRO.");
+  if (ends_are_units && !is_decoder_only(job.model.family)) {
+    found.emplace_back("Accelerate may fail on this model's embedding under FSDP2. Use ZeRO.");
   }
   if (!has_head(job.model.family, job.task)) {
     found.emplace_back(

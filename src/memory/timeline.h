@@ -16,7 +16,7 @@ struct Timeline {
     std::string module;
     std::string tensor;
 
-    auto operator<=>(const Label&) const = default;
+    auto operator<=>(const Label&) const = default;  // NOLINT(modernize-use-nullptr): its own 0
   };
 
   // Like tensors that are alive at the same moments, from `first` to `last`.

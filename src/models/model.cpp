@@ -46,9 +46,11 @@ Output Model::forward(const Batch& batch) const {
   const Scoped site(simulation.site, {0, Category::Activations});
   const Scoped offloads(simulation.offloads, parts.job.applied.offload_activations);
   Output output;
-  const bool is_cast = !reads_text(parts.job.model) && !parts.job.autocast;
+  const Job& job = parts.job;
+  const bool is_cast = !reads_text(job.model) && !job.forward_autocast();
   const Tensor hidden = backbone->forward(
-      is_cast ? Batch{to(batch.inputs, parts.job.dtype), {}, batch.labels} : batch, output);
+      is_cast ? Batch{to(batch.inputs, job.autocast.value_or(job.dtype)), {}, batch.labels} : batch,
+      output);
   const Scoped phase(simulation.phase, in_forward ? Phase::Loss : simulation.phase);
   if (head->last != nullptr) simulation.site = {head->last->id, Category::Logits};
   head->finish(hidden, batch, output);

@@ -123,7 +123,7 @@ class Swin final : public Backbone {
           {hidden});
     }
     if (stage.reduction == nullptr) return hidden;
-    const Tensor merged = merge(stage, hidden, grid);
+    Tensor merged = merge(stage, hidden, grid);
     if (parts_.job.checkpointing != Checkpointing::Reentrant || !state().in_backward_thread)
       return merged;
     // A stage has a second result, which a reentrant checkpoint holds beside a gradient of zeros.

@@ -3,7 +3,6 @@
 namespace dryfit::models {
 
 void add_idle_vision_tower(Parts& parts, const VisionTower& tower, const std::string& prefix) {
-  using Kind = Parameter::Kind;
   Modules& modules = parts.modules;
   const std::string root = prefix + "vision_tower.";
   const std::int64_t hidden = tower.hidden;
@@ -30,7 +29,7 @@ void add_idle_vision_tower(Parts& parts, const VisionTower& tower, const std::st
   modules.norm(prefix + "multi_modal_projector.mm_soft_emb_norm", Norm::GemmaRms, hidden);
   modules.add_parameter(*modules.holder(prefix + "multi_modal_projector"),
                         "mm_input_projection_weight", {hidden, parts.job.model.hidden},
-                        Kind::Matrix);
+                        Parameter::Kind::Matrix);
 }
 
 }  // namespace dryfit::models

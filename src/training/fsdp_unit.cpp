@@ -73,11 +73,11 @@ void FsdpUnit::shard_flat() {
   const DType dtype = parameters_.front()->dtype;
   const Tensor flat =
       flat_buffer("flat weights", Category::Weights, elements_ * fsdp_.shards, dtype);
+  shards_.push_back(stand_in(make_shard(elements_, dtype)));
+  shards_.back().trainable = trainable_;
   for (Parameter* parameter : parameters_)
     parameter->tensor =
         placeholder(parameter->tensor.shape(), is_quantised(*parameter) ? DType::UInt8 : dtype_);
-  shards_.push_back(stand_in(make_shard(elements_, dtype)));
-  shards_.back().trainable = trainable_;
 }
 
 void FsdpUnit::shard_each() {

@@ -56,7 +56,7 @@ Tensor chunked_loss(const ModelConfig& config, const Tensor& hidden, const Tenso
     Tensor logits = linear(input, transpose(transpose(to(weight, DType::Float32), 0, 1), 0, 1));
     logits = models::adjust_logits(config, std::move(logits));
     if (state().autocast) logits = to(logits, DType::Float32);
-    const Tensor loss = cross_entropy(logits, labels);
+    Tensor loss = cross_entropy(logits, labels);
     pointwise("entropy", pointwise("exp", pointwise("log_softmax", logits)));
     return loss;
   };
@@ -71,12 +71,12 @@ constexpr std::int64_t kTileWords = 32768;
 void run_tiles(const Tensor& rows, const Tensor& weight, DType dtype, bool in_backward) {
   const Tensor tile =
       empty("logits", Shape{std::min(rows.size(0), kTileTokens), kTileWords}, dtype);
-  const std::int64_t tiles =
-      ceil_div(rows.size(0), kTileTokens) * ceil_div(weight.size(0), kTileWords);
+  const std::int64_t down = ceil_div(rows.size(0), kTileTokens);
+  const std::int64_t across = ceil_div(weight.size(0), kTileWords);
   // Backward makes a tile again, and then a gradient from it.
   const auto repeated =
-      standing_for(tiles * (in_backward ? 2 : 1),
-                   (rows.size(0) > kTileTokens ? 2 : 1) * (weight.size(0) > kTileWords ? 2 : 1));
+      standing_for(down * across * (in_backward ? 2 : 1),
+                   std::min<std::int64_t>(down, 2) * std::min<std::int64_t>(across, 2));
   Tensor input;
   Tensor words;
   for (std::int64_t row = 0; row < std::min(rows.size(0), 2 * kTileTokens); row += kTileTokens) {

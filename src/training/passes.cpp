@@ -41,7 +41,7 @@ Output copied(Output output) {
 }
 
 Output under_autocast(const models::Model& model, const models::Batch& batch) {
-  const Autocast autocast(model.parts.job.autocast);
+  const Autocast autocast(model.parts.job.forward_autocast());
   return model.forward(batch);
 }
 
@@ -51,7 +51,7 @@ Output forward(const models::Model& model, Engine& engine, const models::Batch& 
   const Job& job = model.parts.job;
   engine.begin_forward();
   Output output = under_autocast(model, batch);
-  if (job.autocast && job.uses_trainer()) output = converted_to_fp32(job, output);
+  if (job.forward_autocast() && job.uses_trainer()) output = converted_to_fp32(job, output);
   if (copies_outputs(job)) output = copied(std::move(output));
   engine.end_forward();
   return output;

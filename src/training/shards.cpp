@@ -6,7 +6,6 @@ namespace dryfit::training {
 
 using namespace sim;
 using models::Parameter;
-using Kind = Parameter::Kind;
 
 Tensor flat_buffer(const char* name, Category category, std::int64_t elements, DType dtype,
                    StreamId stream) {
@@ -16,13 +15,16 @@ Tensor flat_buffer(const char* name, Category category, std::int64_t elements, D
 }
 
 Parameter stand_in(Tensor tensor) {
-  return {.shape = tensor.shape(), .dtype = tensor.dtype(), .tensor = std::move(tensor)};
+  Parameter parameter = {.shape = tensor.shape(), .dtype = tensor.dtype()};
+  parameter.tensor = std::move(tensor);
+  return parameter;
 }
 
 Parameters weights_of(const models::Modules& modules) {
   Parameters parameters = modules.parameters();
-  std::erase_if(parameters,
-                [](const Parameter* parameter) { return parameter->kind == Kind::Buffer; });
+  std::erase_if(parameters, [](const Parameter* parameter) {
+    return parameter->kind == Parameter::Kind::Buffer;
+  });
   return parameters;
 }
 
@@ -30,15 +32,16 @@ std::vector<Parameters> optimizer_groups(const Parameters& parameters, bool one_
   std::vector<Parameters> groups(2);
   for (Parameter* parameter : parameters) {
     if (parameter->trainable)
-      groups[!one_group && parameter->kind == Kind::Vector].push_back(parameter);
+      groups[!one_group && parameter->kind == Parameter::Kind::Vector].push_back(parameter);
   }
   std::erase(groups, Parameters{});
   return groups;
 }
 
 std::int64_t stored_elements(const Parameter& parameter, DType dtype) {
-  return parameter.kind == Kind::Quantised ? ceil_div(parameter.tensor.numel(), size_of(dtype))
-                                           : parameter.shape.numel();
+  return parameter.kind == Parameter::Kind::Quantised
+             ? ceil_div(parameter.tensor.numel(), size_of(dtype))
+             : parameter.shape.numel();
 }
 
 void watch_gradient(const Parameter& parameter, std::size_t number) {
@@ -49,7 +52,7 @@ void watch_gradient(const Parameter& parameter, std::size_t number) {
 
 void cast_for_deepspeed(const Job& job, const Parameters& parameters) {
   for (Parameter* parameter : parameters) {
-    if (parameter->kind == Kind::Quantised) continue;
+    if (parameter->kind == Parameter::Kind::Quantised) continue;
     if (parameter->tensor) parameter->cast(job.dtype);
     parameter->dtype = job.dtype;
   }

@@ -48,8 +48,7 @@ class Zero3Engine final : public Engine, models::ModuleWrapper {
         stream_(zero.overlap ? 1 : 0),
         weights_(as_loaded(job_, weights_of(model.parts.modules))),
         coordinator_(job_, zero, weights_),
-        gradient_hook_(state().on_gradient,
-                       [this](Node& leaf) { arrived(*weights_[leaf.arguments[0]]); }),
+        gradient_hook_(state().on_gradient, [this](Node& leaf) { arrived(leaf.arguments[0]); }),
         mark_hook_(state().on_mark, [this](Node& mark) { reached(mark.arguments[0]); }) {
     state().replaces_linear = true;
     partition();
@@ -251,12 +250,12 @@ class Zero3Engine final : public Engine, models::ModuleWrapper {
     if (mark % 2 == 0 && module == first) release(first);
   }
 
-  void arrived(const Parameter& parameter) {
-    Tensor& grad = grad_of(parameter.tensor);
+  void arrived(std::size_t place) {
+    Tensor& grad = grad_of(weights_[place]->tensor);
     if (!grad) return;
     if (waiting_elements_ + grad.numel() > zero_.reduce_bucket) reduce_bucket();
     if (!grad) return;  // it was waiting already, from another pass through the same block
-    waiting_.push_back(&parameter);
+    waiting_.push_back(place);
     waiting_elements_ += grad.numel();
     if (zero_.contiguous_gradients && waiting_elements_ <= zero_.reduce_bucket)
       grad = placeholder(grad.shape(), grad.dtype());
@@ -274,7 +273,9 @@ class Zero3Engine final : public Engine, models::ModuleWrapper {
                     summed(job_.dtype) != job_.dtype ? waiting_elements_ / job_.parallel.ranks : 0,
                     DType::Float32, stream_);
     Tensor from_host;
-    for (const Parameter* parameter : waiting_) {
+    std::ranges::sort(waiting_);
+    for (const std::size_t place : waiting_) {
+      const Parameter* parameter = weights_[place];
       if (zero_.offload_optimizer) {
         constexpr std::int64_t kNormPiece = 250'000'000;
         const std::int64_t shard = shard_of(*parameter);
@@ -303,7 +304,7 @@ class Zero3Engine final : public Engine, models::ModuleWrapper {
   const Module* embedding_ = nullptr;  // if backward comes to it although it may be frozen
   std::vector<Tensor> held_;
   std::deque<SubGroup> sub_groups_;
-  std::vector<const Parameter*> waiting_;
+  std::vector<std::size_t> waiting_;  // places in weights_
   std::int64_t waiting_elements_ = 0;
   bool in_pass_ = false;
 };

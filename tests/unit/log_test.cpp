@@ -51,7 +51,7 @@ TEST(Log, AMessageReadsTheSameHoweverItIsPasted) {
     std::string text(
         *rc::gen::weightedElement<std::size_t>({{9, 0}, {1, 4 * kMiB - 16 * kKiB - 40}}), '\n');
     for (std::size_t at = 0; at < kMessage.size(); at += width)
-      text += prefix + kMessage.substr(at, width) + newline;
+      text.append(prefix).append(kMessage, at, width).append(newline);
     RC_ASSERT(ledger_of(text) == ledger_of(kMessage));
     RC_ASSERT(explained(text).message.requested.value_or(Printed{}).bytes == 1536 * kMiB);
   }));

@@ -44,9 +44,9 @@ std::vector<Lever> some_levers(const Start& start) {
   std::vector<Lever> some;
   std::size_t points = 1;
   std::vector<Lever> all = saving_levers(start);
-  std::ranges::rotate(
-      all,
-      all.begin() + *rc::gen::resize(rc::kNominalSize, rc::gen::inRange<int>(0, std::ssize(all))));
+  const auto first =
+      *rc::gen::resize(rc::kNominalSize, rc::gen::inRange<std::ptrdiff_t>(0, std::ssize(all)));
+  std::rotate(all.begin(), all.begin() + first, all.end());
   for (Lever& lever : all) {
     lever.options.resize(std::min<std::size_t>(lever.options.size(), 4));
     if (lever.options.empty() || points * (lever.options.size() + 1) > kMostPoints) continue;
