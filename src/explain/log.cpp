@@ -145,8 +145,9 @@ class Scanner {
     const Message message =
         read_message(sign, squashed(lead), squashed(cleaned(slice(start, kAfter), rank)));
     // A phrase that only stands in for a lost start must have its size.
-    if (sign.phrase == "Tried to allocate" && (!message.requested || lead.ends_with("you ")))
-      return;
+    const bool stands_in =
+        sign.phrase == "Tried to allocate" || sign.phrase.starts_with("OutOfMemoryError");
+    if (stands_in && (!message.requested || lead.ends_with("you "))) return;
     if (message.device) seen.log.devices.insert(*message.device);
     if (seen.log.message && fields_of(*seen.log.message) >= fields_of(message)) return;
     seen.log.message = message;

@@ -61,6 +61,7 @@ constexpr Sign kSigns[] = {
   // What is left of PyTorch's message when its start was cut off.
   {"Tried to allocate", Device, Caching, "NVIDIA"},
   {"has a total capacity of", Device, Caching, "NVIDIA"},
+  {"OutOfMemoryError: CUDA", Device, Caching, "NVIDIA"},  // prefixed lines may break all of those
   {"has a total capacty of", Device, Caching, "NVIDIA"},
 
   {"CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED", Host, Unsized},

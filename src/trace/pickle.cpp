@@ -69,20 +69,38 @@ enum class Opcode : std::uint8_t {
 // The opcodes that look up, call or build objects.
 constexpr std::string_view kCodeOpcodes = "PQRbcio\x81\x82\x83\x84\x92\x93";
 
-void expect(Pickle::Value value, Pickle::Kind kind) {
-  constexpr std::array kNames = {"nothing", "an integer", "text", "a list", "a dict", "a number"};
-  if (value.kind == kind) return;
+// A text's payload is its length, above its offset.
+constexpr int kOffsetBits = 31;
+static_assert(Pickle::kMostBytes <= std::size_t{1} << kOffsetBits);
+constexpr std::int64_t kPayloadLimit = std::int64_t{1} << 60;
+
+std::size_t length_of(Pickle::Value text) { return text.payload >> kOffsetBits; }
+std::size_t offset_of(Pickle::Value text) {
+  return text.payload - (length_of(text) << kOffsetBits);
+}
+
+[[noreturn]] void unexpected(Pickle::Value value, Pickle::Kind kind) {
+  constexpr std::array kNames = {"nothing", "an integer", "text",      "a list",
+                                 "a dict",  "a number",   "an integer"};
   throw Error("it has {} where {} belongs", kNames[static_cast<std::size_t>(value.kind)],
               kNames[static_cast<std::size_t>(kind)]);
+}
+
+void expect(Pickle::Value value, Pickle::Kind kind) {
+  if (value.kind != kind) unexpected(value, kind);
 }
 
 }  // namespace
 
 class Pickle::Parser {
  public:
-  explicit Parser(Pickle& pickle) : bytes_(pickle.bytes_), containers_(pickle.containers_) {}
+  explicit Parser(Pickle& pickle)
+      : bytes_(pickle.bytes_),
+        arena_(pickle.arena_),
+        containers_(pickle.containers_),
+        wide_integers_(pickle.wide_integers_) {}
 
-  Value run() {
+  [[gnu::flatten]] Value run() {
     if (bytes_.empty()) throw Error("it is empty");
     assert(bytes_.size() <= kMostBytes);
     if (bytes_.size() < 2 || next_opcode() != Opcode::Protocol || bytes_[1] < 2 || bytes_[1] > 5) {
@@ -102,7 +120,7 @@ class Pickle::Parser {
     switch (opcode) {
       case Frame: skip(8); return;
       case None: return push({});
-      case True: case False: return push({Kind::Integer, 0, opcode == True ? 1 : 0});
+      case True: case False: return push({Kind::Integer, opcode == True ? 1 : 0});
       case Int1: return push_unsigned(1);
       case Int2: return push_unsigned(2);
       case Int4: return push_signed(4);
@@ -140,9 +158,14 @@ class Pickle::Parser {
 
   [[noreturn]] void damaged() const { throw Error("it is damaged near byte {}", at_); }
 
+  [[noreturn]] void cut_short() const {
+    throw Error("it is cut short after {} bytes", bytes_.size());
+  }
+  [[noreturn]] static void too_many() { throw Error("it holds too many values"); }
+
   // Returns where the skipped bytes start.
   std::size_t skip(std::uint64_t count) {
-    if (count > bytes_.size() - at_) throw Error("it is cut short after {} bytes", bytes_.size());
+    if (count > bytes_.size() - at_) cut_short();
     return std::exchange(at_, at_ + count);
   }
 
@@ -156,12 +179,10 @@ class Pickle::Parser {
     return number;
   }
 
-  Opcode next_opcode() { return static_cast<Opcode>(read(1)); }
+  Opcode next_opcode() { return static_cast<Opcode>(bytes_[skip(1)]); }
 
   void count_value() {
-    if (++values_ > kMostValues || containers_.size() > kMostContainers) {
-      throw Error("it holds too many values");
-    }
+    if (++values_ > kMostValues) too_many();
   }
 
   void push(Value value) {
@@ -170,7 +191,7 @@ class Pickle::Parser {
   }
 
   void push_unsigned(std::size_t width) {
-    push({Kind::Integer, 0, static_cast<std::int64_t>(read(width))});
+    push({Kind::Integer, static_cast<std::int64_t>(read(width))});
   }
 
   void push_signed(std::uint64_t width) {
@@ -179,12 +200,16 @@ class Pickle::Parser {
       return push({Kind::Other});
     }
     const std::uint64_t sign = width == 0 ? 0 : std::uint64_t{1} << (8 * width - 1);
-    push({Kind::Integer, 0, static_cast<std::int64_t>((read(width) ^ sign) - sign)});
+    const auto number = static_cast<std::int64_t>((read(width) ^ sign) - sign);
+    if (number >= -kPayloadLimit && number < kPayloadLimit) return push({Kind::Integer, number});
+    push({Kind::WideInteger, std::ssize(wide_integers_)});
+    wide_integers_.push_back(number);
   }
 
   void push_text(std::uint64_t length) {
     const auto start = static_cast<std::int64_t>(skip(length));
-    push({Kind::Text, static_cast<std::uint32_t>(length), start});
+    const auto payload = static_cast<std::int64_t>(length << kOffsetBits) + start;
+    push(payload < kPayloadLimit ? Value{Kind::Text, payload} : Value{Kind::Other});
   }
 
   // Where the top `count` values start. They must all lie above the open mark.
@@ -207,10 +232,11 @@ class Pickle::Parser {
 
   // Replaces the values from `start` up with a container of them.
   void gather(Kind kind, std::size_t start) {
+    if (containers_.size() == kMostContainers) too_many();
     const std::span<const Value> items = std::span(stack_).subspan(start);
-    containers_.emplace_back(items.begin(), items.end());
+    containers_.emplace_back(items.begin(), items.end(), &arena_);
     stack_.resize(start);
-    push({kind, 0, static_cast<std::int64_t>(containers_.size() - 1)});
+    push({kind, static_cast<std::int64_t>(containers_.size() - 1)});
   }
 
   // Moves the values from `start` up into the container below them.
@@ -218,7 +244,7 @@ class Pickle::Parser {
     const std::span<const Value> items = std::span(stack_).subspan(start);
     const Value target = stack_[last(items.size() + 1)];
     if (target.kind != kind || (kind == Kind::Dict && items.size() % 2 != 0)) damaged();
-    std::vector<Value>& container = containers_[target.payload];
+    auto& container = containers_[target.payload];
     container.insert(container.end(), items.begin(), items.end());
     stack_.resize(start);
   }
@@ -237,7 +263,9 @@ class Pickle::Parser {
   }
 
   std::string_view bytes_;
-  std::vector<std::vector<Value>>& containers_;
+  std::pmr::memory_resource& arena_;
+  std::vector<std::pmr::vector<Value>>& containers_;
+  std::vector<std::int64_t>& wide_integers_;
   std::size_t at_ = 0;
   std::size_t values_ = 0;
   std::vector<Value> stack_;
@@ -250,15 +278,16 @@ Pickle::Pickle(std::string bytes)
   root_ = Parser(*this).run();
 }
 
-std::int64_t Pickle::integer(Value value) {
+std::int64_t Pickle::integer(Value value) const {
+  if (value.kind == Kind::WideInteger) return wide_integers_[value.payload];
   expect(value, Kind::Integer);
   return value.payload;
 }
 
 std::string_view Pickle::text(Value value) {
   expect(value, Kind::Text);
-  charge(value.length / kTextBytesPerWork);
-  return std::string_view(bytes_).substr(value.payload, value.length);
+  charge(length_of(value) / kTextBytesPerWork);
+  return std::string_view(bytes_).substr(offset_of(value), length_of(value));
 }
 
 std::span<const Pickle::Value> Pickle::list(Value value) {
@@ -272,11 +301,11 @@ std::span<const Pickle::Value> Pickle::list(Value value) {
 Pickle::Value Pickle::find(Value dict, std::string_view key) {
   if (dict.is_none()) return {};
   expect(dict, Kind::Dict);
-  const std::vector<Value>& items = containers_[dict.payload];
+  const auto& items = containers_[dict.payload];
   charge(items.size() / 2 + 1);
   for (std::size_t end = items.size(); end > 0; end -= 2) {
     const Value name = items[end - 2];
-    if (name.kind == Kind::Text && name.length == key.size() && text(name) == key) {
+    if (name.kind == Kind::Text && length_of(name) == key.size() && text(name) == key) {
       return items[end - 1];
     }
   }

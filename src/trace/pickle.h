@@ -8,6 +8,7 @@
 // values is metered too, so a small file cannot keep its reader busy for long.
 
 #include <cstdint>
+#include <memory_resource>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,13 +19,16 @@ namespace dryfit {
 class Pickle {
  public:
   // Tuples and sets read as lists, bytes as text, and booleans as integers. Floats and integers
-  // beyond 64 bits are Other.
-  enum class Kind : std::uint8_t { None, Integer, Text, List, Dict, Other };
+  // beyond 64 bits are Other. A wide integer is too large for a payload.
+  enum class Kind : std::uint64_t { None, Integer, Text, List, Dict, Other, WideInteger };
 
+  // Eight bytes, since a large snapshot has tens of millions.
   struct Value {
-    Kind kind = Kind::None;
-    std::uint32_t length = 0;  // of a text
-    std::int64_t payload = 0;  // an integer, a text's offset, or a container's index
+    Value(Kind its_kind = Kind::None, std::int64_t its_payload = 0)
+        : kind(its_kind), payload(its_payload) {}
+
+    Kind kind : 3;
+    std::int64_t payload : 61;  // an integer, a text's offset and length, or an index
 
     bool operator==(const Value&) const = default;  // as Python's `is`
     bool is_none() const { return kind == Kind::None; }
@@ -39,7 +43,7 @@ class Pickle {
   Value root() const { return root_; }
 
   // These throw on a value of another kind. None reads as an empty list or dict.
-  static std::int64_t integer(Value value);
+  std::int64_t integer(Value value) const;
   std::string_view text(Value value);
   std::span<const Value> list(Value value);
   Value find(Value dict, std::string_view key);  // None if it is absent
@@ -50,7 +54,9 @@ class Pickle {
   void charge(std::size_t work);
 
   std::string bytes_;
-  std::vector<std::vector<Value>> containers_;  // a dict alternates keys and values
+  std::pmr::monotonic_buffer_resource arena_;
+  std::vector<std::pmr::vector<Value>> containers_;  // a dict alternates keys and values
+  std::vector<std::int64_t> wide_integers_;
   Value root_;
   std::size_t work_left_;
 };

@@ -36,11 +36,11 @@ Value required(Pickle& pickle, Value dict, std::string_view key) {
 
 std::int64_t integer_or(Pickle& pickle, Value dict, std::string_view key, std::int64_t absent) {
   const Value value = pickle.find(dict, key);
-  return value.is_none() ? absent : Pickle::integer(value);
+  return value.is_none() ? absent : pickle.integer(value);
 }
 
 std::int64_t integer_up_to(Pickle& pickle, Value dict, std::string_view key, std::int64_t most) {
-  const std::int64_t number = Pickle::integer(required(pickle, dict, key));
+  const std::int64_t number = pickle.integer(required(pickle, dict, key));
   if (number < 0 || number > most) throw Error("it has an impossible '{}' of {}", key, number);
   return number;
 }
@@ -54,7 +54,7 @@ void read_segment(Pickle& pickle, Value segment, SnapshotRecord::Device& device)
   if (device.reserved > kLargestTotal) throw Error("its segments add up to exabytes");
   device.expandable |= integer_or(pickle, segment, "is_expandable", 0) != 0;
   for (const Value part : pickle.list(pickle.find(segment, "segment_pool_id"))) {
-    device.private_pools |= Pickle::integer(part) != 0;
+    device.private_pools |= pickle.integer(part) != 0;
   }
   const std::int64_t stream = integer_or(pickle, segment, "stream", 0);
   // Blocks tile their segment, and older versions give them no address.
@@ -84,13 +84,12 @@ void read_entry(Pickle& pickle, Value entry, SnapshotRecord::Device& device) {
   if (known == kActions.end()) return;
   device.expandable |= name == "segment_map";
   const bool failed = known->second == Action::OutOfMemory;
-  device.history.push_back(
-      {.action = known->second,
-       .address = failed ? 0 : Pickle::integer(required(pickle, entry, "addr")),
-       .size = size_at(pickle, entry, "size"),
-       .device_free = failed ? size_at(pickle, entry, "device_free") : 0,
-       .stream = integer_or(pickle, entry, "stream", 0),
-       .frames = pickle.find(entry, "frames")});
+  device.history.push_back({.action = known->second,
+                            .address = failed ? 0 : pickle.integer(required(pickle, entry, "addr")),
+                            .size = size_at(pickle, entry, "size"),
+                            .device_free = failed ? size_at(pickle, entry, "device_free") : 0,
+                            .stream = integer_or(pickle, entry, "stream", 0),
+                            .frames = pickle.find(entry, "frames")});
 }
 
 }  // namespace

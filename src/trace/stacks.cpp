@@ -22,7 +22,7 @@ const Stacks::Frame& Stacks::frame_of(Pickle::Value frame) {
   const std::string_view function =
       pickle_.text(pickle_.find(frame, "name")).substr(0, kLongestPath);
   const Pickle::Value number = pickle_.find(frame, "line");
-  const std::int64_t line = number.is_none() ? 0 : Pickle::integer(number);
+  const std::int64_t line = number.is_none() ? 0 : pickle_.integer(number);
   const auto [place, is_new] = by_text_.try_emplace(fmt::format("{}:{} {}", path, line, function));
   if (is_new) {
     // C++ frames lie among them. Code from a prompt or a notebook is in a file named "<...>".

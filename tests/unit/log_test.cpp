@@ -40,6 +40,15 @@ TEST(Log, TheLedgerFindsItsOwnProcessAmongTheOthers) {
                   Pair("outside PyTorch", 512), Pair("other processes", 3072), Pair("free", 512)));
 }
 
+TEST(Log, NoWidthOfWrappingHidesARanksMessage) {
+  for (std::size_t width = 30; width < kMessage.size(); ++width) {
+    std::string text;
+    for (std::size_t at = 0; at < kMessage.size(); at += width)
+      text.append("[rank3]: ").append(kMessage, at, width).append("\n");
+    EXPECT_EQ(ledger_of(text), ledger_of(kMessage)) << width;
+  }
+}
+
 TEST(Log, AMessageReadsTheSameHoweverItIsPasted) {
   EXPECT_TRUE(rc::check([] {
     const std::string prefix = *rc::gen::element(

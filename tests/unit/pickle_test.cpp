@@ -36,16 +36,16 @@ TEST(Pickle, ReadsWhatPythonWrites) {
     EXPECT_TRUE(pickle.find(pickle.root(), "d").is_none());
     const auto x = pickle.list(pickle.find(pickle.root(), "a"));
     ASSERT_EQ(x.size(), 5);
-    EXPECT_EQ(Pickle::integer(x[0]), 7);
-    EXPECT_EQ(Pickle::integer(x[1]), 300);
-    EXPECT_EQ(Pickle::integer(x[2]), -2);
-    EXPECT_EQ(Pickle::integer(x[3]), std::int64_t{1} << 40);
+    EXPECT_EQ(pickle.integer(x[0]), 7);
+    EXPECT_EQ(pickle.integer(x[1]), 300);
+    EXPECT_EQ(pickle.integer(x[2]), -2);
+    EXPECT_EQ(pickle.integer(x[3]), std::int64_t{1} << 40);
     EXPECT_EQ(pickle.text(x[4]), "é");
     const auto tuple = pickle.list(pickle.find(pickle.root(), "c"));
     ASSERT_EQ(tuple.size(), 3);
-    EXPECT_EQ(Pickle::integer(tuple[0]), 1);
+    EXPECT_EQ(pickle.integer(tuple[0]), 1);
     EXPECT_TRUE(tuple[1].is_none());
-    EXPECT_THROW(Pickle::integer(tuple[2]), Error);
+    EXPECT_THROW(pickle.integer(tuple[2]), Error);
   }
 }
 
@@ -91,7 +91,7 @@ TEST(Pickle, DictsReadBackAndNoPrefixOfOneDoes) {
     const std::string bytes = pickled(numbers);
     Pickle pickle(bytes);
     for (const auto& entry : numbers) {
-      RC_ASSERT(Pickle::integer(pickle.find(pickle.root(), entry.first)) == entry.second);
+      RC_ASSERT(pickle.integer(pickle.find(pickle.root(), entry.first)) == entry.second);
     }
     const std::size_t length = *rc::gen::inRange<std::size_t>(0, bytes.size());
     RC_ASSERT_THROWS_AS(Pickle(bytes.substr(0, length)), Error);
