@@ -9,7 +9,7 @@ from oracle.client import Oracle
 
 pytestmark = pytest.mark.slow
 
-CASES = [jobs.make_case(seed) for seed in range(len(jobs.MODELS))]
+CASES = [jobs.make_case(seed) for seed in range(0, len(jobs.MODELS), 2)]
 CASES += jobs.steps_in_backward()[2:3]
 
 

@@ -288,7 +288,9 @@ def test_catalog_rows_agree_with_real_configs(real_configs):
         listed, real = load(name), load(path)
         apart = {"name", "origin", "notes"}
         if listed["task"] == "masked-lm" and real["task"] == "embedding":  # saved without its head
-            apart |= {"task", "parameters", "stored_dtype"}
+            apart |= {"task", "parameters"}
+        if (listed["stored_dtype"], real["stored_dtype"]) == (None, "fp32"):  # saving writes it out
+            apart.add("stored_dtype")
         for field in listed.keys() - apart:
             assert listed[field] == real[field], (path.name, field)
 

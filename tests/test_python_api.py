@@ -13,6 +13,7 @@ import dry
 import dryfit
 import program
 from conformance.jobs import catalog_config
+from sampling import thorough
 
 pytestmark = pytest.mark.slow
 
@@ -92,6 +93,7 @@ def test_the_callback_stops_a_doomed_job_and_lets_another_train(tmp_path):
     assert trainer.state.global_step == 1
 
 
+@thorough
 def test_the_callback_finds_the_card_and_a_quantised_model(tmp_path, small_llama):
     command = dry.script(
         tmp_path,

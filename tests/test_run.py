@@ -83,6 +83,7 @@ def test_a_long_history_is_joined_from_parts(tmp_path):
     assert result["run"]["steps"] == 4
 
 
+@thorough
 def test_skipping_ahead_reaches_an_evaluation_that_does_not_fit(tmp_path):
     epochs = """
         for epoch in range(100):

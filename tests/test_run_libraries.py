@@ -50,6 +50,7 @@ def test_the_trainer_gives_what_plan_does(tmp_path, small_llama, job):
         ), name
 
 
+@thorough
 def test_the_trainers_evaluation_piles_up_logits(tmp_path, small_llama):
     command = f"python {SCRIPTS}/trainer.py --model {small_llama}"
     command += " --eval_samples 128 --eval_strategy steps"

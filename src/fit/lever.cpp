@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/text.h"
+
 namespace dryfit {
 
 Change Start::change(std::string_view setting, std::string to) const {
@@ -11,6 +13,7 @@ Change Start::change(std::string_view setting, std::string to) const {
                      : settings.has(setting)          ? settings.find(setting)->text
                      : fallback.starts_with('(')      ? ""
                                                       : std::string(fallback);
+  if (const auto number = parse_integer(from)) from = std::to_string(*number);  // such as 1e9
   return {std::string(setting), std::move(from), std::move(to)};
 }
 
