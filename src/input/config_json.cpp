@@ -28,6 +28,7 @@ std::string read_model_type(const ConfigKeys& keys, const std::string& name) {
   }
   std::string type = to_lower(keys.text("model_type"));
   std::vector<std::string> types;
+  types.reserve(std::size(kFamilies) + std::size(encoder_families()));
   for (const FamilyRow& row : kFamilies) types.emplace_back(row.model_type);
   for (const EncoderRow& row : encoder_families()) types.emplace_back(row.model_type);
   if (std::ranges::count(types, type) > 0) return type;
