@@ -80,7 +80,11 @@ def run_all(seeds, scratch):
     trips = []
     with Oracle(scratch) as oracle:
         for seed in seeds:
-            trips.append(trip := make_trip(oracle, seed, scratch / str(seed)))
+            try:
+                trips.append(trip := make_trip(oracle, seed, scratch / str(seed)))
+            except RuntimeError as error:  # it failed with no message of PyTorch's allocator
+                print(f"| {seed} | did not run: {str(error).splitlines()[-1]} |", flush=True)
+                continue
             print(
                 "| " + " | ".join(map(str, [trip.name, trip.shape, *trip.places.values()])) + " |",
                 flush=True,
