@@ -93,7 +93,7 @@ def test_a_category_opens_to_modules_and_tensors_that_sum_to_it(show):
         assert sum(sizes(children)) == pytest.approx(
             sizes(branch.locator("> summary"))[0], rel=0.01
         )
-    assert re.search(r"bf16 \[2, (32, )?4096, ", children.first.inner_text())
+    assert "bf16 [2, 32, 4096, 128]" in children.first.inner_text()
 
 
 @pytest.mark.parametrize("command", ["plan", "fit"])
