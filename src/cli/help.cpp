@@ -38,6 +38,9 @@ std::vector<Setting> options_of(const Command& command) {
     options.assign(command.settings().begin(), command.settings().end());
     options.push_back(
         {"html", Setting::Type::Text, "also write the report to this file, as a page"});
+    if (look_up_setting("force", options) == nullptr)
+      options.push_back(
+          {"force", Setting::Type::Boolean, "let --html replace a file that is no page"});
   }
   if (command.takes != Command::Takes::Word)
     options.push_back(

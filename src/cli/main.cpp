@@ -19,7 +19,7 @@ const Command& find_command(const std::string& name) {
               nearest(name, names));
 }
 
-std::optional<std::string> take_page(Names& words) {
+std::optional<std::string> take_page(Names& words, std::span<const Setting> options) {
   std::optional<std::string> path;
   for (auto word = words.begin(); word != words.end();) {
     if (word->starts_with("--html=")) {
@@ -34,7 +34,8 @@ std::optional<std::string> take_page(Names& words) {
       word = words.erase(word, word + 2);
     }
   }
-  if (path) check_page(*path);
+  if (path) check_page(*path, std::ranges::count(words, "--force") > 0);
+  if (look_up_setting("force", options) == nullptr) std::erase(words, "--force");
   return path;
 }
 
@@ -60,7 +61,7 @@ int dispatch(std::span<const std::string> words) {
     return 0;
   }
   arguments.json = std::erase(arguments.words, "--json") > 0;
-  if (command.settings != nullptr) arguments.html = take_page(arguments.words);
+  if (command.settings != nullptr) arguments.html = take_page(arguments.words, command.settings());
   if (command.takes == Command::Takes::Nothing && arguments.all().size() > 1)
     throw Error("`dryfit {}` takes only --json, not '{}'.", name,
                 printable(arguments.all().front()));

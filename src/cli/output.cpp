@@ -11,16 +11,12 @@ namespace dryfit::cli {
 
 namespace fs = std::filesystem;
 
-void check_page(const std::string& path) {
-  check_writable(path, "--html");
-  std::error_code ignored;
-  if (!fs::is_regular_file(path, ignored) ||
-      to_lower(fs::path(path).extension().string()).starts_with(".htm"))
-    return;
+void check_page(const std::string& path, bool force) {
   constexpr std::string_view kStart = "<!doctype html>";
-  if (!kStart.starts_with(read_start(path, kStart.size()).value_or("").substr(0, kStart.size())))
-    throw Error("--html would replace {}, which is no page. Give a name that ends in .html.",
-                printable(path));
+  std::error_code ignored;
+  const bool is_page = fs::is_regular_file(path, ignored) &&
+                       read_start(path, kStart.size()).value_or("").starts_with(kStart);
+  check_output(path, "--html", force || is_page);
 }
 
 void print_text(const std::string& report) {

@@ -9,7 +9,7 @@
 namespace dryfit::cli {
 
 // Throws Error where the page could not be saved, or would replace something that is no page.
-void check_page(const std::string& path);
+void check_page(const std::string& path, bool force);
 
 // In colour, on a terminal that wants it.
 void print_text(const std::string& report);

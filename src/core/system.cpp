@@ -30,12 +30,15 @@ std::optional<std::string> read_start(const fs::path& path, Bytes limit) {
   return text;
 }
 
-void check_writable(const fs::path& path, std::string_view flag) {
+void check_output(const fs::path& path, std::string_view flag, bool force) {
   std::error_code ignored;
   const fs::path place =
       fs::exists(path, ignored) ? path : fs::absolute(path, ignored).parent_path();
   if (path.empty() || fs::is_directory(path, ignored) || access(place.c_str(), W_OK) != 0)
     throw Error("{} cannot write '{}'. Name a file in a folder that exists.", flag,
+                printable(path.string()));
+  if (!force && fs::is_regular_file(path, ignored) && !fs::is_empty(path, ignored))
+    throw Error("{} would replace {}. Give another name, or add --force.", flag,
                 printable(path.string()));
 }
 

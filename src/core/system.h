@@ -18,7 +18,8 @@ std::string environment_variable(const char* name);
 std::optional<std::string> read_start(const std::filesystem::path& path, Bytes limit);
 
 // These throw Error, which names the `flag` that gave the path.
-void check_writable(const std::filesystem::path& path, std::string_view flag);
+// A file that has something in it is replaced only with `force`.
+void check_output(const std::filesystem::path& path, std::string_view flag, bool force);
 void save_file(const std::filesystem::path& path, std::string_view text, std::string_view flag);
 
 }  // namespace dryfit

@@ -7,6 +7,8 @@
 #include "explain/explanation.h"
 #include "explain/leads.h"
 #include "explain/ledger.h"
+#include "fit/options.h"
+#include "plan/worst_launch.h"
 
 namespace dryfit {
 namespace {
@@ -218,16 +220,18 @@ class Comparison {
 }  // namespace
 
 void explain_with_job(const Log& log, const JobSources& given, Explanation& explanation) {
-  const Settings settings = given.read();
-  const ModelConfig model = load_model_of(settings);
+  const LoadedJob worst = load_worst(given);
+  const ModelConfig& model = worst.model;
+  const Settings settings = worst.sources.read();
   const JobSources sources =
-      JobSources::from_words(given.words(as_flags(surroundings(settings, explanation))));
+      worst.sources.with_flags(as_flags(surroundings(settings, explanation)));
   const std::optional<Changes> as_run = Comparison(log, sources, model, explanation).compare();
   if (!as_run || !sources.read().has("gpu")) return;
   explanation.differences = *as_run;
   explanation.job_is_guessed = !is_described(settings);
   explanation.job = sources.words(as_flags(*as_run));
-  explanation.fit = fit_words(explanation.job);
+  const JobSources as_it_ran = sources.with_flags(as_flags(*as_run));
+  explanation.fit = fit_job(as_it_ran, model);
 
   // The job did fail. If its plan only just fits, a fix has to free what it asked for.
   const Plan& plan = explanation.fit->plan;
@@ -236,11 +240,10 @@ void explain_with_job(const Log& log, const JobSources& given, Explanation& expl
   if (plan.verdict != Verdict::Fits || !explanation.fit->fixes.empty() ||
       !is_of_the_job(explanation.cause) || spare > plan.device.capacity / 8)
     return;
-  Names stricter = explanation.job;
-  stricter.insert(
-      stricter.begin(),
-      fmt::format("--margin={}MiB", (spare + std::max(asked, explanation.fit->margin)) / kMiB));
-  explanation.fit = fit_words(stricter);
+  Settings stricter;
+  stricter.set(fit_option("margin"),
+               fmt::format("{}MiB", (spare + std::max(asked, explanation.fit->margin)) / kMiB));
+  explanation.fit = fit_job(as_it_ran, model, stricter);
 }
 
 }  // namespace dryfit

@@ -94,16 +94,17 @@ Settings settings_in(const Log& log, const Settings& given, Explanation& result)
   Settings found;
   Names taken;
   for (auto [name, text] : log.settings) {
+    const Setting& setting = find_setting(name);
     if (name == "model") text = known_model(text).value_or("");
     const bool clashes = (name == "bf16" && given.has("fp16")) ||
                          (name == "fp16" && given.has("bf16")) ||
                          (name == "num_processes" && given.has("gpu")) ||
                          (name == "load_in_4bit" && !log.settings.contains("lora_r"));
-    if (given.has(name) || clashes || text.empty() ||
-        (parse_boolean(text) == false && find_setting(name).type == Setting::Type::Boolean))
+    if (given.has(setting) || clashes || text.empty() ||
+        (parse_boolean(text) == false && setting.type == Setting::Type::Boolean))
       continue;
     try {
-      found.set(name, text);
+      found.set(setting, text);
       taken.push_back(name + '=' + printable(text));
     } catch (const Error&) {
       continue;  // it was not a value after all
@@ -123,7 +124,7 @@ Explanation explain_log(const Log& log, const JobSources& sources) {
   const Settings found = settings_in(log, given, result);
   if (given.has("model") || found.has("model")) {
     try {
-      explain_with_job(log, JobSources::from_words(sources.words(found)), result);
+      explain_with_job(log, sources.with_flags(found), result);
     } catch (const Error& error) {
       if (found.entries().empty()) throw;
       result.findings.push_back(fmt::format("Those make no job: {}", error.what()));
@@ -151,7 +152,7 @@ Explanation explain_words(std::span<const std::string> words, std::istream& inpu
   table.push_back(explain_settings().front());
   const std::optional<std::string> path = take_file(flags, table);
   Settings settings = parse_flags(flags, table);
-  const auto number = settings.get<std::int64_t>("device");
+  const auto number = settings.get<std::int64_t>(table.back());
   const std::optional<int> device =
       number ? std::optional(static_cast<int>(*number)) : std::nullopt;
   settings.erase(table.back());

@@ -28,17 +28,21 @@ std::vector<Guess> crossed(const std::vector<Guess>& guesses, const std::vector<
 }  // namespace
 
 bool is_described(const Settings& settings) {
-  return std::ranges::any_of(std::array{"per_device_train_batch_size", "global_batch_size",
-                                        "max_length", "recipe", "launch", "launch_line"},
-                             [&](const char* name) { return settings.has(name); });
+  static constexpr SettingKey kOfAJob[] = {"per_device_train_batch_size",
+                                           "global_batch_size",
+                                           "max_length",
+                                           "recipe",
+                                           "launch",
+                                           "launch_line"};
+  return std::ranges::any_of(kOfAJob, [&](SettingKey key) { return settings.has(key); });
 }
 
 std::vector<Guess> guesses_for(const Start& start) {
   const Settings& settings = start.settings;
   const Job& job = start.job;
   const bool described = is_described(settings);
-  const auto open = [&](const char* name, double weight) {
-    return described || settings.is_given(name) ? kSurprise : weight;
+  const auto open = [&](SettingKey key, double weight) {
+    return described || settings.is_given(key) ? kSurprise : weight;
   };
   const char* half = job.device.capability >= 80 ? "bf16" : "fp16";
 
@@ -58,8 +62,10 @@ std::vector<Guess> guesses_for(const Start& start) {
 
   std::vector<Guess> precisions = {{{start.change("dtype", "fp32")}, {}, open("dtype", kRare)}};
   if (!described && !job.autocast)
-    precisions.push_back(
-        {{start.change("dtype", "fp32"), start.change(half, "true")}, {}, open("dtype", kOpen)});
+    precisions.push_back({{start.change("dtype", "fp32"),
+                           start.change(autocast_key(job.device.capability >= 80), "true")},
+                          {},
+                          open("dtype", kOpen)});
   if (job.dtype == DType::Float32 && !settings.is_given("dtype"))
     precisions.push_back({{start.change("dtype", half)}, {}, open("dtype", kOpen)});
 

@@ -6,8 +6,10 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "fit/groups.h"
+#include "fit/options.h"
 #include "fit/writing.h"
 #include "input/flags.h"
+#include "plan/worst_launch.h"
 
 namespace dryfit {
 namespace {
@@ -111,56 +113,9 @@ void find_fixes(Trials& trials, const Offer& offer, FitResult& result) {
                                  result.plan.peak.needs_at_most);
 }
 
-void maximize(Trials& trials, const Speller& speller, bool length, FitResult& result) {
-  const Start& start = trials.start();
-  const Job& job = start.job;
-  if (length && job.task == Task::ImageClassification)
-    throw Error(
-        "--maximize length is for a model that reads or writes text. Give --maximize batch.");
-  const Setting& setting = find_setting(length ? "max_length" : "per_device_train_batch_size");
-  const auto with = [&](std::int64_t value) {
-    Changes changes = {start.change(setting.name, value)};
-    if (!length && start.settings.is_given("global_batch_size"))
-      changes.push_back(
-          start.change("global_batch_size", value * job.accumulation * job.parallel.ranks));
-    return changes;
-  };
-  const auto fits = [&](std::int64_t value) { return trials.run(with(value)).fits; };
-  const auto least = static_cast<std::int64_t>(setting.least);
-  std::int64_t value = fits(least) ? least : 0;
-  // Fragmentation can fail one value and pass a larger one, so some beyond the edge are tried too.
-  constexpr std::int64_t kProbes = 4;
-  for (std::int64_t from = value; from > 0;) {
-    for (value = from; fits(2 * value);) value *= 2;
-    value +=
-        last_where(value - 1, [&, base = value](std::int64_t more) { return fits(base + more); });
-    from = 0;
-    for (std::int64_t probe = 1; probe <= kProbes; ++probe) {
-      const std::int64_t beyond = value + probe * std::max<std::int64_t>(value / 128, 1);
-      if (fits(beyond)) from = beyond;
-    }
-  }
-  result.maximum = {std::string(setting.name), value,
-                    value > 0 && !trials.run(with(value + 1)).valid};
-  if (value > 0) result.fixes = describe(trials, speller, Effect::DifferentTraining, {with(value)});
-}
-
 }  // namespace
 
-std::span<const Setting> fit_settings() {
-  using enum Setting::Type;
-  // clang-format off
-  static constexpr Setting kTable[] = {
-    {.name = "margin", .type = Text, .help = "what a fix must leave free: a share of the card, or a size", .fallback = "(2%, or 5% where fragmentation is less certain; 0 with maximize)"},
-    {.name = "lock", .type = Repeated, .help = "a setting that no fix may change; repeatable"},
-    {.name = "maximize", .type = Choice, .help = "find the largest value that fits, with all else as it is", .aliases = "maximise",
-     .choices = "batch=batch_size=per_device_train_batch_size length=max_length"},
-    {.name = "write", .type = Text, .help = "save a patched copy of the recipe or the launch line to this file"},
-    {.name = "choose", .type = Integer, .help = "the number of the fix to write", .fallback = "(the best that the files can hold)", .least = 1, .most = 99},
-  };
-  // clang-format on
-  return kTable;
-}
+std::span<const Setting> fit_settings() { return fit_options::kRows; }
 
 FitResult fit_words(std::span<const std::string> words) {
   const auto [flags, command] = split_at_dashes(words);
@@ -171,42 +126,48 @@ FitResult fit_words(std::span<const std::string> words) {
   for (const Setting& setting : fit_settings()) job_flags.erase(setting);
   if (!options.has("gpu"))
     throw Error("--gpu is missing. Name the card that the job has to fit, as in --gpu 24GB.");
-  if (options.has("choose") && !options.has("write")) throw Error("--choose needs --write.");
+  if (options.has(fit_option("choose")) && !options.has(fit_option("write")))
+    throw Error("--choose needs --write.");
 
-  const JobSources sources(job_flags, command);
-  return fit_job(sources, load_model_of(sources.read()), options);
+  const LoadedJob job = load_worst({job_flags, command});
+  return fit_job(job.sources, job.model, options);
 }
 
 FitResult fit_job(const JobSources& sources, const ModelConfig& model, const Settings& options) {
-  const auto maximized = options.get<std::int64_t>("maximize");
-  const auto given = options.get<std::string>("margin");
+  const auto maximized = options.get<std::int64_t>(fit_option("maximize"));
+  const auto given = options.get<std::string>(fit_option("margin"));
   const Margin margin = given ? parse_margin(*given) : maximized ? Margin{} : kUsualMargin;
   Trials trials(sources, model, margin);
   const Speller speller(trials);
-  const Offer offer = {speller, parse_locks(options.get<Names>("lock").value_or(Names{}))};
+  const Offer offer = {speller,
+                       parse_locks(options.get<Names>(fit_option("lock")).value_or(Names{}))};
 
   FitResult result = {
       .plan = trials.plan({}), .margin = margin.of(trials.start().job), .locked = offer.locked};
   if (maximized) {
-    maximize(trials, speller, maximized == 1, result);
+    const Maximized found = maximize(trials, maximized == 1);
+    result.maximum = found.maximum;
+    std::ranges::copy(found.notes, std::back_inserter(result.plan.warnings));
+    if (found.maximum.value > 0)
+      result.fixes = describe(trials, speller, Effect::DifferentTraining, {found.changes});
   } else if (trials.run({}).fits) {
     result.speedups =
         describe(trials, speller, Effect::SameTraining, search_speedups(trials, offer));
   } else {
     find_fixes(trials, offer, result);
   }
-  if (const auto path = options.get<std::string>("write"))
-    result.written = write_fix(result, speller, *path, options.get<std::int64_t>("choose"));
+  if (const auto path = options.get<std::string>(fit_option("write")))
+    result.written =
+        write_fix(result, speller, *path, options.get<std::int64_t>(fit_option("choose")));
   return result;
 }
 
 PlannedJob plan_words(std::span<const std::string> words) {
-  JobSources sources = JobSources::from_words(words);
+  auto [sources, model] = load_worst(JobSources::from_words(words));
   const Settings settings = sources.read();
-  ModelConfig model = load_model_of(settings);
   Plan plan = plan_settings(settings, model);
   const bool wants_fix =
-      plan.verdict && plan.overall() != Verdict::Fits && settings.get<bool>("suggest_fix") != false;
+      plan.verdict && plan.as_read() != Verdict::Fits && settings.get<bool>("suggest_fix") != false;
   return {std::move(sources), std::move(model), std::move(plan), wants_fix};
 }
 

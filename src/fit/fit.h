@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fit/maximize.h"
 #include "fit/spelling.h"
 #include "fit/trials.h"
 
@@ -18,12 +19,6 @@ struct Fix {
 inline bool is_timed_against(const Fix& fix, const Plan& before) {
   return fix.plan.device.name == before.device.name;
 }
-
-struct Maximum {
-  std::string setting;
-  std::int64_t value = 0;  // 0 where none fits
-  bool is_limit = false;   // of the model or the setting, not of memory
-};
 
 struct FitResult {
   Plan plan;  // of the job as it is

@@ -37,7 +37,7 @@ std::size_t main_lever(const SearchSpace& space, const Point& fix) {
 
 bool Offer::allows(const Changes& changes) const {
   return std::ranges::all_of(changes, [&](const Change& change) {
-    return change.from == change.to || (std::ranges::count(locked, change.setting) == 0 &&
+    return change.from == change.to || (std::ranges::count(locked, change.setting.name()) == 0 &&
                                         speller.place_of(change) != Place::Nowhere);
   });
 }

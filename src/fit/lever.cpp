@@ -6,15 +6,15 @@
 
 namespace dryfit {
 
-Change Start::change(std::string_view setting, std::string to) const {
-  const std::string_view fallback = find_setting(setting).fallback;
-  const auto assumed = std::ranges::find(job.assumptions, setting, &Assumption::setting);
+Change Start::change(SettingKey setting, std::string to) const {
+  const std::string_view fallback = setting.setting().fallback;
+  const auto assumed = std::ranges::find(job.assumptions, setting.name(), &Assumption::setting);
   std::string from = assumed != job.assumptions.end() ? assumed->value
                      : settings.has(setting)          ? settings.find(setting)->text
                      : fallback.starts_with('(')      ? ""
                                                       : std::string(fallback);
   if (const auto number = parse_integer(from)) from = std::to_string(*number);  // such as 1e9
-  return {std::string(setting), std::move(from), std::move(to)};
+  return {setting, std::move(from), std::move(to)};
 }
 
 Changes resplit(const Start& start, std::int64_t batch) {

@@ -13,7 +13,7 @@ namespace dryfit {
 enum class Effect : std::uint8_t { SameTraining, Precision, DifferentTraining, Hardware };
 
 struct Change {
-  std::string setting;
+  SettingKey setting;
   std::string from;  // empty where it was not set
   std::string to;
 
@@ -44,8 +44,8 @@ struct Start {
   Job job;
   training::BlockCount blocks;
 
-  Change change(std::string_view setting, std::string to) const;
-  Change change(std::string_view setting, std::int64_t to) const {
+  Change change(SettingKey setting, std::string to) const;
+  Change change(SettingKey setting, std::int64_t to) const {
     return change(setting, std::to_string(to));
   }
 };

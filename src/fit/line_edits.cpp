@@ -39,7 +39,7 @@ std::vector<std::string_view> lines_of(std::string_view text) {
 }  // namespace
 
 std::string set_argument(std::string script, const std::string& key, const Json& value) {
-  const ShellCommand command = find_launch(script, "the launch line");
+  const ShellCommand command = find_launches(script, "the launch line").front();
   const auto& [words, spans, variables] = command;
   Names written = as_words(value);
   for (std::size_t i = words.size(); i-- > 0;) {
@@ -77,8 +77,14 @@ std::string set_argument(std::string script, const std::string& key, const Json&
 }
 
 std::string set_variable(std::string script, const std::string& name, const std::string& value) {
-  const std::size_t program = find_launch(script, "the launch line").spans.front().begin;
+  const std::size_t program = find_launches(script, "the launch line").front().spans.front().begin;
   return script.insert(program, name + '=' + join_for_shell({value}) + ' ');
+}
+
+std::string launch_text(const std::string& script, const std::string& file) {
+  const std::vector<ShellCommand::Span> spans = find_launches(script, file).front().spans;
+  const std::size_t line = script.rfind('\n', spans.front().begin) + 1;
+  return script.substr(line, spans.back().end - line) + '\n';
 }
 
 // An edit moves a few lines at most, so the next pair of equal lines is looked for only nearby.

@@ -22,7 +22,7 @@ bool gaudi_causal(const Job& job) { return gaudi(job) && job.task == Task::Causa
 
 struct LineRow {
   bool (*applies)(const Job&);
-  std::string_view setting;
+  SettingKey setting;
   std::string_view call;  // up to its first argument; empty where `text` is whole lines
   std::string_view text;
   std::string_view to;  // the only value that it is for
@@ -134,8 +134,9 @@ std::string filled(std::string_view pattern, const Change& change, const Job& jo
                                 : gaudi(job)     ? "GaudiTrainingArguments"
                                                  : "TrainingArguments";
   return fmt::format(
-      fmt::runtime(pattern), fmt::arg("v", literal(change)), fmt::arg("name", change.setting),
-      fmt::arg("on_all", job.batch * job.parallel.ranks), fmt::arg("arguments", arguments),
+      fmt::runtime(pattern), fmt::arg("v", literal(change)),
+      fmt::arg("name", change.setting.name()), fmt::arg("on_all", job.batch * job.parallel.ranks),
+      fmt::arg("arguments", arguments),
       fmt::arg("loader", job.task == Task::CausalLm ? "AutoModelForCausalLM.from_pretrained"
                                                     : "model_class.from_pretrained"),
       fmt::arg("dtype_key", job.transformers >= Version{4, 56} ? "dtype" : "torch_dtype"),

@@ -26,7 +26,7 @@ constexpr unsigned kOnTrainer = kArguments | kAxolotl | kFactory;
 
 struct KeyRow {
   unsigned homes;
-  std::string_view setting;
+  SettingKey setting;
   // "key=JSON", apart by ";". A key alone takes the change's value, and "?" before it means only
   // where the file has it. A key with "+" before it is a list, and the value joins it.
   std::string_view keys;
@@ -175,12 +175,13 @@ std::vector<Assignment> full_shard_for_accelerate(const Fsdp& fsdp) {
 
 }  // namespace
 
-Json typed_value(const std::string& setting, const std::string& text) {
+Json typed_value(SettingKey setting, const std::string& text) {
   using enum Setting::Type;
-  const Setting::Type type = find_setting(setting).type;
+  const Setting::Type type = setting.setting().type;
   if (text.empty()) return nullptr;
   if (const auto on = parse_boolean(text); on && type == Boolean) return *on;
-  if (const auto number = parse_integer(text); number && (type == Integer || type == Count))
+  if (const auto number = parse_integer(text);
+      number && (type == Integer || type == Tokens || type == Count))
     return *number;
   return text;
 }
@@ -198,7 +199,7 @@ std::vector<Assignment> assignments_for(const Change& change, Dialect dialect,
   std::vector<Assignment> assignments;
   if (dialect == Dialect::Trainer) {
     // Under the name that this script has for it.
-    for (const std::string& key : keys_of(find_setting(change.setting), "trainer")) {
+    for (const std::string& key : keys_of(change.setting.setting(), "trainer")) {
       if (document.has(key)) assignments.push_back({key, value});
     }
     if (!assignments.empty()) return assignments;

@@ -20,7 +20,7 @@ std::vector<Assignment> assignments_for(const Change& change, Dialect dialect,
                                         const Document& document, const Job& job);
 
 // A whole number, a boolean, a string, or null for none.
-nlohmann::ordered_json typed_value(const std::string& setting, const std::string& text);
+nlohmann::ordered_json typed_value(SettingKey setting, const std::string& text);
 
 bool is_of_zero(const Change& change);
 

@@ -23,12 +23,12 @@ bool has_bitsandbytes(const Job& job) {
   return is_gpu_under_pytorch(job) && job.device.runtime == Runtime::Cuda;
 }
 
-Lever one_switch(const Start& start, bool offered, const char* setting, std::string to) {
+Lever one_switch(const Start& start, bool offered, SettingKey setting, std::string to) {
   if (!offered) return {Choice};
   return {Choice, {{{start.change(setting, std::move(to))}}}};
 }
 
-Lever halves(const Start& start, const char* setting, std::int64_t size,
+Lever halves(const Start& start, SettingKey setting, std::int64_t size,
              Effect effect = SameTraining) {
   Lever lever = {Amount};
   while ((size /= 2) >= 1) lever.options.push_back({{start.change(setting, size)}, effect});
@@ -150,8 +150,7 @@ Lever predictions(const Start& start) {
 Lever held_output(const Start& start) {
   Lever lever = one_switch(start, start.job.keep_outputs != KeepOutputs::No, "keep_outputs", "no");
   // A held output implies a plain loop, and the loop must stay one.
-  if (!lever.options.empty() &&
-      start.settings.get<std::int64_t>("framework") != static_cast<int>(Framework::Plain))
+  if (!lever.options.empty() && start.settings.get<Framework>("framework") != Framework::Plain)
     lever.options[0].changes.push_back({"framework", "plain", "plain"});
   return lever;
 }
@@ -163,7 +162,7 @@ Lever half_precision(const Start& start) {
   Lever lever = {Trade};
   if (job.dtype != DType::Float32) return lever;
   if (!job.autocast)
-    lever.options.push_back({{start.change(bf16 ? "bf16" : "fp16", "true")}, Precision});
+    lever.options.push_back({{start.change(autocast_key(bf16), "true")}, Precision});
   if (bf16 && job.autocast == DType::Float16) {
     lever.options.push_back({{start.change("dtype", "bf16"), start.change("fp16", "false"),
                               start.change("bf16", "true")},

@@ -5,7 +5,7 @@ namespace {
 
 using enum Lever::Kind;
 
-Lever smaller(const Start& start, const char* setting, std::int64_t elements) {
+Lever smaller(const Start& start, SettingKey setting, std::int64_t elements) {
   Lever lever = {Amount};
   for (const std::int64_t size : {500'000'000, 200'000'000, 50'000'000, 10'000'000}) {
     if (size < elements) lever.options.push_back({{start.change(setting, size)}});

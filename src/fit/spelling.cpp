@@ -23,7 +23,7 @@ constexpr const char* kNewDeepSpeedConfig =
     R"({"train_micro_batch_size_per_gpu": "auto", "gradient_accumulation_steps": "auto", )"
     R"("gradient_clipping": "auto", "bf16": {"enabled": "auto"}, "fp16": {"enabled": "auto"}})";
 
-bool is_of_fsdp(const Change& change) { return change.setting.starts_with("fsdp"); }
+bool is_of_fsdp(const Change& change) { return change.setting.name().starts_with("fsdp"); }
 
 std::string with_zero_changes(std::string config, const Changes& changes, const Job& job) {
   for (const Change& change : changes) {
@@ -47,10 +47,7 @@ std::string Spelled::diffs() const {
 std::string Spelled::commands() const {
   std::string all;
   for (const PatchedFile& file : files) {
-    if (!file.is_launch) continue;
-    const std::vector<ShellCommand::Span> spans = find_launch(file.after, file.path).spans;
-    const std::size_t line = file.after.rfind('\n', spans.front().begin) + 1;
-    all += file.after.substr(line, spans.back().end - line) + '\n';
+    if (file.is_launch) all += launch_text(file.after, file.path);
   }
   for (const std::string& line : shell) all += line + '\n';
   return all;
@@ -69,7 +66,7 @@ Speller::Speller(const Trials& trials)
     has_script_ &= recipe.dialect != Dialect::Axolotl && recipe.dialect != Dialect::LlamaFactory &&
                    recipe.dialect != Dialect::Torchtune;
   }
-  if (launch_) has_script_ &= std::ranges::count(launch_->command.words, "trl") == 0;
+  has_script_ &= trials.start().settings.program.empty();
 }
 
 bool Speller::has_files() const {
@@ -79,7 +76,7 @@ bool Speller::has_files() const {
 Names Speller::paths() const {
   Names all;
   for (const JobSources::Recipe& recipe : recipes_) all.push_back(recipe.path);
-  if (launch_) all.push_back(launch_->path);
+  if (launch_ != nullptr) all.push_back(launch_->path);
   return all;
 }
 
@@ -119,7 +116,7 @@ Place Speller::place_of(const Change& change) const {
   if (change.setting == "gpu" || change.setting == "num_processes" ||
       change.setting == "global_batch_size")
     return Place::Environment;
-  if (change.setting == "alloc_conf") return launch_ ? Place::File : Place::Environment;
+  if (change.setting == "alloc_conf") return launch_ != nullptr ? Place::File : Place::Environment;
   if (starts_zero(change)) return place_of({"deepspeed", "", "{}"});
   bool is_said = false;
   edits_for(change, is_said);
@@ -143,7 +140,7 @@ Changes Speller::with_new_deepspeed_config(const Changes& changes) const {
 PatchedFile& Speller::launch_in(Spelled& spelled) const {
   const auto found = std::ranges::find_if(spelled.files, &PatchedFile::is_launch);
   if (found != spelled.files.end()) return *found;
-  const JobSources::Launch& launch = launch_.value();
+  const JobSources::Launch& launch = *launch_;
   return spelled.files.emplace_back(PatchedFile{launch.path, launch.script, launch.script, true});
 }
 
@@ -179,7 +176,7 @@ Spelled Speller::spell(const Changes& changes, const Changes& also) const {
     const std::string name = old != nullptr && old->origin.key.starts_with("PYTORCH")
                                  ? old->origin.key
                                  : "PYTORCH_CUDA_ALLOC_CONF";
-    if (launch_) {
+    if (launch_ != nullptr) {
       PatchedFile& line = launch_in(spelled);
       line.after = set_variable(std::move(line.after), name, change.to);
     } else {

@@ -48,7 +48,7 @@ class Speller {
 
   const Trials& trials_;
   const Job& job_;
-  const std::optional<JobSources::Launch>& launch_;
+  const JobSources::Launch* launch_;
   std::vector<JobSources::Recipe> recipes_;
   bool has_script_ = true;  // as against a trainer that is driven by its recipe alone
 };

@@ -43,7 +43,7 @@ Lever larger_micro_batch(const Start& start) {
 std::vector<Lever> spending_levers(const Start& start) {
   const Job& job = start.job;
   std::vector<Lever> levers;
-  const auto offer = [&](bool on, const char* setting, const char* to) {
+  const auto offer = [&](bool on, SettingKey setting, const char* to) {
     if (on) levers.push_back({Amount, {{{start.change(setting, to)}}}});
   };
   if (const Zero* zero = job.parallel.as<Zero>()) {

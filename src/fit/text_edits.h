@@ -16,6 +16,8 @@ std::string set_key(std::string text, std::string_view path, const nlohmann::ord
 std::string set_argument(std::string script, const std::string& key,
                          const nlohmann::ordered_json& value);
 std::string set_variable(std::string script, const std::string& name, const std::string& value);
+// The commands that start training, as the script writes them.
+std::string launch_text(const std::string& script, const std::string& file);
 
 // With no context, in the form that `patch` reads.
 std::string unified_diff(const std::string& path, std::string_view before, std::string_view after);

@@ -3,9 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "core/text.h"
 #include "fit/step_time.h"
-#include "job/warnings.h"
 #include "plan/estimate.h"
 
 namespace dryfit {
@@ -27,19 +25,11 @@ bool is_placed_roughly(const Job& job) {
          !parse_allocator_config(job.alloc_conf).expandable_segments;
 }
 
-// Without their figures, which a change may move.
-Names kinds_of_failure(const Job& job) {
-  Names failures = foreseeable_failures(job);
-  for (std::string& failure : failures) std::erase_if(failure, is_digit);
-  return failures;
-}
-
 }  // namespace
 
 Trials::Trials(const JobSources& sources, const ModelConfig& model, Margin margin)
     : sources_(sources), model_(model), margin_(margin), start_{sources.read()} {
   start_.job = load_job(start_.settings, model_);
-  failures_ = kinds_of_failure(start_.job);
   const SimulatedJob simulated = simulate_for_verdict(start_.job);
   start_.blocks = simulated.blocks;
   time_ = step_time(start_.job, simulated);
@@ -48,9 +38,7 @@ Trials::Trials(const JobSources& sources, const ModelConfig& model, Margin margi
 
 std::optional<Job> Trials::job_with(const Changes& changes) const try {
   Job job = load_job(sources_.read(as_flags(changes)), model_);
-  for (const std::string& failure : kinds_of_failure(job)) {
-    if (std::ranges::count(failures_, failure) == 0) return std::nullopt;
-  }
+  if (is_worse(job.diagnostics, start_.job.diagnostics)) return std::nullopt;
   return job;
 } catch (const Error&) {
   return std::nullopt;
@@ -74,7 +62,8 @@ Trial Trials::judge(const Job& job, const SimulatedJob& simulated) const {
 
 Trial Trials::run(const Changes& changes) {
   std::string key;
-  for (const Change& change : changes) key += change.setting + '=' + change.to + ' ';
+  for (const Change& change : changes)
+    key += fmt::format("{}={} ", change.setting.name(), change.to);
   {
     const std::scoped_lock lock(mutex_);
     if (const auto found = done_.find(key); found != done_.end()) return found->second;

@@ -23,7 +23,7 @@ struct Margin {
 };
 
 struct Trial {
-  bool valid = false;     // it resolves, and nothing fails that did not before
+  bool valid = false;     // it resolves, and with no new failure or doubt
   bool fits = false;      // with the margin, on the device and on the host
   double cost = 1;        // its step's time, over that of the job as it is
   Bytes peak = 0;         // of live tensors
@@ -50,7 +50,6 @@ class Trials {
   const ModelConfig& model_;
   Margin margin_;
   Start start_;
-  Names failures_;
   double time_ = 0;
   std::mutex mutex_;
   std::map<std::string, Trial> done_;

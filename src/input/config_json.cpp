@@ -85,7 +85,8 @@ std::int64_t read_labels(const ConfigKeys& keys) {
 
 // Keys that choose how the model runs rather than what it is.
 void read_run_options(const ConfigKeys& keys, std::string_view type, ModelConfig& model) {
-  if (keys.is_truthy("auto_map")) {
+  model.has_remote_code = keys.is_truthy("auto_map");
+  if (model.has_remote_code) {
     model.notes.push_back(fmt::format(
         "The config names remote code (auto_map). This is for the stock '{}' model, which is what "
         "runs without trust_remote_code.",

@@ -2,7 +2,6 @@
 
 // A config file, or a launch line's arguments, as a flat list of keys that a reader takes from.
 
-#include <filesystem>
 #include <map>
 
 #include "core/bytes.h"
@@ -12,13 +11,6 @@ namespace dryfit {
 
 // Users' recipes and launch scripts take a few KiB.
 inline constexpr Bytes kLargestRecipe = kMiB;
-
-// Throws Error for a file that is unreadable, too large or not text. `what` is "recipe" or the
-// like.
-std::string read_users_file(const std::filesystem::path& path, std::string_view what);
-
-// A path that a file names is tried beside that file, and then in the working directory.
-std::optional<std::filesystem::path> find_named_file(const std::string& name, const Origin& origin);
 
 // Names are in lower case, with "_" for "-" and dots between the levels of nesting. A list of plain
 // values is one value, with commas. A key with no value, or null, is as good as absent.

@@ -13,9 +13,10 @@ void plan_nvme_as_host(Reader& reader) {
   for (auto& [name, key] : reader.document.keys) {
     if (!name.ends_with("device") || to_lower(key.text) != "nvme") continue;
     key.text = "cpu";
-    reader.settings.notes.push_back(
-        fmt::format("{} is nvme. It is planned as cpu, which overstates the host's memory.",
-                    printable(key.origin.key)));
+    reader.settings.diagnostics.push_back(
+        note(Code::UpperBound,
+             fmt::format("{} is nvme. It is planned as cpu, which overstates the host's memory.",
+                         printable(key.origin.key))));
   }
 }
 
@@ -36,13 +37,14 @@ std::string take_distributed_type(Document& document) {
 // The Trainer refuses a config that disagrees with its arguments.
 void check_against_launch_line(const Settings& config, const Settings& settings) {
   for (const auto& [name, entry] : config.entries()) {
-    const Settings::Entry* other = settings.find(name);
+    const SettingKey key = find_setting(name);
+    const Settings::Entry* other = settings.find(key);
     if (other == nullptr || other->origin.kind != Origin::Kind::Launch ||
         other->value == entry.value)
       continue;
     if (entry.origin.kind != Origin::Kind::Recipe) continue;
     throw Error("{} is {}, but {} is {}. Make them agree, or write \"auto\" in DeepSpeed's config.",
-                settings.spelling(name), printable(other->text), config.spelling(name),
+                settings.spelling(key), printable(other->text), config.spelling(key),
                 printable(entry.text));
   }
 }
@@ -63,8 +65,8 @@ void read_deepspeed(Reader& reader) {
                   printable(type->origin.place), printable(type->text));
     }
     const bool of_torch = document.take_flag("optimizer.params.torch_adam") == true;
-    reader.set(of_torch ? "optim" : "deepspeed_optimizer", of_torch ? "adamw_torch" : "true",
-               *type);
+    of_torch ? reader.set("optim", "adamw_torch", *type)
+             : reader.set("deepspeed_optimizer", "true", *type);
   }
   reader.warn_of(
       "zero_optimization.zero_hpz_partition_size zero_optimization.zero_quantized* "
@@ -97,26 +99,25 @@ void read_accelerate(Reader& reader) {
   if (const auto precision = document.find("mixed_precision");
       precision != nullptr && to_lower(precision->text).ends_with("16")) {
     if (!reader.is_on("bf16") && !reader.is_on("fp16"))
-      settings.suggest(to_lower(precision->text) == "fp16" ? "fp16" : "bf16", "true",
+      settings.suggest(autocast_key(to_lower(precision->text) != "fp16"), "true",
                        "Accelerate's mixed_precision");
     document.take("mixed_precision");
   }
   if (fsdp) {
     read_fsdp(reader);
-    for (const auto& [name, value] : {std::pair("fsdp", "full_shard"),
-                                      {"fsdp_version", "1"},
-                                      {"fsdp_auto_wrap_policy", "no_wrap"},
-                                      {"fsdp_backward_prefetch", "no_prefetch"},
-                                      {"fsdp_cpu_ram_efficient_loading", "true"}}) {
-      settings.suggest(name, value, "Accelerate's default");
-    }
+    reader.suggest("Accelerate", {{"fsdp", "full_shard"},
+                                  {"fsdp_version", "1"},
+                                  {"fsdp_auto_wrap_policy", "no_wrap"},
+                                  {"fsdp_backward_prefetch", "no_prefetch"},
+                                  {"fsdp_cpu_ram_efficient_loading", "true"}});
   }
   if (!deepspeed) document.drop("zero_stage offload_* deepspeed_config_file gradient_clipping");
   if (deepspeed && !document.has("deepspeed_config_file"))
     settings.suggest("zero_stage", "2", "Accelerate's default");
   if (document.take_flag("zero3_init_flag") == false && document.has("zero_stage") &&
       trim(document.find("zero_stage")->text) == "3") {
-    settings.notes.emplace_back(
+    settings.doubt(
+        "zero3_init_flag",
         "With zero3_init_flag off, each rank first loads the whole model, which is not counted.");
   }
   plan_nvme_as_host(reader);

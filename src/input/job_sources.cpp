@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "input/flags.h"
+#include "input/script_arguments.h"
 
 namespace dryfit {
 namespace {
@@ -12,21 +13,9 @@ namespace {
 namespace fs = std::filesystem;
 using Recipe = JobSources::Recipe;
 
-Recipe load_file(const fs::path& path, Dialect dialect) {
-  std::string text = read_users_file(path, "recipe");
-  return {dialect, Document::parse(text, {Origin::Kind::Recipe, path.string()}), path.string(),
-          std::move(text)};
-}
-
-Recipe load_recipe(const fs::path& path) {
-  Recipe recipe = load_file(path, Dialect::Trainer);
-  recipe.dialect = recognise(recipe.document, recipe.path);
-  return recipe;
-}
-
 // `flag` is the one that can supply it.
-fs::path named_file(const std::string& name, const Origin& origin, std::string_view flag) {
-  if (const std::optional<fs::path> path = find_named_file(name, origin)) return *path;
+std::string named_file(const std::string& name, const Origin& origin, std::string_view flag) {
+  if (const std::optional<fs::path> path = find_named_file(name, origin)) return path->string();
   if (origin.kind == Origin::Kind::Flag)
     throw Error("{} {}: there is no such file. Check the path.", flag, printable(name));
   throw Error(
@@ -35,65 +24,130 @@ fs::path named_file(const std::string& name, const Origin& origin, std::string_v
       printable(origin.place), printable(origin.key), printable(name), flag);
 }
 
-// The Trainer takes these configs as a file's name, or as JSON.
-Recipe load_named(const Settings::Entry& named, const std::string& flag, Dialect dialect) {
-  if (named.text.starts_with('{'))
-    return {dialect, Document::parse(named.text, {Origin::Kind::Recipe, flag})};
-  return load_file(named_file(named.text, named.origin, flag), dialect);
-}
+// One reading of a job's documents into its settings.
+class Reading {
+ public:
+  Reading(Files& files, Settings& settings) : files_(files), settings_(settings) {
+    for (const std::string& path : settings.get<Names>("recipe").value_or(Names{}))
+      recipes_.push_back(load_recipe(path));
+  }
 
-// A config given as a recipe stands in for one that a file names, but not for --deepspeed.
-std::optional<Recipe> find_deepspeed(const Settings& settings, std::optional<Recipe> given) {
-  const Settings::Entry* named = settings.find("deepspeed");
-  if (named == nullptr || (given && !settings.is_flag("deepspeed"))) return given;
-  Recipe recipe = load_named(*named, "--deepspeed", Dialect::DeepSpeed);
-  if (recognise(recipe.document, named->text) == Dialect::DeepSpeed) return recipe;
-  throw Error("{} is not a DeepSpeed config: it has no zero_optimization. Check {}.",
-              printable(named->text), settings.spelling("deepspeed"));
-}
+  void add_launch(const ShellCommand& command, const std::string& place) {
+    LaunchLine line = read_launch(command, place, settings_);
+    ScriptArguments script = read_script(line, place, settings_);
+    if (line.accelerate_file || !line.accelerate.keys.empty()) {
+      recipe_for(line.accelerate_file, Dialect::Accelerate)
+          .document.override_with(std::move(line.accelerate));
+    }
+    recipe_for(script.recipe, Dialect::Trainer).document.override_with(std::move(script.arguments));
+  }
 
-void read_fsdp_config(Settings& settings) {
-  const Settings::Entry* named = settings.find("fsdp_config");
-  if (named == nullptr) return;
-  Reader reader = {{}, settings};
-  const Recipe config = load_named(*named, "--fsdp_config", Dialect::Trainer);
-  for (const auto& [name, key] : config.document.keys)
-    reader.document.keys.emplace("fsdp_config." + name, key);
-  read_fsdp(reader);
-}
+  std::vector<Recipe> finish() && {
+    // Accelerate's defaults depend on what the others say.
+    std::ranges::stable_partition(
+        recipes_, [](const Recipe& recipe) { return recipe.dialect != Dialect::Accelerate; });
+    std::vector<Recipe> all;
+    const auto take = [&](Recipe recipe) {
+      read_document(recipe.dialect, recipe.document, settings_);
+      all.push_back(std::move(recipe));
+    };
+    std::optional<Recipe> deepspeed;
+    for (Recipe& recipe : recipes_) {
+      if (recipe.dialect != Dialect::DeepSpeed) {
+        take(std::move(recipe));
+      } else if (std::exchange(deepspeed, recipe)) {
+        throw Error("two of the recipes are DeepSpeed configs. Give one.");
+      }
+    }
+    if (std::optional<Recipe> config = find_deepspeed(deepspeed)) take(std::move(*config));
+    read_fsdp_config();
+    find_model_beside_its_file();
+    return all;
+  }
 
-void find_model_beside_its_file(Settings& settings) {
-  const Settings::Entry* model = settings.find("model");
-  if (model == nullptr || !settings.is_given("model") || settings.is_flag("model")) return;
-  if (const std::optional<fs::path> path = find_named_file(model->text, model->origin))
-    settings.set("model", path->string(), Origin(model->origin));
-}
+ private:
+  Recipe load_file(const std::string& path, Dialect dialect) {
+    return {dialect, files_.recipe(path), path, files_.text(path, "recipe")};
+  }
+
+  Recipe load_recipe(const std::string& path) {
+    return load_file(path, recognise(files_.recipe(path), path));
+  }
+
+  // The file that the line names, or else a recipe of the same kind, which stands in for it.
+  Recipe& recipe_for(const std::optional<Document::Key>& named, Dialect kind) {
+    const auto is_of_kind = [&](const Recipe& recipe) {
+      return kind == Dialect::Accelerate ? recipe.dialect == kind
+                                         : describes_training(recipe.dialect);
+    };
+    if (const auto given = std::ranges::find_if(recipes_, is_of_kind); given != recipes_.end())
+      return *given;
+    return recipes_.emplace_back(
+        named ? load_recipe(named_file(named->text, named->origin, "--recipe")) : Recipe{kind});
+  }
+
+  // The Trainer takes these configs as a file's name, or as JSON.
+  Recipe load_named(const Settings::Entry& named, const std::string& flag, Dialect dialect) {
+    if (named.text.starts_with('{'))
+      return {dialect, Document::parse(named.text, {Origin::Kind::Recipe, flag})};
+    return load_file(named_file(named.text, named.origin, flag), dialect);
+  }
+
+  // A config given as a recipe stands in for one that a file names, but not for --deepspeed.
+  std::optional<Recipe> find_deepspeed(std::optional<Recipe> given) {
+    const Settings::Entry* named = settings_.find("deepspeed");
+    if (named == nullptr || (given && !settings_.is_flag("deepspeed"))) return given;
+    Recipe recipe = load_named(*named, "--deepspeed", Dialect::DeepSpeed);
+    if (recognise(recipe.document, named->text) == Dialect::DeepSpeed) return recipe;
+    throw Error("{} is not a DeepSpeed config: it has no zero_optimization. Check {}.",
+                printable(named->text), settings_.spelling("deepspeed"));
+  }
+
+  void read_fsdp_config() {
+    const Settings::Entry* named = settings_.find("fsdp_config");
+    if (named == nullptr) return;
+    Reader reader = {{}, settings_};
+    const Recipe config = load_named(*named, "--fsdp_config", Dialect::Trainer);
+    for (const auto& [name, key] : config.document.keys)
+      reader.document.keys.emplace("fsdp_config." + name, key);
+    read_fsdp(reader);
+  }
+
+  void find_model_beside_its_file() {
+    const Settings::Entry* model = settings_.find("model");
+    if (model == nullptr || !settings_.is_given("model") || settings_.is_flag("model")) return;
+    if (const std::optional<fs::path> path = find_named_file(model->text, model->origin))
+      settings_.set("model", path->string(), Origin(model->origin));
+  }
+
+  Files& files_;
+  Settings& settings_;
+  std::vector<Recipe> recipes_;
+};
 
 Settings with(Settings settings, const Settings& more) {
-  for (const auto& [name, entry] : more.entries()) settings.set(name, entry.text);
+  if (more.has("gpu") && settings.has("gpu")) settings.erase("capacity");  // of the old card
+  for (const auto& [name, entry] : more.entries()) settings.set(find_setting(name), entry.text);
   return settings;
 }
+
+std::string place_of(const std::string& path) { return path.empty() ? "the launch line" : path; }
 
 }  // namespace
 
 JobSources::JobSources(Settings flags, const std::vector<std::string>& command)
-    : flags_(std::move(flags)), settings_(flags_) {
+    : flags_(std::move(flags)) {
   const auto file = flags_.get<std::string>("launch");
   const auto line = flags_.get<std::string>("launch_line");
   if (file.has_value() + line.has_value() + !command.empty() > 1)
     throw Error("there are two launch lines. Give one of --launch, --launch_line and --.");
-  for (const std::string& recipe : flags_.get<Names>("recipe").value_or(Names{}))
-    recipes_.push_back(load_recipe(recipe));
   if (file) {
-    add_launch({*file, read_users_file(*file, "launch file")});
+    find_commands(*file, files_->text(*file, "launch file"));
   } else if (line || !command.empty()) {
-    add_launch({"", line                  ? *line
-                    : command.size() == 1 ? command.front()
-                                          : join_for_shell(command)});
+    find_commands("", line                  ? *line
+                      : command.size() == 1 ? command.front()
+                                            : join_for_shell(command));
   }
-  // Accelerate's defaults depend on what the others say.
-  std::stable_partition(recipes_.begin(), recipes_.end(),
-                        [](const Recipe& recipe) { return recipe.dialect != Dialect::Accelerate; });
 }
 
 JobSources JobSources::from_words(std::span<const std::string> words) {
@@ -101,47 +155,43 @@ JobSources JobSources::from_words(std::span<const std::string> words) {
   return {parse_flags(flags), command};
 }
 
-void JobSources::add_launch(Launch launch) {
-  const std::string place = launch.path.empty() ? "the launch line" : launch.path;
-  launch.command = find_launch(launch.script, place);
-  LaunchLine line = read_launch(launch.command, place, settings_);
-  if (line.accelerate_file || !line.accelerate.keys.empty())
-    recipe_for(line.accelerate_file, Dialect::Accelerate).override_with(std::move(line.accelerate));
-  recipe_for(line.recipe, Dialect::Trainer).override_with(std::move(line.arguments));
-  launch_ = std::move(launch);
-}
-
-// The file that the line names, or else a recipe of the same kind, which stands in for it.
-Document& JobSources::recipe_for(const std::optional<Document::Key>& named, Dialect kind) {
-  const auto is_of_kind = [&](const Recipe& recipe) {
-    return kind == Dialect::Accelerate ? recipe.dialect == kind
-                                       : describes_training(recipe.dialect);
-  };
-  if (const auto given = std::ranges::find_if(recipes_, is_of_kind); given != recipes_.end())
-    return given->document;
-  if (!named) return recipes_.emplace_back(Recipe{kind}).document;
-  return recipes_.emplace_back(load_recipe(named_file(named->text, named->origin, "--recipe")))
-      .document;
+void JobSources::find_commands(std::string path, std::string script) {
+  std::vector<ShellCommand> commands = find_launches(script, place_of(path));
+  launch_ = std::make_shared<const Launch>(
+      Launch{std::move(path), std::move(script), std::move(commands)});
+  chosen_ = 0;
 }
 
 Settings JobSources::read(const Settings& more, std::vector<Recipe>* recipes) const {
-  Settings settings = with(settings_, more);
-  const auto take = [&](const Recipe& recipe) {
-    read_document(recipe.dialect, recipe.document, settings);
-    if (recipes != nullptr) recipes->push_back(recipe);
-  };
-  std::optional<Recipe> deepspeed;
-  for (const Recipe& recipe : recipes_) {
-    if (recipe.dialect != Dialect::DeepSpeed) {
-      take(recipe);
-    } else if (std::exchange(deepspeed, recipe)) {
-      throw Error("two of the recipes are DeepSpeed configs. Give one.");
-    }
-  }
-  if (const std::optional<Recipe> config = find_deepspeed(settings, deepspeed)) take(*config);
-  read_fsdp_config(settings);
-  find_model_beside_its_file(settings);
+  Settings settings = with(flags_, more);
+  Reading reading(*files_, settings);
+  if (launch_) reading.add_launch(launch_->commands[chosen_], place_of(launch_->path));
+  std::vector<Recipe> all = std::move(reading).finish();
+  if (recipes != nullptr) *recipes = std::move(all);
   return settings;
+}
+
+std::vector<JobSources> JobSources::each_launch() const {
+  std::vector<JobSources> all(launch_ ? launch_->commands.size() : 1, *this);
+  for (std::size_t i = 0; i < all.size(); ++i) all[i].chosen_ = i;
+  return all;
+}
+
+JobSources JobSources::with_flags(const Settings& more) const {
+  JobSources changed = *this;
+  changed.flags_ = with(flags_, more);
+  return changed;
+}
+
+JobSources JobSources::patched(Files::Texts texts, const Settings& dropped) const {
+  JobSources changed = *this;
+  changed.flags_.diagnostics.clear();
+  for (const auto& [name, entry] : dropped.entries()) changed.flags_.erase(find_setting(name));
+  if (launch_ && texts.contains(launch_->path))
+    changed.find_commands(launch_->path, texts.at(launch_->path));
+  texts.merge(files_->texts());
+  changed.files_ = std::make_shared<Files>(std::move(texts));
+  return changed;
 }
 
 Names JobSources::words(const Settings& more) const {
@@ -149,8 +199,9 @@ Names JobSources::words(const Settings& more) const {
   const Settings all = with(flags_, more);
   for (const auto& [name, entry] : all.entries()) {
     if (name == "launch_line") continue;
-    for (const std::string& value :
-         name == "recipe" ? std::get<Names>(entry.value) : Names{entry.text})
+    for (const std::string& value : find_setting(name).type == Setting::Type::Repeated
+                                        ? std::get<Names>(entry.value)
+                                        : Names{entry.text})
       words.insert(words.end(), {"--" + std::string(name), value});
   }
   // Without "--", more flags can follow.

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <memory>
 #include <span>
 
+#include "input/files.h"
 #include "input/launch_line.h"
 #include "input/reader.h"
 
@@ -20,7 +22,7 @@ class JobSources {
   struct Launch {
     std::string path;  // likewise
     std::string script;
-    ShellCommand command;
+    std::vector<ShellCommand> commands;
   };
 
   // `command` is what followed "--".
@@ -33,16 +35,23 @@ class JobSources {
   // The same job as words for `dryfit plan`.
   Names words(const Settings& more) const;
 
-  const std::optional<Launch>& launch() const { return launch_; }
+  // A script may start several jobs. Until one is chosen from these, `read` gives the first.
+  std::vector<JobSources> each_launch() const;
+  JobSources with_flags(const Settings& more) const;
+  // As if files held these texts, and `dropped` were not among the flags. An empty path stands for
+  // a launch line that is no file.
+  JobSources patched(Files::Texts texts, const Settings& dropped) const;
+  void add(Diagnostic diagnostic) { flags_.diagnostics.push_back(std::move(diagnostic)); }
+
+  const Launch* launch() const { return launch_.get(); }
 
  private:
-  void add_launch(Launch launch);
-  Document& recipe_for(const std::optional<Document::Key>& named, Dialect kind);
+  void find_commands(std::string path, std::string script);
 
   Settings flags_;
-  Settings settings_;  // the flags, and what the launcher says
-  std::vector<Recipe> recipes_;
-  std::optional<Launch> launch_;
+  std::shared_ptr<Files> files_ = std::make_shared<Files>();
+  std::shared_ptr<const Launch> launch_;
+  std::size_t chosen_ = 0;
 };
 
 // As against a config of an engine or of an adapter.

@@ -64,14 +64,17 @@ class LineReader {
           printable(place_));
     }
     read_variables();
-    std::string program = base_name(next());
-    bool only_python = is_python(program);
-    for (int depth = 0; run(program); ++depth) {
+    line_.program = next();
+    bool only_python = is_python(base_name(line_.program));
+    for (int depth = 0; run(base_name(line_.program)); ++depth) {
       only_python &= depth == 0;
-      program = base_name(next());
+      line_.program = next();
     }
     if (only_python) settings_.suggest("num_processes", "1", "python starts one process");
-    read_arguments();
+    for (const std::string& word : rest_) {
+      const bool unresolved = word.find('$') != std::string::npos;
+      line_.arguments.push_back({word, unresolved, unresolved});
+    }
     return std::move(line_);
   }
 
@@ -208,65 +211,7 @@ class LineReader {
   }
 
   void run_script(const std::string& script) {
-    // The example scripts of Transformers and TRL.
-    static constexpr std::pair<std::string_view, const char*> kTasks[] = {
-        {"run_clm", "causal-lm"},
-        {"run_mlm", "masked-lm"},
-        {"run_qa", "qa"},
-        {"run_glue", "seq-cls"},
-        {"run_classification", "seq-cls"}};
-    for (const auto& [prefix, task] : kTasks) {
-      if (script.starts_with(prefix))
-        settings_.suggest("task", task, "what " + printable(script) + " trains");
-    }
-    if (is_among(script, "trl axolotl llamafactory-cli lmf")) {
-      expect_training(script, script == "trl" ? "sft" : "train");
-      set_processes({}, {}, "");
-    }
-    if (script == "trl" || script == "trl.scripts.sft")
-      settings_.suggest("framework", "trl", "the launch line's");
-  }
-
-  void read_arguments() {
-    while (!rest_.empty()) {
-      const std::string word = next();
-      const std::size_t equals = word.find('=');
-      const std::string spelling = word.substr(0, equals);
-      if (!word.starts_with("--") && equals == std::string::npos) {
-        if (is_config_file(word)) {
-          line_.recipe = {word, origin("its argument")};
-        } else {
-          settings_.unknown.push_back(printable(word));
-        }
-        continue;
-      }
-      std::string value = equals != std::string::npos ? word.substr(equals + 1) : "";
-      while (equals == std::string::npos && !rest_.empty() && !rest_.front().starts_with("--") &&
-             (value.empty() || !is_override(rest_.front()))) {
-        value += (value.empty() ? "" : ",") + next();
-        if (value.empty()) value = "null";
-      }
-      add_argument(spelling, value.empty() && equals == std::string::npos ? "true" : value);
-    }
-  }
-
-  // "key=value", as torchtune and LLaMA-Factory take them.
-  static bool is_override(const std::string& word) { return word.find('=') != std::string::npos; }
-
-  void add_argument(const std::string& spelling, const std::string& value) {
-    std::string name = spelling.substr(std::min(spelling.find_first_not_of('-'), spelling.size()));
-    if (is_among(name, "config config_file config-file")) {
-      line_.recipe = {value, origin(spelling)};
-    } else if (name == "num_processes") {  // TRL's command passes this and the next to Accelerate
-      line_.accelerate.add(name, value, origin(spelling));
-    } else if (name == "accelerate_config") {
-      line_.accelerate_file = {value, origin(spelling)};
-    } else if (name.size() > 3 && (name.starts_with("no_") || name.starts_with("no-")) &&
-               look_up_setting(name.substr(3)) != nullptr) {
-      line_.arguments.add(name.substr(3), "false", origin(spelling));
-    } else {
-      line_.arguments.add(name, value, origin(spelling));
-    }
+    if (is_among(script, "trl axolotl llamafactory-cli lmf")) set_processes({}, {}, "");
   }
 
   Words rest_;
@@ -279,18 +224,16 @@ class LineReader {
 
 }  // namespace
 
-ShellCommand find_launch(std::string_view script, const std::string& file) {
+std::vector<ShellCommand> find_launches(std::string_view script, const std::string& file) {
   std::vector<ShellCommand> commands = split_script(script, file);
   std::erase_if(commands,
                 [](const ShellCommand& command) { return from_launcher(command).empty(); });
   if (commands.size() > 1) std::erase_if(commands, std::not_fn(starts_training));
-  if (commands.size() == 1) return commands.front();
+  if (!commands.empty()) return commands;
   throw Error(
-      "{} holds {} that start{} training. Give a file with one, such as `torchrun train.py "
+      "{} holds no command that starts training. Give a file with one, such as `torchrun train.py "
       "--bf16`.",
-      printable(file),
-      commands.empty() ? "no command" : fmt::format("{} commands", commands.size()),
-      commands.empty() ? "s" : "");
+      printable(file));
 }
 
 LaunchLine read_launch(const ShellCommand& command, const std::string& place, Settings& settings) {

@@ -9,12 +9,14 @@ namespace dryfit {
 struct LaunchLine {
   Document accelerate;  // the options of `accelerate launch`
   std::optional<Document::Key> accelerate_file;
-  Document arguments;  // the script's
-  std::optional<Document::Key> recipe;
+  // What the launchers start: a script's path or a module as it is written, a command such as
+  // `trl`, or the recipe after `tune run`.
+  std::string program;
+  std::vector<ShellWord> arguments;  // those after it, a subcommand included
 };
 
-// Finds the one command in a script that starts training. Throws Error for none, or several.
-ShellCommand find_launch(std::string_view script, const std::string& file);
+// Each distinct command of a script that may start training. Throws Error for none.
+std::vector<ShellCommand> find_launches(std::string_view script, const std::string& file);
 
 // What the launcher and the variables say goes straight into `settings`.
 LaunchLine read_launch(const ShellCommand& command, const std::string& place, Settings& settings);

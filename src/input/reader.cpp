@@ -54,9 +54,9 @@ void Reader::suggest(std::string_view whose, Suggestions suggestions) {
 void Reader::warn_of(std::string_view patterns) {
   for (const auto& [name, key] : document.extract(patterns).keys) {
     if (is_off(key)) continue;
-    settings.notes.push_back(fmt::format(
-        "{} in {} changes memory, and is not modelled. `dryfit run` may see what it does.",
-        printable(key.origin.key), printable(key.origin.place)));
+    settings.doubt(printable(key.origin.key),
+                   fmt::format("{} in {} changes memory, and is not modelled.",
+                               printable(key.origin.key), printable(key.origin.place)));
   }
 }
 

@@ -15,16 +15,20 @@ struct Reader {
   // default, except for a size that has a rule for it.
   void copy(std::string_view dialect);
   // Gives a setting a value that follows from `key`.
-  void set(std::string_view setting, std::string_view value, const Document::Key& key) {
+  void set(SettingKey setting, std::string_view value, const Document::Key& key) {
     settings.set(setting, value, key.origin);
   }
-  using Suggestions = std::initializer_list<std::pair<const char*, std::string>>;
+  struct Suggestion {
+    SettingKey setting;
+    std::string value;
+  };
+  using Suggestions = std::initializer_list<Suggestion>;
   // A framework's defaults.
   void suggest(std::string_view whose, Suggestions suggestions);
   Hardware hardware() const {
     return parse_hardware(settings.get<std::string>("gpu").value_or("a100"));
   }
-  bool is_on(std::string_view setting) const { return settings.get<bool>(setting) == true; }
+  bool is_on(TypedKey<bool> setting) const { return settings.get<bool>(setting) == true; }
 
   // Keys that change memory in a way that is not modelled, unless they are off. They are named in
   // the report.

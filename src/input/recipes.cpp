@@ -97,8 +97,7 @@ void read_axolotl(Reader& reader) {
   read_trainer(reader);
 
   if (!reader.is_on("fp16") && !reader.settings.has("bf16"))
-    reader.suggest("Axolotl",
-                   {{reader.hardware().device.capability >= 80 ? "bf16" : "fp16", "true"}});
+    reader.suggest("Axolotl", {{autocast_key(reader.hardware().device.capability >= 80), "true"}});
   load_in_compute_dtype(reader, "Axolotl");
   reader.suggest("Axolotl", {{"dtype", "fp32"},
                              {"per_device_train_batch_size", "1"},
@@ -149,7 +148,9 @@ void read_llama_factory(Reader& reader) {
   if (const auto bits = document.take("quantization_bit")) {
     if (parse_integer(bits->text) != 4 && parse_integer(bits->text) != 8)
       refuse_value(*bits, "4 and 8");
-    reader.set(parse_integer(bits->text) == 4 ? "load_in_4bit" : "load_in_8bit", "true", *bits);
+    reader.set(
+        parse_integer(bits->text) == 4 ? SettingKey("load_in_4bit") : SettingKey("load_in_8bit"),
+        "true", *bits);
   }
   if (const auto how = document.take("quantization_method");
       how && word_of(how) != "bnb" && word_of(how) != "bitsandbytes")
@@ -204,9 +205,10 @@ void read_donut(Reader& reader) {
                            {"ddp", "true"},
                            {"optim", "adamw_torch"},
                            {"attn_implementation", "eager"}});
-  reader.settings.notes.emplace_back(
-      "Donut's repository builds its encoder with timm. This is for Transformers' port of the "
-      "model.");
+  reader.settings.diagnostics.push_back(
+      note(Code::PortedModel,
+           "Donut's repository builds its encoder with timm. This is for Transformers' port of the "
+           "model."));
   document.drop(
       "resume_from_checkpoint_path result_path dataset_name_or_paths sort_json_key val_* "
       "align_long_axis seed lr warmup_steps "

@@ -11,6 +11,12 @@ namespace dryfit {
 
 using ShellVariables = std::map<std::string, std::string>;
 
+struct ShellWord {
+  std::string text;         // an expansion that cannot be known stays as it is written
+  bool unresolved = false;  // it has one
+  bool splits = false;      // which is not quoted, so it may be several words
+};
+
 struct ShellCommand {
   struct Span {
     std::size_t begin = 0;

@@ -127,8 +127,9 @@ void read_torchtune(Reader& reader) {
                                               : "full_shard"},
                                  {"fsdp_version", "2"}});
   }
-  reader.settings.notes.emplace_back(
-      "torchtune has model code of its own. This is for Transformers' model of the same shapes.");
+  reader.settings.diagnostics.push_back(note(
+      Code::PortedModel,
+      "torchtune has model code of its own. This is for Transformers' model of the same shapes."));
   reader.warn_of(
       "compile compile.* enable_activation_offloading model.use_dora "
       "loss.num_output_chunks enable_fp8_training quantizer._component_");

@@ -13,30 +13,29 @@ class Defaults {
   Defaults(Settings given, Job& resolved) : settings(std::move(given)), job(resolved) {}
 
   template <typename T>
-  T value(std::string_view name, std::string_view why = {}) {
-    return value_or<T>(name, find_setting(name).fallback, why);
+  T value(TypedKey<T> key, std::string_view why = {}) {
+    return value_or<T>(key, key.setting().fallback, why);
   }
 
   template <typename T>
-  T value_or(std::string_view name, std::string_view fallback, std::string_view why) {
-    using Held = std::conditional_t<std::is_enum_v<T>, std::int64_t, T>;
-    return static_cast<T>(std::get<Held>(look_up(name, fallback, why)));
+  T value_or(TypedKey<T> key, std::string_view fallback, std::string_view why) {
+    return value_as<T>(look_up(key, fallback, why));
   }
 
-  bool flag_or(std::string_view name, bool fallback, std::string_view why) {
-    return value_or<bool>(name, fallback ? "true" : "false", why);
+  bool flag_or(TypedKey<bool> key, bool fallback, std::string_view why) {
+    return value_or<bool>(key, fallback ? "true" : "false", why);
   }
 
-  Version release(std::string_view name, Version fallback, Version oldest, Version pinned,
+  Version release(TypedKey<Version> key, Version fallback, Version oldest, Version pinned,
                   std::string_view why);
-  void assume(std::string_view name, std::string value, std::string_view why);
-  void forbid_together(std::string_view one, std::string_view other) const;
+  void assume(SettingKey key, std::string value, std::string_view why);
+  void forbid_together(TypedKey<bool> one, TypedKey<bool> other) const;
 
   Settings settings;
   Job& job;
 
  private:
-  Value look_up(std::string_view name, std::string_view fallback, std::string_view why);
+  Value look_up(SettingKey key, std::string_view fallback, std::string_view why);
 };
 
 // In this order.

@@ -7,6 +7,7 @@
 #include "core/version.h"
 #include "job/attention_kernel.h"
 #include "job/device.h"
+#include "job/diagnostic.h"
 #include "job/model_config.h"
 #include "job/parallelism.h"
 
@@ -95,12 +96,14 @@ struct Job {
 
   Version trl;
   Framework framework = Framework::Transformers;
+  std::string program;  // what builds on that framework, such as Axolotl; else empty
   KeepOutputs keep_outputs = KeepOutputs::No;
   std::int64_t batch = 0;
   std::int64_t accumulation = 0;
   std::int64_t length = 0;
   std::int64_t target_length = 0;
   bool padded = false;
+  bool varied_lengths = false;  // `length` and `target_length` are only the longest
 
   DType loaded_dtype = DType::Float32;
   DType dtype = DType::Float32;  // of the weights on the device, which DeepSpeed may have cast
@@ -128,7 +131,7 @@ struct Job {
   std::string alloc_conf;
 
   std::vector<Assumption> assumptions;
-  std::vector<std::string> warnings;  // what would fail for a reason other than memory
+  Diagnostics diagnostics;
 
   // TRL and sentence-transformers build on it.
   bool uses_trainer() const { return framework <= Framework::SentenceTransformers; }

@@ -167,6 +167,8 @@ struct ModelConfig {
 
   // Things the user should know about this config, such as remote code that is not what runs.
   std::vector<std::string> notes;
+  bool has_remote_code = false;  // its auto_map names some
+  std::string unknown_class;     // where `architectures` names a head that is not modelled
 };
 
 inline bool has_position_bias(const ModelConfig& model) {

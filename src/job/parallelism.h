@@ -21,6 +21,8 @@ struct Zero {
   bool own_optimizer = false;  // its config names one, which takes the parameters as one group
   bool offload_optimizer = false;
   bool offload_parameters = false;
+  bool pins_optimizer = false;
+  bool pins_parameters = false;
   bool overlap = false;
   bool contiguous_gradients = true;
   bool reduce_scatter = true;

@@ -2,10 +2,34 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
+#include "core/text.h"
 #include "job/defaults.h"
-#include "job/warnings.h"
+#include "job/failures.h"
 
 namespace dryfit {
+namespace {
+
+// Those of the model and of the user's files join the job's own, less what the user vouches for.
+void gather_diagnostics(const Settings& settings, Job& job) {
+  Diagnostics& all = job.diagnostics;
+  for (const std::string& text : job.model.notes) all.push_back(note(Code::ModelConfig, text));
+  all.insert(all.end(), settings.diagnostics.begin(), settings.diagnostics.end());
+  for (const std::string& text : settings.get<Names>("unsure").value_or(Names{})) {
+    const std::size_t colon = text.find(':');
+    all.push_back(unsure(Code::NotModelled, printable(trim(text.substr(0, colon))),
+                         printable(trim(text.substr(colon + 1)))));
+  }
+  std::erase_if(all, [&](const Diagnostic& one) {
+    const bool ignored = one.severity == Severity::Unsure && settings.is_ignored(one.key);
+    if (ignored)
+      job.assumptions.push_back({"ignore", one.key, "you vouch that it does not matter"});
+    return ignored;
+  });
+}
+
+}  // namespace
 
 std::optional<Assumption> settle_outside_memory(const Settings& settings, std::int64_t ranks,
                                                 Device& card) {
@@ -30,6 +54,7 @@ std::optional<Assumption> settle_outside_memory(const Settings& settings, std::i
 
 Job resolve_job(const Settings& settings, ModelConfig model, Device device, std::int64_t ranks) {
   Job job{.model = std::move(model), .device = std::move(device), .parallel = {.ranks = ranks}};
+  job.program = settings.program;
   Defaults defaults(settings, job);
   resolve_framework(defaults);
   resolve_parallelism(defaults);
@@ -47,8 +72,9 @@ Job resolve_job(const Settings& settings, ModelConfig model, Device device, std:
                     "JAX takes only three quarters of a card");
   }
   if (job.model.experts)
-    defaults.assume("routing", "even", "tokens spread evenly over the experts");
-  for (std::string& warning : foreseeable_failures(job)) job.warnings.push_back(std::move(warning));
+    job.assumptions.push_back({"routing", "even", "tokens spread evenly over the experts"});
+  std::ranges::move(foreseeable_failures(job), std::back_inserter(job.diagnostics));
+  gather_diagnostics(settings, job);
   return job;
 }
 

@@ -14,8 +14,8 @@ constexpr std::int64_t kLongestSide = 1 << 16;
 
 void batches(Defaults& defaults) {
   Job& job = defaults.job;
-  constexpr std::string_view kBatch = "per_device_train_batch_size";
-  constexpr std::string_view kAccumulation = "gradient_accumulation_steps";
+  constexpr TypedKey<std::int64_t> kBatch = "per_device_train_batch_size";
+  constexpr TypedKey<std::int64_t> kAccumulation = "gradient_accumulation_steps";
   const std::int64_t ranks = job.parallel.ranks;
   std::optional<std::int64_t> global;
   if (defaults.settings.has("global_batch_size"))
@@ -68,8 +68,8 @@ void padding(Defaults& defaults) {
   Job& job = defaults.job;
   if (!reads_text(job.model)) return;
   const bool packed = defaults.value<bool>("packing");
-  const bool flash = defaults.settings.get<std::int64_t>("attn_implementation") ==
-                     static_cast<int>(Attention::FlashAttention2);
+  const bool flash =
+      defaults.settings.get<Attention>("attn_implementation") == Attention::FlashAttention2;
   if (packed && !flash && job.framework == Framework::Trl) {
     defaults.settings.suggest("padded", "true", "TRL masks packed texts from each other");
   }
@@ -78,6 +78,19 @@ void padding(Defaults& defaults) {
                        packed          ? "packed sequences are full"
                        : job.batch > 1 ? "a batch of several texts is padded, and needs a mask"
                                        : "a batch of one needs no padding");
+}
+
+void variation(Defaults& defaults) {
+  Job& job = defaults.job;
+  if (job.task == Task::ImageClassification) return;
+  const auto multiple = defaults.value<std::int64_t>("pad_to_multiple_of");
+  job.length = ceil_div(job.length, multiple) * multiple;
+  job.target_length = ceil_div(job.target_length, multiple) * multiple;
+  // A compiled step has one shape.
+  if (is_compiled_by_xla(job) || job.device.runtime == Runtime::Gaudi) return;
+  const bool packed = defaults.value<bool>("packing");
+  job.varied_lengths = !defaults.flag_or(
+      "fixed_length", packed, packed ? "" : "batches vary in length, which fragments memory more");
 }
 
 void images(Defaults& defaults) {
@@ -122,10 +135,9 @@ void contrastive(Defaults& defaults) {
 void evaluation(Defaults& defaults) {
   Job& job = defaults.job;
   const Settings& settings = defaults.settings;
-  const bool described =
-      std::ranges::any_of(std::array{"per_device_eval_batch_size", "compute_metrics",
-                                     "eval_samples", "eval_accumulation_steps"},
-                          [&](const char* name) { return settings.is_flag(name); });
+  const bool described = settings.is_flag("per_device_eval_batch_size") ||
+                         settings.is_flag("compute_metrics") || settings.is_flag("eval_samples") ||
+                         settings.is_flag("eval_accumulation_steps");
   if (!defaults.flag_or("do_eval", described, "") && (!described || settings.is_flag("do_eval")))
     return;
   Evaluation evaluation = {
@@ -158,6 +170,7 @@ void resolve_data(Defaults& defaults) {
   batches(defaults);
   lengths(defaults);
   padding(defaults);
+  variation(defaults);
   images(defaults);
   contrastive(defaults);
   evaluation(defaults);

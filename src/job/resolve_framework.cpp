@@ -34,13 +34,12 @@ std::vector<Task> tasks_of(Family family) {
 }
 
 std::string name_of(Task task) {
-  return find_setting("task").choice_names().at(static_cast<std::size_t>(task));
+  return SettingKey("task").setting().choice_names().at(static_cast<std::size_t>(task));
 }
 
 void choose_task(Defaults& defaults) {
   Job& job = defaults.job;
-  if (defaults.settings.get<std::int64_t>("framework") ==
-          static_cast<int>(Framework::SentenceTransformers) ||
+  if (defaults.settings.get<Framework>("framework") == Framework::SentenceTransformers ||
       defaults.settings.has("mini_batch_size")) {
     defaults.settings.suggest("task", "embedding", "what sentence-transformers trains");
   }
@@ -87,8 +86,8 @@ void suggest_for_trl(Defaults& defaults) {
   Settings& settings = defaults.settings;
   job.trl = defaults.release("trl_version", trl_of_its_time(job.transformers), {0, 7}, kPinnedTrl,
                              "of the same time as that Transformers");
-  const auto suggest = [&](const char* name, const char* value) {
-    settings.suggest(name, value, "TRL's default");
+  const auto suggest = [&](SettingKey key, const char* value) {
+    settings.suggest(key, value, "TRL's default");
   };
   suggest("max_length", "1024");
   if (job.trl >= trl_since::kBf16 && settings.get<bool>("fp16") != true) suggest("bf16", "true");
@@ -106,8 +105,8 @@ void suggest_for_trl(Defaults& defaults) {
 }
 
 void suggest_for_keras(Settings& settings) {
-  const auto suggest = [&](const char* name, const char* value) {
-    settings.suggest(name, value, "Keras's default");
+  const auto suggest = [&](SettingKey key, const char* value) {
+    settings.suggest(key, value, "Keras's default");
   };
   suggest("dtype", "fp32");
   suggest("max_length", "1024");

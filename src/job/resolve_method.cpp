@@ -89,6 +89,11 @@ void kernels(Defaults& defaults) {
   if (job.liger && job.task != Task::CausalLm) {
     throw Error("--use_liger_kernel patches only a causal-lm head. Leave it out for this task.");
   }
+  if (job.liger && job.model.family == Family::Granite) {
+    job.diagnostics.push_back(note(Code::UpperBound,
+                                   "Liger's unfused loss for Granite is not modelled. The plain "
+                                   "loss, which needs more, is counted."));
+  }
   job.loss = std::array{Loss::Whole, Loss::Chunked, Loss::Split}.at(
       defaults.value_or<std::int64_t>("loss_type", "nll", ""));
   if (job.loss != Loss::Whole && job.task != Task::CausalLm) {
@@ -195,9 +200,11 @@ void adapters(Defaults& defaults) {
   Job& job = defaults.job;
   job.trainable_modules = defaults.settings.get<Names>("trainable_modules").value_or(Names{});
   if (!defaults.settings.has("lora_r")) {
-    for (const char* name : {"lora_target_modules", "lora_dropout", "lora_modules_to_save"}) {
-      if (defaults.settings.is_flag(name))
-        throw Error("--{} needs --lora_r, which turns LoRA on.", name);
+    static constexpr SettingKey kOfLora[] = {"lora_target_modules", "lora_dropout",
+                                             "lora_modules_to_save"};
+    for (const SettingKey key : kOfLora) {
+      if (defaults.settings.is_flag(key))
+        throw Error("--{} needs --lora_r, which turns LoRA on.", key.name());
     }
     if (job.quantisation != Quantisation::None) {
       throw Error("a quantised model cannot be trained without adapters. Add --lora_r.");
@@ -287,8 +294,9 @@ void optimizer_in_backward(Defaults& defaults) {
   job.steps_in_backward = job.parallel.ranks == 1 && job.parallel.as<Zero>() == nullptr &&
                           job.parallel.as<Fsdp>() == nullptr;
   if (!job.steps_in_backward)
-    job.warnings.push_back(spelling +
-                           " is modelled on one device only, so all gradients are counted.");
+    job.diagnostics.push_back(
+        note(Code::UpperBound,
+             spelling + " is modelled on one device only, so all gradients are counted."));
 }
 
 }  // namespace

@@ -17,10 +17,10 @@ std::int64_t hidden_size(const ModelConfig& model) {
 
 Zero resolve_zero(Defaults& defaults) {
   Job& job = defaults.job;
-  const auto size = [&](const char* name, std::int64_t automatic, std::string_view why) {
-    const auto elements = defaults.value<std::int64_t>(name, why);
+  const auto size = [&](TypedKey<std::int64_t> key, std::int64_t automatic, std::string_view why) {
+    const auto elements = defaults.value<std::int64_t>(key, why);
     if (elements == kAuto)
-      defaults.assume(name, std::to_string(automatic), "what auto means for this model");
+      defaults.assume(key, std::to_string(automatic), "what auto means for this model");
     return elements == kAuto ? automatic : elements;
   };
   const std::int64_t hidden = hidden_size(job.model);
@@ -33,6 +33,8 @@ Zero resolve_zero(Defaults& defaults) {
   zero.own_optimizer = defaults.value<bool>("deepspeed_optimizer");
   zero.offload_optimizer = zero.stage > 0 && defaults.value<std::int64_t>("offload_optimizer") != 0;
   zero.offload_parameters = zero.stage == 3 && defaults.value<std::int64_t>("offload_param") != 0;
+  zero.pins_optimizer = zero.offload_optimizer && defaults.value<bool>("pin_optimizer");
+  zero.pins_parameters = zero.offload_parameters && defaults.value<bool>("pin_param");
   zero.overlap = zero.stage > 0 && defaults.flag_or("overlap_comm", zero.stage == 3, usual);
   zero.contiguous_gradients = zero.stage > 0 && defaults.value<bool>("contiguous_gradients");
   zero.reduce_scatter = defaults.value<bool>("reduce_scatter");
@@ -51,8 +53,9 @@ Zero resolve_zero(Defaults& defaults) {
         defaults.settings.spelling("grad_accum_dtype"), zero.stage);
   }
   if (zero.stage == 0) {
-    job.warnings.emplace_back(
-        "DeepSpeed's stage 0 is estimated, as stage 1 with a single partition.");
+    job.diagnostics.push_back(unsure(
+        Code::StandIn, "zero_stage",
+        "DeepSpeed's stage 0 is not modelled, and is planned as stage 1 with a single partition."));
   }
   return zero;
 }
@@ -90,8 +93,9 @@ std::optional<Fsdp> resolve_fsdp(Defaults& defaults) {
   }
   fsdp.wrap_blocks =
       defaults.value<std::int64_t>("fsdp_auto_wrap_policy", "a unit for each block") == 0;
-  fsdp.wrap_ends = fsdp.version == 2 && recent;
-  fsdp.autocasts = !(fsdp.wrap_ends && job.uses_trainer());  // Accelerator._prepare_fsdp2
+  fsdp.wrap_ends = fsdp.version == 2 && defaults.flag_or("fsdp_wrap_embeddings", recent, "");
+  fsdp.autocasts =
+      !(fsdp.version == 2 && recent && job.uses_trainer());  // Accelerator._prepare_fsdp2
   fsdp.offload = defaults.value<bool>("fsdp_offload_params") ||
                  (says("offload") && !settings.is_flag("fsdp_offload_params"));
   fsdp.loads_on_one_rank = defaults.value<bool>("fsdp_cpu_ram_efficient_loading");

@@ -1,53 +1,14 @@
 #pragma once
 
-// The one table of settings. Flags, help, assumptions and the reference page all come from it.
-
-#include <cstdint>
 #include <map>
 #include <optional>
-#include <span>
-#include <string>
-#include <string_view>
-#include <variant>
-#include <vector>
 
-#include "core/version.h"
+#include "job/diagnostic.h"
+#include "job/setting_table.h"
 
 namespace dryfit {
 
-using Names = std::vector<std::string>;
-
-struct Setting {
-  enum class Type : std::uint8_t {
-    Boolean,
-    Integer,
-    Number,
-    Choice,
-    List,
-    Size,
-    Release,
-    Text,
-    Repeated,  // each use adds one
-    Count,     // an Integer, or "auto", which is also spelled "all"
-  };
-
-  std::string_view name;
-  Type type;
-  std::string_view help;
-  std::string_view fallback;  // the default; in brackets where it depends on the rest of the job
-  std::string_view aliases;   // other names, apart by spaces
-  // For a Choice, apart by spaces. Other spellings of one follow it after "=".
-  std::string_view choices;
-  double least = 0;
-  double most = 0;
-  // "dialect:key", apart by spaces: the keys that give it as they are in a framework's files.
-  // "trainer" alone stands for its own name and aliases in the Trainer's and TRL's arguments.
-  std::string_view keys;
-
-  Names choice_names() const;
-};
-
-std::span<const Setting> all_settings();
+inline std::span<const Setting> all_settings() { return setting_table::kRows; }
 
 // By name or alias, in any case and with "-" for "_". Absent if there is none.
 const Setting* look_up_setting(std::string_view name,
@@ -55,14 +16,41 @@ const Setting* look_up_setting(std::string_view name,
 // Likewise, but it throws Error with the nearest name.
 const Setting& find_setting(std::string_view name, std::span<const Setting> table = all_settings());
 
-inline constexpr std::size_t kLongestValue = 4096;
-inline constexpr std::int64_t kAuto = -1;
+// Names a setting in the code. As with a format string, the compiler checks a literal, so that a
+// slip cannot read as "not set".
+class SettingKey {
+ public:
+  consteval SettingKey(const char* name) : setting_(&row_of(setting_table::kRows, name)) {}
+  constexpr SettingKey(const Setting& setting) : setting_(&setting) {}
 
-// A Choice is held as its place among the choices.
-using Value = std::variant<bool, std::int64_t, double, Names, Version, std::string>;
+  constexpr const Setting& setting() const { return *setting_; }
+  constexpr std::string_view name() const { return setting_->name; }
+  friend bool operator==(SettingKey one, SettingKey other) { return one.name() == other.name(); }
 
-// Throws Error for text that is not a value of the setting.
-Value parse_value(const Setting& setting, std::string_view text);
+ private:
+  const Setting* setting_;
+};
+
+// The switch for autocast.
+inline SettingKey autocast_key(bool bf16) { return bf16 ? SettingKey("bf16") : SettingKey("fp16"); }
+
+// A key whose setting's values must be of this type.
+template <typename T>
+class TypedKey : public SettingKey {
+ public:
+  consteval TypedKey(const char* name) : TypedKey(row_of(setting_table::kRows, name)) {}
+  constexpr TypedKey(const Setting& setting) : SettingKey(setting) {
+    if (!is_held_as<T>(setting.type)) throw std::logic_error("the setting has another type");
+  }
+};
+
+template <typename T>
+T value_as(const Value& value) {
+  return static_cast<T>(std::get<std::conditional_t<std::is_enum_v<T>, std::int64_t, T>>(value));
+}
+
+// Without the dashes of a flag, or the marks of a variable: as --ignore takes it.
+std::string bare_key(std::string_view key);
 
 // Where a value comes from. A later kind overrides an earlier one.
 struct Origin {
@@ -83,35 +71,40 @@ class Settings {
   };
 
   // Throws Error for a bad value, and where two recipes disagree.
-  void set(const Setting& setting, std::string_view text, const Origin& origin = {});
-  void set(std::string_view name, std::string_view text, const Origin& origin = {}) {
-    set(find_setting(name), text, origin);
-  }
+  void set(SettingKey key, std::string_view text, const Origin& origin = {});
   // A framework's default. It gives way to everything, earlier defaults included.
-  void suggest(std::string_view name, std::string_view text, std::string why);
-  void erase(const Setting& setting) { entries_.erase(setting.name); }
+  void suggest(SettingKey key, std::string_view text, std::string why);
+  void erase(SettingKey key) { entries_.erase(key.name()); }
 
-  const Entry* find(std::string_view name) const;
-  bool has(std::string_view name) const { return find(name) != nullptr; }
-  bool is_given(std::string_view name) const {
-    return has(name) && find(name)->origin.kind != Origin::Kind::Default;
+  const Entry* find(SettingKey key) const;
+  bool has(SettingKey key) const { return find(key) != nullptr; }
+  bool is_given(SettingKey key) const {
+    return has(key) && find(key)->origin.kind != Origin::Kind::Default;
   }
-  bool is_flag(std::string_view name) const {
-    return has(name) && find(name)->origin.kind == Origin::Kind::Flag;
+  bool is_flag(SettingKey key) const {
+    return has(key) && find(key)->origin.kind == Origin::Kind::Flag;
   }
   // "--bf16", or "bf16.enabled in ds.json".
-  std::string spelling(std::string_view name) const;
+  std::string spelling(SettingKey key) const;
 
   template <typename T>
-  std::optional<T> get(std::string_view name) const {
-    const Entry* entry = find(name);
-    return entry == nullptr ? std::nullopt : std::optional(std::get<T>(entry->value));
+  std::optional<T> get(TypedKey<T> key) const {
+    const Entry* entry = find(key);
+    return entry == nullptr ? std::nullopt : std::optional(value_as<T>(entry->value));
   }
 
   const std::map<std::string_view, Entry>& entries() const { return entries_; }
 
-  std::vector<std::string> unknown;  // keys of files and launch lines that mean nothing to dryfit
-  std::vector<std::string> notes;    // what those files ask for that is not modelled
+  // Whether --ignore names this key of a file, or the group that it is in.
+  bool is_ignored(std::string_view key) const;
+  // `key` may move memory and is not counted, so the answer is never "fits".
+  void doubt(std::string key, std::string why, Code code = Code::NotModelled) {
+    diagnostics.push_back(unsure(code, std::move(key), std::move(why)));
+  }
+
+  Names unknown;  // keys of files and launch lines that mean nothing to dryfit
+  Diagnostics diagnostics;
+  std::string program;  // see Job
 
  private:
   std::map<std::string_view, Entry> entries_;

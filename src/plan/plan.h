@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "core/doubt.h"
 #include "job/job.h"
 #include "job/settings.h"
 #include "plan/assessment.h"
@@ -37,17 +38,24 @@ struct Plan : Assessment {
   bool is_estimate = false;
   std::vector<std::string> unknown_settings;
   std::shared_ptr<const Trace> trace;
+  std::vector<Doubt> unsure;
+  std::string summary;  // of the job as it was read
+
+  // As a warning or a doubt.
+  void add(const Diagnostic& diagnostic);
 
   // Of what the device holds beside tensors.
   std::string_view outside_name() const { return is_estimate ? kProgramShare : kOutsideShare; }
 
-  // Of the device and the host together.
-  std::optional<Verdict> overall() const {
+  // Of the device and the host together, for the job as it was read.
+  std::optional<Verdict> as_read() const {
     const Verdict on_host = host ? host->verdict() : Verdict::Fits;
     return verdict                    ? std::max(*verdict, on_host)
            : on_host != Verdict::Fits ? std::optional(on_host)
                                       : std::nullopt;
   }
+  bool cannot_promise() const { return as_read() == Verdict::Fits && !unsure.empty(); }
+  std::optional<Verdict> overall() const { return cannot_promise() ? Verdict::Tight : as_read(); }
 };
 
 Plan plan_job(Job job);

@@ -16,6 +16,7 @@ struct Rule {
 constexpr Rule kRules[] = {
     {"Fits", "1;32", ":"},
     {"Tight", "1;33", ":"},
+    {"Cannot promise", "1;33", ":"},
     {"Does not fit", "1;31", ":"},
     {"Warning", "33", ":"},
     {"Cheapest fix", "1", ":"},

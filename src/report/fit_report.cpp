@@ -102,9 +102,10 @@ std::string summary_of(const Changes& changes) {
   Names parts;
   for (const auto& [setting, from, to] : changes) {
     const bool is_switch = to == "true" || to == "false";
-    parts.push_back(from.empty() || is_switch || (from == "0" && setting == "checkpoint_blocks")
-                        ? fmt::format("{} {}", setting, printable(to))
-                        : fmt::format("{} {} -> {}", setting, printable(from), printable(to)));
+    parts.push_back(
+        from.empty() || is_switch || (from == "0" && setting == "checkpoint_blocks")
+            ? fmt::format("{} {}", setting.name(), printable(to))
+            : fmt::format("{} {} -> {}", setting.name(), printable(from), printable(to)));
   }
   return fmt::format("{}", fmt::join(parts, ", "));
 }
@@ -124,7 +125,7 @@ std::string fixes_in(const FitResult& result) {
 std::string advice_of(const FitResult& result) {
   if (result.maximum) return maximum_of(result, *result.maximum);
 
-  const bool fits = result.plan.overall() == Verdict::Fits;
+  const bool fits = result.plan.as_read() == Verdict::Fits;
   if (fits && result.fixes.empty() && !result.least_need) {
     if (result.speedups.empty())
       return "Nothing that saves memory slows it down, or there is no room to turn it off.\n";
@@ -142,7 +143,7 @@ std::string advice_of(const FitResult& result) {
 }
 
 std::string text_report(const FitResult& result) {
-  std::string text = headline_of(result.plan) + advice_of(result);
+  std::string text = verdict_on(result.plan) + advice_of(result);
   std::string notes;
   for (const std::string& warning : result.plan.warnings) notes += wrap("Warning: " + warning);
   if (!result.plan.unknown_settings.empty())

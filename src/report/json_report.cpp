@@ -9,6 +9,9 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+// Jobs of any other kind are refused.
+constexpr const char* kMethod = "sft";
+
 Json verdict_of(std::optional<Verdict> verdict) {
   if (!verdict) return nullptr;
   return *verdict == Verdict::Fits ? "fits" : *verdict == Verdict::Tight ? "tight" : "oom";
@@ -42,6 +45,7 @@ Json shares_of(const std::vector<Share>& shares) {
 
 Json facts_of(const Plan& plan, const HostNeed& host) {
   return {
+      {"method", kMethod},
       {"devices", plan.devices},
       {"strategy", plan.strategy.empty() ? Json() : Json(plan.strategy)},
       {"estimate", plan.is_estimate},
@@ -77,6 +81,13 @@ Json peak_of(const Peak& peak) {
           {"phase", name_of(peak.phase)}};
 }
 
+Json doubts_of(const Plan& plan) {
+  Json list = Json::array();
+  for (const auto& [setting, why] : plan.unsure)
+    list.push_back({{"setting", setting}, {"why", why}});
+  return list;
+}
+
 Json fixes_of(const std::vector<Fix>& fixes) {
   static constexpr std::array kEffects = {"same-training", "precision", "different-training",
                                           "hardware"};
@@ -84,7 +95,7 @@ Json fixes_of(const std::vector<Fix>& fixes) {
   for (const Fix& fix : fixes) {
     Json changes = Json::array();
     for (const auto& [setting, from, to] : fix.changes)
-      changes.push_back({{"setting", setting},
+      changes.push_back({{"setting", setting.name()},
                          {"from", typed_value(setting, from)},
                          {"to", typed_value(setting, to)}});
     list.push_back({{"effect", kEffects.at(static_cast<std::size_t>(fix.effect))},
@@ -92,6 +103,7 @@ Json fixes_of(const std::vector<Fix>& fixes) {
                     {"relative_cost", std::max(std::round(100 * fix.cost), 1.0) / 100},
                     {"peak", peak_of(fix.plan.peak)},
                     {"host_bytes", fix.plan.host ? Json(fix.plan.host->most) : Json()},
+                    {"unsure", doubts_of(fix.plan)},
                     {"args", fix.args},
                     {"how", fix.spelled.text()}});
   }
@@ -129,6 +141,8 @@ Json report_of(const Plan& plan) {
   Json report = {
       {"schema", 1},
       {"verdict", verdict_of(plan.overall())},
+      {"unsure", doubts_of(plan)},
+      {"job", plan.summary},
       {"capacity_bytes", plan.verdict ? Json(plan.device.capacity) : Json()},
       {"peak", peak_of(plan.peak)},
       {"breakdown", shares_of(plan.breakdown)},
@@ -195,6 +209,9 @@ std::string json_report(const FitResult& result) {
   return printed({
       {"schema", 1},
       {"verdict", verdict_of(result.plan.overall())},
+      {"unsure", doubts_of(result.plan)},
+      {"job", result.plan.summary},
+      {"method", kMethod},
       {"capacity_bytes", result.plan.device.capacity},
       {"margin_bytes", result.margin},
       {"peak", peak_of(result.plan.peak)},

@@ -12,9 +12,12 @@ std::string_view moment_of(Phase phase);
 std::string tensor_name(const Failure& failure);
 // The verdict and the need.
 std::string headline_of(const Plan& plan);
+// That, the job as it was read, and every doubt.
+std::string verdict_on(const Plan& plan);
 std::string where_it_dies(const Plan& plan, const Failure& failure);
-// All but the fix. A dry run's is a plan's, with what was `seen`.
-std::string account_of(const Plan& plan, const Seen* seen = nullptr);
+// All but the fix. A dry run adds lines before the figures, and after them.
+std::string account_of(const Plan& plan, std::string_view places = "",
+                       std::string_view coverage = "");
 
 std::string_view title_of(Effect effect);
 std::string summary_of(const Changes& changes);

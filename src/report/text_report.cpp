@@ -39,8 +39,9 @@ std::string headline(const Plan& plan) {
   const std::string has = fmt::format("the {} has {}", card.name, format_bytes(card.capacity));
   switch (*plan.verdict) {
     case Verdict::Fits:
+      if (!plan.unsure.empty()) return fmt::format("Without that it uses {}, and {}.", need, has);
       return fmt::format("Fits{}: uses {}, and {}.",
-                         plan.overall() == Verdict::Fits ? "" : " on the device", need, has);
+                         plan.as_read() == Verdict::Fits ? "" : " on the device", need, has);
     case Verdict::Tight:
       return fmt::format("Tight: needs {}{} to {}{}, and {}.",
                          plan.is_estimate ? "an estimated " : "",
@@ -122,39 +123,6 @@ std::string figures(const Plan& plan) {
                             with_commas(plan.parameters.trainable));
 }
 
-std::string largest(std::string_view title, const std::vector<Share>& shares) {
-  constexpr std::size_t kShown = 4;
-  std::string rows;
-  for (std::size_t i = 0; i < std::min(kShown, shares.size()); ++i) {
-    if (shares[i].bytes < kMiB) break;
-    rows +=
-        after(fmt::format("  {:<15}{:>9}  ", i == 0 ? title : "", format_bytes(shares[i].bytes)),
-              shares[i].name);
-  }
-  return rows;
-}
-
-std::string coverage(const Seen& seen) {
-  Names parts = {fmt::format("{} step{}", seen.steps, seen.steps == 1 ? "" : "s")};
-  if (seen.evaluation) parts.emplace_back("evaluation");
-  if (seen.saving) parts.emplace_back("saving");
-  std::string text = fmt::format("Run on the virtual GPU{}: {}.",
-                                 seen.ranks > 1 ? fmt::format(" as rank 0 of {}", seen.ranks) : "",
-                                 fmt::join(parts, ", "));
-  if (!seen.batches.empty()) {
-    text += fmt::format(" Batches: {}", fmt::join(seen.batches.front(), " x "));
-    if (seen.batches.size() > 1)
-      text += fmt::format(" to {}", fmt::join(seen.batches.back(), " x "));
-    text += seen.batches_are_tokens ? " tokens." : ".";
-  }
-  text = wrap(text) + fmt::format("Host memory: about {}", format_bytes(seen.host_bytes));
-  if (seen.ranks_on_host > 1) {
-    text += fmt::format(" a rank, {} for {}", format_bytes(seen.host_bytes * seen.ranks_on_host),
-                        seen.ranks_on_host);
-  }
-  return text + ".\n";
-}
-
 }  // namespace
 
 std::string_view moment_of(Phase phase) {
@@ -192,7 +160,25 @@ std::string tensor_name(const Failure& failure) {
 
 std::string headline_of(const Plan& plan) {
   const bool host_fails = plan.host && plan.host->verdict() != Verdict::Fits;
-  return (host_fails ? wrap(host_headline(*plan.host)) : "") + wrap(headline(plan));
+  return (plan.cannot_promise() ? wrap("Cannot promise: " + plan.unsure.front().why) : "") +
+         (host_fails ? wrap(host_headline(*plan.host)) : "") + wrap(headline(plan));
+}
+
+std::string verdict_on(const Plan& plan) {
+  std::string text = headline_of(plan);
+  if (!plan.summary.empty()) text += wrap(fmt::format("Job: {}.", plan.summary));
+  const std::size_t said = plan.cannot_promise() ? 1 : 0;
+  if (plan.unsure.size() > said)
+    text += said > 0 ? "Also unsure:\n" : "It may need less than this, or more:\n";
+  for (std::size_t i = said; i < plan.unsure.size(); ++i) text += after("  - ", plan.unsure[i].why);
+  if (plan.unsure.empty()) return text;
+  Names keys;
+  for (const Doubt& doubt : plan.unsure) {
+    if (std::ranges::count(keys, bare_key(doubt.setting)) == 0)
+      keys.push_back(bare_key(doubt.setting));
+  }
+  return text + wrap(fmt::format("To vouch for what does not move memory: --ignore {}",
+                                 join_for_shell({fmt::format("{}", fmt::join(keys, ","))})));
 }
 
 std::string where_it_dies(const Plan& plan, const Failure& failure) {
@@ -213,14 +199,11 @@ std::string where_it_dies(const Plan& plan, const Failure& failure) {
          after("  ", what + '.');
 }
 
-std::string account_of(const Plan& plan, const Seen* seen) {
-  std::string text = headline_of(plan);
+std::string account_of(const Plan& plan, std::string_view places, std::string_view coverage) {
+  std::string text = verdict_on(plan);
   if (plan.failure) text += where_it_dies(plan, *plan.failure);
   text += '\n' + table(plan.breakdown) + '\n';
-  if (seen != nullptr)
-    text += largest("by module", seen->modules) + largest("by line", seen->lines) + '\n';
-  text += figures(plan);
-  if (seen != nullptr) text += coverage(*seen);
+  text += fmt::format("{}{}{}", places, figures(plan), coverage);
   for (const std::string& warning : plan.warnings) text += wrap("Warning: " + warning);
 
   if (!plan.unknown_settings.empty()) {
@@ -236,7 +219,5 @@ std::string account_of(const Plan& plan, const Seen* seen) {
   }
   return text + wrap(fmt::format("Assumed (--json says why): {}", fmt::join(assumed, " ")));
 }
-
-std::string text_report(const DryRun& run) { return account_of(run.plan, &run.seen); }
 
 }  // namespace dryfit

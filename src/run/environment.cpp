@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "core/system.h"
+#include "run/options.h"
 
 namespace dryfit {
 namespace {
@@ -72,11 +73,11 @@ Variables dry_run_variables(const Settings& settings, const Hardware& hardware,
   const Device& card = hardware.device;
   const nlohmann::json request = {
       {"supervisor", getpid()},
-      {"steps", settings.get<std::int64_t>("steps").value()},
+      {"steps", settings.get<std::int64_t>(run_option("steps")).value()},
       {"gpus", hardware.count},
       {"max_length", settings.get<std::int64_t>("max_length").value_or(0)},
-      {"skip_ahead", settings.get<bool>("skip_ahead").value_or(false)},
-      {"snapshot", settings.has("snapshot")},
+      {"skip_ahead", settings.get<bool>(run_option("skip_ahead")).value_or(false)},
+      {"snapshot", settings.has(run_option("snapshot"))},
   };
   Variables variables = {
       // LD_PRELOAD cannot hold a path with a space, so the loader finds these by name.

@@ -13,6 +13,7 @@
 #include "run/environment.h"
 #include "run/landlock.h"
 #include "run/notes.h"
+#include "run/options.h"
 #include "run/record.h"
 
 namespace dryfit {
@@ -93,7 +94,7 @@ void note_limits(const Settings& settings, const Record& record, const Seen& see
   if (!seen.evaluation) missed.emplace_back("evaluation");
   if (!seen.saving) missed.emplace_back("saving");
   if (!missed.empty()) {
-    const bool skipped = settings.get<bool>("skip_ahead").value_or(false);
+    const bool skipped = settings.get<bool>(run_option("skip_ahead")).value_or(false);
     warnings.push_back(
         fmt::format("The run did not reach {}.{}", fmt::join(missed, " or "),
                     skipped ? "" : " --skip_ahead ends training early, to get there."));
@@ -121,22 +122,7 @@ void note_limits(const Settings& settings, const Record& record, const Seen& see
 
 }  // namespace
 
-std::span<const Setting> run_settings() {
-  using enum Setting::Type;
-  // clang-format off
-  static const std::vector<Setting> kTable = {
-    {.name = "gpu", .type = Text, .help = "a card or a size, and how many: h100, 8xA100-40GB, 24GB"},
-    find_setting("outside_memory"),
-    {.name = "steps", .type = Integer, .help = "optimizer steps to run", .fallback = "3", .least = 1, .most = 10'000},
-    {.name = "max_length", .type = Integer, .help = "lengthen every batch of tokens to this, for the worst case", .least = 2, .most = find_setting("max_length").most},
-    {.name = "skip_ahead", .type = Boolean, .help = "after those steps, end training and let the script evaluate and save", .fallback = "false"},
-    find_setting("alloc_conf"),
-    {.name = "snapshot", .type = Text, .help = "save PyTorch's memory snapshot to this file, for pytorch.org/memory_viz"},
-    {.name = "timeout", .type = Number, .help = "seconds after which to give up", .least = 0.01, .most = 1e9},
-  };
-  // clang-format on
-  return kTable;
-}
+std::span<const Setting> run_settings() { return run_options::kRows; }
 
 DryRun dry_run(Settings settings, const std::vector<std::string>& command, Output output) {
   const auto gpu = settings.get<std::string>("gpu");
@@ -146,17 +132,19 @@ DryRun dry_run(Settings settings, const std::vector<std::string>& command, Outpu
     throw Error("the virtual GPU is an NVIDIA card, and the {} is not. Use `dryfit plan`.",
                 hardware.device.name);
   }
-  const Setting& steps = find_setting("steps", run_settings());
-  if (!settings.has(steps.name)) settings.set(steps, steps.fallback);
-  const auto snapshot = settings.get<std::string>("snapshot");
-  if (snapshot) check_writable(*snapshot, "--snapshot");
+  const Setting& steps = run_option("steps");
+  if (!settings.has(steps)) settings.set(steps, steps.fallback);
+  const auto snapshot = settings.get<std::string>(run_option("snapshot"));
+  if (snapshot)
+    check_output(*snapshot, "--snapshot", settings.get<bool>(run_option("force")) == true);
   parse_allocator_config(settings.get<std::string>("alloc_conf").value_or(""));
 
   const Scratch scratch;
   Hardware imitated = hardware;
   settle_outside_memory(settings, hardware.count, imitated.device);
-  const Ending ending = supervise({command, dry_run_variables(settings, imitated, scratch),
-                                   scratch.path(), output, settings.get<double>("timeout")});
+  const Ending ending =
+      supervise({command, dry_run_variables(settings, imitated, scratch), scratch.path(), output,
+                 settings.get<double>(run_option("timeout"))});
   if (ending.kind == Ending::Kind::Interrupted) throw ScriptFailure("interrupted.", true);
   const Notes notes(scratch.notes());
   notes.refuse_unsupported(hardware.count);

@@ -72,7 +72,7 @@ TEST(Flags, AnyTextIsReadOrRefusedByName) {
     Settings settings;
     const std::string refusal =
         refusal_of([&] { settings = parse_flags(Names{"--" + name + '=' + text}); });
-    RC_ASSERT((refusal.empty() ? settings.has(name) : refusal.starts_with("--" + name)));
+    RC_ASSERT((refusal.empty() ? settings.has(setting) : refusal.starts_with("--" + name)));
     RC_ASSERT(refusal.find('\x1b') == std::string::npos);
   }));
 }

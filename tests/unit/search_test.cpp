@@ -95,7 +95,7 @@ TEST(Search, EqualsExhaustiveSearchOnSmallSpacesAndNearlyAlwaysWhenItPrunes) {
       for (const auto& point : {best, found}) {
         RC_LOG() << "\n";
         for (const Change& change : point ? space.changes(*point) : Changes{})
-          RC_LOG() << change.setting << '=' << change.to << ' ';
+          RC_LOG() << change.setting.name() << '=' << change.to << ' ';
       }
       RC_ASSERT(found.has_value() == best.has_value());
       if (!found || !best) continue;

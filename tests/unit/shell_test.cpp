@@ -12,7 +12,7 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-Names words_of(std::string_view script) { return find_launch(script, "run.sh").words; }
+Names words_of(std::string_view script) { return find_launches(script, "run.sh").front().words; }
 
 TEST(Shell, JoinsLinesAndDropsWhatIsNotTheCommand) {
   for (const char* script : {
@@ -39,7 +39,6 @@ TEST(Shell, RefusalsNameTheCause) {
   const std::pair<std::string, const char*> cases[] = {
       {"python t.py \"open", "never closed"},
       {"ls -l", "no command"},
-      {"python a.py --bf16\npython b.py --fp16", "2 commands"},
       {doubling, "too large"},
   };
   for (const auto& refused : cases)
@@ -70,8 +69,8 @@ TEST(Shell, AnyTextIsReadOrRefusedByName) {
     for (const std::string& piece : *rc::gen::container<Names>(rc::gen::elementOf(pieces)))
       script += piece;
     Settings settings;
-    const std::string refusal =
-        refusal_of([&] { read_launch(find_launch(script, "run.sh"), "run.sh", settings); });
+    const std::string refusal = refusal_of(
+        [&] { read_launch(find_launches(script, "run.sh").front(), "run.sh", settings); });
     RC_ASSERT(refusal.empty() || refusal.starts_with("run.sh"));
   }));
 }

@@ -5,6 +5,6 @@
 namespace dryfit {
 
 // What would stop the job for a reason other than memory, each with a way out.
-std::vector<std::string> foreseeable_failures(const Job& job);
+Diagnostics foreseeable_failures(const Job& job);
 
 }  // namespace dryfit

@@ -1,3 +1,5 @@
+#include "job/setting.h"
+
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -6,7 +8,6 @@
 #include "core/bytes.h"
 #include "core/error.h"
 #include "core/text.h"
-#include "job/settings.h"
 
 namespace dryfit {
 namespace {
@@ -49,25 +50,11 @@ T in_range(const Setting& setting, std::string_view text, std::optional<T> numbe
   return *number;
 }
 
-// Values that have no model of their own, and the one that keeps as much or more.
-struct StandIn {
-  std::string_view setting;
-  std::string_view values;
-  std::string_view planned_as;
-  std::string_view why;
-};
-constexpr StandIn kStandIns[] = {
-    {"optim", "adamw_torch_8bit adamw_torch_4bit", "adamw_8bit", "its state is no larger"},
-    {"attn_implementation", "xformers flex_attention", "sdpa", "neither keeps the scores"},
-    {"attn_implementation",
-     "flash_attention_3 kernels_community/flash_attn3 kernels_community/vllm_flash_attn3",
-     "flash_attention_2", "both keep the same tensors"}};
-
-const StandIn* stand_in_for(const Setting& setting, std::string_view text) {
-  const auto* found = std::ranges::find_if(kStandIns, [&](const StandIn& row) {
-    return row.setting == setting.name && is_among(as_name(text), row.values);
-  });
-  return found == std::end(kStandIns) ? nullptr : found;
+std::optional<std::int64_t> parse_tokens(std::string_view text) {
+  const std::string word = as_name(text);
+  if (!word.ends_with('k')) return parse_integer(text);
+  const std::optional<double> thousands = parse_number(word.substr(0, word.size() - 1));
+  return thousands ? parse_integer(fmt::format("{}", *thousands * 1024)) : std::nullopt;
 }
 
 }  // namespace
@@ -84,9 +71,12 @@ Value parse_value(const Setting& setting, std::string_view text) {
       if (as_name(text) == "auto" || as_name(text) == "all") return kAuto;
       [[fallthrough]];
     case Setting::Type::Integer:
-      return in_range(setting, text, parse_integer(text),
-                      fmt::format("Give a whole number from {} to {}.", setting.least,
-                                  with_commas(static_cast<std::int64_t>(setting.most))));
+    case Setting::Type::Tokens:
+      return in_range(
+          setting, text,
+          setting.type == Setting::Type::Tokens ? parse_tokens(text) : parse_integer(text),
+          fmt::format("Give a whole number from {} to {}.", setting.least,
+                      with_commas(static_cast<std::int64_t>(setting.most))));
     case Setting::Type::Number:
       return in_range(setting, text, parse_number(text),
                       fmt::format("Give a number from {} to {}, with a point for decimals.",
@@ -110,50 +100,10 @@ Value parse_value(const Setting& setting, std::string_view text) {
   return std::string(trim(text));
 }
 
-void Settings::set(const Setting& setting, std::string_view text, const Origin& origin) {
-  Entry entry = {{}, std::string(trim(text)), origin};
-  const StandIn* stand_in = stand_in_for(setting, text);
-  try {
-    entry.value = parse_value(setting, stand_in != nullptr ? stand_in->planned_as : text);
-  } catch (const Error& error) {
-    if (origin.kind == Origin::Kind::Flag) throw;
-    const std::string_view problem = std::string_view(error.what()).substr(2 + setting.name.size());
-    throw Error("{}: {}{}", printable(origin.place), printable(origin.key), problem);
-  }
-  const Entry* earlier = find(setting.name);
-  if (earlier != nullptr && earlier->origin.kind > origin.kind) return;
-  if (earlier != nullptr && origin.kind == Origin::Kind::Recipe &&
-      earlier->origin.kind == origin.kind && earlier->value != entry.value &&
-      (earlier->origin.place != origin.place || earlier->origin.key != origin.key)) {
-    throw Error("{} is {}, but {} in {} is {}. Make them agree, or settle it with --{}.",
-                spelling(setting.name), printable(earlier->text), printable(origin.key),
-                printable(origin.place), printable(entry.text), setting.name);
-  }
-  if (earlier != nullptr && setting.type == Setting::Type::Repeated) {
-    Names all = std::get<Names>(earlier->value);
-    all.emplace_back(text);
-    entry.value = std::move(all);
-  }
-  if (stand_in != nullptr) {
-    notes.push_back(fmt::format("{} is not modelled. It is planned as {}: {}.", entry.text,
-                                stand_in->planned_as, stand_in->why));
-  }
-  entries_[setting.name] = std::move(entry);
-}
-
-void Settings::suggest(std::string_view name, std::string_view text, std::string why) {
-  if (!has(name)) set(name, text, {Origin::Kind::Default, std::move(why)});
-}
-
-const Settings::Entry* Settings::find(std::string_view name) const {
-  const auto found = entries_.find(name);
-  return found == entries_.end() ? nullptr : &found->second;
-}
-
-std::string Settings::spelling(std::string_view name) const {
-  const Entry* entry = find(name);
-  if (entry == nullptr || entry->origin.key.empty()) return fmt::format("--{}", name);
-  return fmt::format("{} in {}", printable(entry->origin.key), printable(entry->origin.place));
+Names Setting::choice_names() const {
+  Names names = split(choices, " ");
+  for (std::string& choice : names) choice = choice.substr(0, choice.find('='));
+  return names;
 }
 
 }  // namespace dryfit

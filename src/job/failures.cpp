@@ -1,0 +1,119 @@
+#include "job/failures.h"
+
+#include <fmt/format.h>
+
+#include "job/releases.h"
+
+namespace dryfit {
+namespace {
+
+bool has_head(Family family, Task task) {
+  if (task == Task::Embedding) return true;
+  if (family == Family::Granite) return task == Task::CausalLm;
+  const bool gemma =
+      family == Family::Gemma || family == Family::Gemma2 || family == Family::Gemma3;
+  return task != Task::QuestionAnswering || (!gemma && family != Family::Phi3);
+}
+
+}  // namespace
+
+Diagnostics foreseeable_failures(const Job& job) {
+  Diagnostics found;
+  const auto fails = [&](Code code, std::string why) {
+    found.push_back(failure(code, std::move(why)));
+  };
+  const std::string& card = job.device.name;
+  const bool before_ampere = job.device.capability < 80;
+  const DType unquantised = job.upcast == Upcast::All ? DType::Float32 : job.dtype;
+
+  if (before_ampere && (job.autocast == DType::BFloat16 || job.dtype == DType::BFloat16)) {
+    fails(Code::NoBf16,
+          fmt::format("The {} has no bf16 hardware: bf16 is refused or slowly emulated. Use {}.",
+                      card,
+                      job.autocast == DType::BFloat16 ? "--fp16"
+                                                      : "--dtype fp16 with LoRA, or --dtype fp32"));
+  }
+  if (job.attention == Attention::FlashAttention2) {
+    if (before_ampere) {
+      fails(Code::FlashOnOldCard,
+            fmt::format("FlashAttention-2 does not run on the {}. Use --attn_implementation sdpa.",
+                        card));
+    }
+    if (job.dtype == DType::Float32 && !job.autocast) {
+      fails(Code::FlashInFp32,
+            "FlashAttention-2 does not take fp32. Add --bf16, or load in 16 bits.");
+    }
+  }
+  if (job.attention == Attention::Sdpa && job.model.family == Family::Gemma2 &&
+      job.transformers >= transformers_since::kSdpaRefusesSoftcap) {
+    fails(Code::SdpaRefused,
+          fmt::format("Transformers {} refuses SDPA for Gemma 2. Use eager or flash_attention_2.",
+                      job.transformers.text()));
+  }
+  const bool trains_own_weights = !job.lora || !job.lora->modules_to_save.empty() ||
+                                  !job.trainable_modules.empty() ||
+                                  (!predicts_tokens(job.task) && job.task != Task::Embedding);
+  if (job.autocast == DType::Float16 && is_half(unquantised) && trains_own_weights &&
+      job.parallel.as<Fsdp>() == nullptr) {
+    fails(Code::HalfGradients,
+          fmt::format("--fp16's gradient scaler cannot unscale {} gradients. Use --dtype fp32.",
+                      name_of(unquantised)));
+  }
+  if (job.parallel.as<Fsdp>() != nullptr && job.parallel.ranks == 1) {
+    fails(Code::FsdpOnOneDevice,
+          "FSDP on one device shards nothing, and needs a launcher such as torchrun. For several, "
+          "give --gpu 8xNAME.");
+  }
+  if (job.parallel.as<Zero>() != nullptr && job.dtype == DType::Float32 &&
+      is_half(job.loaded_dtype)) {
+    fails(Code::DeepSpeedInFp32,
+          "Neither bf16 nor fp16 is on, so DeepSpeed is planned in fp32. Add --bf16.");
+  }
+  const bool ends_are_units =
+      job.parallel.as<Fsdp>() != nullptr && job.parallel.as<Fsdp>()->wrap_ends;
+  if (ends_are_units && job.liger) {
+    fails(Code::LigerUnderFsdp,
+          "Liger's loss may find the head still sharded under FSDP2, and fail. Use ZeRO, or leave "
+          "Liger out.");
+  }
+  if (ends_are_units && !is_decoder_only(job.model.family)) {
+    fails(Code::EmbeddingUnderFsdp,
+          "Accelerate may fail on this model's embedding under FSDP2. Use ZeRO.");
+  }
+  if (!has_head(job.model.family, job.task)) {
+    fails(Code::NoHead,
+          "Transformers has no head for this task on this model. You must add your own.");
+  }
+  if (job.task == Task::QuestionAnswering && job.quantisation != Quantisation::None) {
+    fails(Code::QuantisedHead,
+          "PEFT cannot train a quantised QA head. Name qa_outputs in llm_int8_skip_modules.");
+  }
+  if (job.task == Task::QuestionAnswering && job.lora && job.lora->targets.empty()) {
+    fails(Code::AllLinearHead,
+          "PEFT refuses all-linear with a QA head. Name the layers in --lora_target_modules.");
+  }
+  if (job.liger && job.model.vision && job.transformers == kPinnedTransformers) {
+    fails(Code::LigerWithoutImages,
+          "Liger 0.8.7 fails on a multimodal Gemma 3 when a batch has no image.");
+  }
+  if (job.liger && job.model.family == Family::Gpt2) {
+    fails(Code::NoLigerKernels,
+          "Liger has no kernels for GPT-2, so --use_liger_kernel changes nothing.");
+  }
+  const bool has_position_table = job.model.family != Family::T5;
+  if (has_position_table && job.target_length > job.model.decoder.max_positions) {
+    fails(Code::TargetTooLong,
+          fmt::format("The decoder has {} positions, fewer than the {} of a target.",
+                      job.model.decoder.max_positions, job.target_length));
+  }
+  if (has_position_table && job.task != Task::SpeechToText && job.task != Task::ImageToText &&
+      job.length > job.model.max_positions) {
+    fails(Code::TooLong,
+          fmt::format("The model has {} positions, fewer than max_length {}{}.",
+                      job.model.max_positions, job.length,
+                      job.model.rotary_dim == 0 ? ": its position table would be overrun" : ""));
+  }
+  return found;
+}
+
+}  // namespace dryfit

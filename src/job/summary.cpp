@@ -1,0 +1,62 @@
+#include "job/summary.h"
+
+#include <fmt/ranges.h>
+
+#include "core/text.h"
+#include "job/settings.h"
+
+namespace dryfit {
+namespace {
+
+std::string method_of(const Job& job) {
+  const char* base =
+      job.quantisation == Quantisation::None ? ""
+      : job.quantisation == Quantisation::FourBit || job.quantisation == Quantisation::NestedFourBit
+          ? " on 4 bits"
+          : " on 8 bits";
+  const std::string task =
+      job.task == Task::CausalLm
+          ? "SFT"
+          : SettingKey("task").setting().choice_names().at(static_cast<std::size_t>(job.task));
+  if (job.lora) return fmt::format("{} with LoRA r={}{}", task, job.lora->rank, base);
+  return task + (job.trainable_modules.empty() ? " of all weights" : " of some weights");
+}
+
+std::string precision_of(const Job& job) {
+  if (!job.autocast || job.autocast == job.dtype) return std::string(name_of(job.dtype));
+  return fmt::format("{} under {} autocast", name_of(job.dtype), name_of(*job.autocast));
+}
+
+std::string batch_of(const Job& job) {
+  const ImageInput& image = job.model.image;
+  Names sizes;
+  if (image.patch > 0)
+    sizes.push_back(fmt::format("{}x{} pixels", image.size.height, image.size.width));
+  if (reads_text(job.model)) sizes.push_back(with_commas(job.length) + " tokens");
+  if (job.target_length > 0) sizes.push_back(with_commas(job.target_length) + " target tokens");
+  return fmt::format("{} x {}", job.batch, fmt::join(sizes, " and "));
+}
+
+std::string trainer_of(const Job& job) {
+  static constexpr std::array kNames = {"Trainer", "TRL",       "sentence-transformers",
+                                        "Keras",   "Lightning", "plain loop"};
+  return job.program.empty() ? kNames.at(static_cast<std::size_t>(job.framework)) : job.program;
+}
+
+}  // namespace
+
+std::string strategy_of(const Parallelism& parallel) {
+  if (const auto* zero = parallel.as<Zero>()) return fmt::format("ZeRO-{}", zero->stage);
+  if (const auto* fsdp = parallel.as<Fsdp>()) return fmt::format("FSDP{}", fsdp->version);
+  return parallel.as<Ddp>() != nullptr ? "DDP" : parallel.ranks > 1 ? "data parallelism" : "";
+}
+
+std::string summary_of(const Job& job, bool has_card) {
+  const std::string strategy = strategy_of(job.parallel);
+  return fmt::format("{}, {}, {}, {}, {}, {} x {}{}", printable(job.model.name), method_of(job),
+                     precision_of(job), batch_of(job), trainer_of(job), job.parallel.ranks,
+                     has_card ? job.device.name : "GPU",
+                     strategy.empty() ? "" : " under " + strategy);
+}
+
+}  // namespace dryfit

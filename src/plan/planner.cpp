@@ -1,0 +1,89 @@
+#include "plan/planner.h"
+
+#include <fmt/ranges.h>
+
+#include "job/resolve.h"
+#include "job/summary.h"
+#include "plan/estimate.h"
+
+namespace dryfit {
+namespace {
+
+constexpr std::size_t kCardsOffered = 3;
+// A process that has imported PyTorch, Transformers and PEFT, by bench/run_bench.py.
+constexpr Bytes kPythonProcess = 1100 * kMiB;
+
+void note_findings(Job& job, const SimulatedJob& simulated) {
+  Names kernels;
+  for (const AttentionKernel kernel : simulated.sdpa.used) kernels.emplace_back(name_of(kernel));
+  const std::string used = fmt::format("{}", fmt::join(kernels, ","));
+  if (job.sdpa_backend && simulated.sdpa.forced_kernel_refused) {
+    job.diagnostics.push_back(failure(
+        Code::SdpaRefused,
+        fmt::format("SDPA's {} kernel cannot run this attention on the {}, and PyTorch would say "
+                    "so. Planned with {}.",
+                    name_of(*job.sdpa_backend), job.device.name, used)));
+  } else if (!job.sdpa_backend && !kernels.empty()) {
+    job.assumptions.push_back(
+        {"sdpa_backend", used, "what PyTorch picks for this card, dtype and mask"});
+  }
+  if (simulated.paged_bytes > 0) {
+    job.diagnostics.push_back(note(
+        Code::NotModelled,
+        fmt::format("{} of paged optimizer state is not counted: the driver moves it to host RAM "
+                    "when the card is full.",
+                    format_bytes(simulated.paged_bytes))));
+  }
+}
+
+}  // namespace
+
+Plan plan_at(Job job, std::optional<Bytes> capacity) {
+  const bool estimated = is_estimated(job);
+  SimulatedJob simulated =
+      simulate(job, {estimated ? training::Repeats::Simulated : training::Repeats::Copied});
+  note_findings(job, simulated);
+  Assessment assessment = estimated
+                              ? estimate(job, simulated, capacity)
+                              : assess(simulated.trace, parse_allocator_config(job.alloc_conf),
+                                       job.device.outside, capacity);
+  Plan plan = {std::move(assessment), job.device, simulated.parameters, job.assumptions};
+  plan.host = host_need(job.parallel, simulated.host);
+  plan.devices = job.parallel.ranks;
+  plan.strategy = strategy_of(job.parallel);
+  plan.is_estimate = estimated;
+  plan.trace = std::make_shared<const Trace>(std::move(simulated.trace));
+  plan.summary = summary_of(job, capacity.has_value());
+  for (const Diagnostic& diagnostic : job.diagnostics) plan.add(diagnostic);
+  return plan;
+}
+
+// Each is simulated anew, because a card chooses its own kernels.
+std::vector<Device> cards_that_fit(const Settings& settings, const Job& reference,
+                                   Bytes allocated) {
+  std::vector<Device> cards;
+  for (const Device& card : device_catalog()) {
+    if (!card.common || card.capacity < allocated) continue;
+    const Job job = resolve_job(settings, reference.model, card, reference.parallel.ranks);
+    if (is_worse(job.diagnostics, reference.diagnostics)) continue;
+    if (is_estimated(job)
+            ? plan_job(job).verdict == Verdict::Fits
+            : fits(simulate(job).trace, parse_allocator_config(job.alloc_conf), job.device)) {
+      cards.push_back(card);
+    }
+    if (cards.size() == kCardsOffered) break;
+  }
+  return cards;
+}
+
+Plan plan_job(Job job) {
+  const Bytes capacity = job.device.capacity;
+  return plan_at(std::move(job), capacity);
+}
+
+HostNeed host_need(const Parallelism& parallel, const HostTensors& tensors) {
+  const Bytes least = parallel.ranks_on_host * kPythonProcess + tensors.training;
+  return {least, least + tensors.uncertain, parallel.host_memory};
+}
+
+}  // namespace dryfit
