@@ -56,7 +56,7 @@ def causal_loss(model):
 
 
 def accumulated(model, loss_of):
-    torch.manual_seed(1)
+    transformers.set_seed(1)
     losses = []
     for _ in range(2):
         losses.append(loss_of(model))

@@ -49,11 +49,26 @@ def outermost_transformers(module: torch.nn.Module) -> Iterator[torch.nn.Module]
         yield from outermost_transformers(child)
 
 
+def check_packing(arguments: dict[str, Any]) -> None:
+    """Transformers' masks keep packed sequences apart only where there is no cache."""
+    positions = arguments.get("position_ids")
+    deciding = ("attention_mask", "use_cache", "cache", "past_key_values")
+    if positions is None or any(arguments.get(name) is not None for name in deciding):
+        return
+    if positions.dim() == 2 and (positions.diff() != 1).any():
+        raise ValueError(
+            "dryfit.apply builds no KV cache, and that decides whether these packed sequences see "
+            "each other. Set model.config.use_cache = False, which keeps them apart."
+        )
+
+
 @contextlib.contextmanager
-def without_cache(model: torch.nn.Module) -> Iterator[None]:
+def without_cache(model: torch.nn.Module, arguments: dict[str, Any]) -> Iterator[None]:
     """A cache would keep what the levers drop. The config gets saved, so it is put back."""
     configs = [getattr(module, "config", None) for module in model.modules()]
     caching: list[Any] = [config for config in configs if getattr(config, "use_cache", False)]
+    if caching:
+        check_packing(arguments)
     for config in caching:
         config.use_cache = False
     try:
@@ -81,10 +96,10 @@ def patch(
     settings = {name: value for name, value in given.items() if value}
 
     def in_context(module: torch.nn.Module, forward: Any, *args: Any, **kwargs: Any) -> Any:
-        if not module.training:
+        if not (module.training and torch.is_grad_enabled()):
             return forward(*args, **kwargs)
         saving = offload.saving_on_host() if offload_activations else contextlib.nullcontext()
-        with without_cache(module), saving:
+        with without_cache(module, kwargs), saving:
             return forward(*args, **kwargs)
 
     patches = Patches()

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch.utils.checkpoint import checkpoint
 
 from dryfit.levers.patching import Patches
+from dryfit.levers.replay import run_checkpointed
 
 # Lists of these run side by side within a block.
 SIDE_BY_SIDE = ("experts", "heads")
@@ -38,25 +37,6 @@ def find_blocks(model: torch.nn.Module) -> list[torch.nn.Module]:
     return [m for m in members if sum(inner in members for inner in m.modules()) == 1]
 
 
-@contextlib.contextmanager
-def keeping_statistics(block: torch.nn.Module) -> Iterator[None]:
-    """A batch norm must not count the batch again when its block is recomputed."""
-    norms = [m for m in block.modules() if getattr(m, "track_running_stats", False)]
-    originals = [(norm, *buffer) for norm in norms for buffer in norm.named_buffers(recurse=False)]
-    for norm, name, buffer in originals:
-        setattr(norm, name, buffer.clone())
-    try:
-        yield
-    finally:
-        for norm, name, buffer in originals:
-            setattr(norm, name, buffer)
-
-
-def unless_cache(argument: Any) -> Any:
-    """A second run would write to it again."""
-    return None if hasattr(argument, "get_seq_length") else argument
-
-
 def is_checkpointed_already(block: torch.nn.Module) -> bool:
     return getattr(block, "gradient_checkpointing", False) is True
 
@@ -80,12 +60,7 @@ def checkpoint_first(
         wanted = places.setdefault(key, len(places)) < most and not is_checkpointed_already(block)
         if not (wanted and block.training and torch.is_grad_enabled()):
             return forward(*args, **kwargs)
-        return checkpoint(
-            functools.partial(forward, **{k: unless_cache(v) for k, v in kwargs.items()}),
-            *map(unless_cache, args),
-            use_reentrant=False,
-            context_fn=lambda: (contextlib.nullcontext(), keeping_statistics(block)),
-        )
+        return run_checkpointed(block, forward, *args, **kwargs)
 
     for key, block in enumerate(found):
         patches.around(block, functools.partial(run, key))

@@ -1,90 +1,93 @@
-"""A causal language model's loss, a few hundred tokens at a time."""
+"""Runs a causal language model with a stand-in for its logits, which takes the loss in chunks."""
 
 from __future__ import annotations
 
 import inspect
+import warnings
+from collections import OrderedDict
 from typing import Any
 
 import torch
-from torch.nn import functional
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import get_device_states
 
+from dryfit.levers.logits import Logits, as_now, refuse
 from dryfit.levers.patching import Patches
 
-TOKENS = 512  # as in src/training/losses.cpp
-IGNORED = -100
+CAUSAL = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
+HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
-def adjusted(logits: torch.Tensor, config: Any) -> torch.Tensor:
-    """What Granite, Cohere and Gemma do to the head's result."""
-    if getattr(config, "logits_scaling", None):
-        logits = logits / config.logits_scaling
-    if getattr(config, "logit_scale", None):
-        logits = logits * config.logit_scale
-    if cap := getattr(config, "final_logit_softcapping", None):
-        logits = torch.tanh(logits / cap) * cap
-    return logits
+def random_state(tensor: torch.Tensor) -> list[bytes]:
+    return [bytes(s.tolist()) for s in (torch.get_rng_state(), *get_device_states(tensor)[1])]
 
 
-def run_up_to_head(model: Any, forward: Any, arguments: inspect.BoundArguments) -> tuple[Any, Any]:
-    """The output and the head's input. The head sees one token, which checks `adjusted`."""
-    seen: dict[str, torch.Tensor] = {}
+class DeferredHead:
+    """Within a `with` block, the head returns `Logits`."""
 
-    def shorten(_head: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> torch.Tensor:
-        seen["hidden"] = inputs[0]
-        return inputs[0][:, -1:].detach()
+    def __init__(self, head: torch.nn.Module) -> None:
+        if any(getattr(module, hooks, None) for module in head.modules() for hooks in HOOKS):
+            refuse("its head has hooks, which would see each chunk")
+        self._head, self._patches = head, Patches()
+        self._passing = self.called = False
 
-    def note(_head: torch.nn.Module, _inputs: Any, logits: torch.Tensor) -> torch.Tensor:
-        return seen.setdefault("logits", logits.detach().clone()).clone()
+    def __enter__(self) -> DeferredHead:
+        self._patches.around(self._head, self._defer)
+        return self
 
-    head = model.get_output_embeddings()
-    with head.register_forward_pre_hook(shorten), head.register_forward_hook(note):
-        output = forward(*arguments.args, **arguments.kwargs)
-    if "hidden" not in seen or not hasattr(output, "logits"):
-        raise ValueError("chunked_loss needs a model that calls its head and returns a dict.")
-    expected = adjusted(seen["logits"], model.config).float()
-    if (output.logits - expected).abs().max() > 0.01 * expected.abs().max():
-        raise ValueError(f"{type(model).__name__} changes its logits. Leave chunked_loss out.")
-    return output, seen["hidden"]
+    def __exit__(self, *_: object) -> None:
+        self._patches.undo()
+
+    def _run(self, rows: torch.Tensor) -> Any:
+        self._passing = True
+        try:
+            return self._head(rows)
+        finally:
+            self._passing = False
+
+    def _defer(self, _head: torch.nn.Module, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self._passing or kwargs or len(args) != 1:
+            return forward(*args, **kwargs)
+        hidden, self.called = args[0], True
+        before = random_state(hidden)
+        # One token shows what the head returns.
+        sample = forward(hidden[..., -1:, :].detach())
+        if random_state(hidden) != before:
+            refuse("its head has dropout, as a LoRA adapter on it may, and chunks would draw anew")
+        learns = torch.is_grad_enabled() and (hidden.requires_grad or sample.requires_grad)
+        no_rows = sample.new_empty(0, sample.size(-1), requires_grad=learns)
+        return Logits.of(hidden, (as_now(self._run, hidden.device),), no_rows)
 
 
-def summed_loss(model: Any, hidden: torch.Tensor, targets: torch.Tensor) -> Any:
-    head = model.get_output_embeddings()
-
-    def loss_of(rows: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
-        logits = adjusted(head(rows), model.config).float()
-        return functional.cross_entropy(logits, wanted.to(logits.device), reduction="sum")
-
-    rows, targets = hidden.flatten(0, -2), targets.flatten()
-    chunks = (slice(start, start + TOKENS) for start in range(0, len(rows), TOKENS))
-    return sum(checkpoint(loss_of, rows[c], targets[c], use_reentrant=False) for c in chunks)
+def without_logits(output: Any) -> Any:
+    """Wrappers such as Accelerate's would convert or gather them."""
+    if type(output) is tuple:
+        return tuple(None if isinstance(item, Logits) else item for item in output)
+    if isinstance(output, dict):
+        for key in [key for key, item in output.items() if isinstance(item, Logits)]:
+            output[key] = None
+            if isinstance(output, OrderedDict):  # a ModelOutput, which lists no None
+                OrderedDict.__delitem__(output, key)
+    return output
 
 
 def forward_in_chunks(model: Any, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
-    arguments = inspect.signature(forward).bind(*args, **kwargs)
-    labels = arguments.arguments.get("labels")
-    if labels is None or not model.training:
+    if not model.training:
         return forward(*args, **kwargs)
-    arguments.arguments["labels"] = None
-    output, hidden = run_up_to_head(model, forward, arguments)
-
-    targets = kwargs.get("shift_labels")
-    if targets is None:
-        targets = functional.pad(labels[..., 1:], (0, 1), value=IGNORED)
-    # With accumulation, the Trainer counts the labels of the whole step.
-    count = kwargs.get("num_items_in_batch")
-    loss = summed_loss(model, hidden, targets)
-    loss = loss / torch.as_tensor((targets != IGNORED).sum() if count is None else count).to(
-        loss.device
-    )
-    if getattr(output, "aux_loss", None) is not None:
-        loss = loss + model.config.router_aux_loss_coef * output.aux_loss.to(loss.device)
-    return type(output)(loss=loss, **{k: v for k, v in output.items() if k != "logits"})
+    if (inspect.signature(forward).bind(*args, **kwargs).arguments | kwargs).get("labels") is None:
+        if torch.is_grad_enabled():
+            warnings.warn("chunked_loss saves nothing: the model got no labels.", stacklevel=1)
+        return forward(*args, **kwargs)
+    with DeferredHead(model.get_output_embeddings()) as head:
+        output = forward(*args, **kwargs)
+    if not head.called:
+        refuse(f"{type(model).__name__} does not call its head")
+    return without_logits(output)
 
 
 def take_in_chunks(patches: Patches, model: Any) -> None:
-    name = type(model).__name__
-    causal = name.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration"))
-    if not causal or model.config.is_encoder_decoder:
-        raise ValueError(f"chunked_loss is for Transformers' causal language models, not {name}.")
+    causal = any(kind.__name__.endswith(CAUSAL) for kind in type(model).__mro__)
+    if not causal or model.config.is_encoder_decoder or model.get_output_embeddings() is None:
+        raise ValueError(
+            f"chunked_loss is for Transformers' causal language models, not {type(model).__name__}."
+        )
     patches.around(model, forward_in_chunks)

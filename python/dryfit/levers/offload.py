@@ -6,6 +6,8 @@ import torch
 
 LARGEST_KEPT = 1 << 20  # bytes
 
+Packed = tuple[torch.Tensor, torch.device, int]  # with its home, and its version
+
 
 def is_worth_moving(tensor: torch.Tensor) -> bool:
     """Moving a weight, or a part of a larger tensor, would free nothing."""
@@ -17,16 +19,22 @@ def is_worth_moving(tensor: torch.Tensor) -> bool:
     return size > LARGEST_KEPT and size == tensor.untyped_storage().nbytes()
 
 
-def pack(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.device]:
+def pack(tensor: torch.Tensor) -> Packed:
     if not is_worth_moving(tensor):
         # A result that held itself, through its own graph, would never be freed.
-        return tensor.detach(), tensor.device
+        return tensor.detach(), tensor.device, tensor._version
     copy = torch.empty_like(tensor, device="cpu", pin_memory=tensor.is_cuda)
-    return copy.copy_(tensor.detach(), non_blocking=True), tensor.device
+    return copy.copy_(tensor.detach(), non_blocking=True), tensor.device, copy._version
 
 
-def unpack(packed: tuple[torch.Tensor, torch.device]) -> torch.Tensor:
-    tensor, device = packed
+def unpack(packed: Packed) -> torch.Tensor:
+    tensor, device, version = packed
+    # Autograd leaves this check to whoever packs.
+    if tensor._version != version:
+        raise RuntimeError(
+            f"a tensor of shape {list(tensor.shape)} that the gradient needs has been modified by "
+            "an inplace operation. Without offload_activations, PyTorch names the operator."
+        )
     return tensor.to(device, non_blocking=True)
 
 

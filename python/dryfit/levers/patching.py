@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import types
 from typing import Any, Callable
 
 import torch
 
+_numbers = itertools.count()
+
 
 class Patches:
     def __init__(self) -> None:
         self._active = True
-        self._made: list[tuple[torch.nn.Module, Any, Any]] = []
+        self._made: list[tuple[torch.nn.Module, str, Any]] = []
 
     def around(self, module: torch.nn.Module, wrapper: Callable[..., Any]) -> None:
         """`wrapper` gets the module, its forward so far, and the arguments."""
-        earlier = module.forward
-        function = getattr(earlier, "__func__", None)
+        # Another library's patch stays on the instance, so that a deep copy gets its own.
+        earlier = f"_forward_before_dryfit_{next(_numbers)}"
+        if "forward" in vars(module):
+            vars(module)[earlier] = module.forward
 
         # A method, so that a deep copy binds it anew. The Trainer reads its signature.
-        @functools.wraps(function or type(module).forward)
+        @functools.wraps(getattr(module.forward, "__func__", type(module).forward))
         def forward(own: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            inner = types.MethodType(function, own) if function else earlier
+            inner = vars(own).get(earlier) or types.MethodType(type(own).forward, own)
             return wrapper(own, inner, *args, **kwargs) if self._active else inner(*args, **kwargs)
 
         patched = types.MethodType(forward, module)
-        self._made.append((module, vars(module).get("forward"), patched))
+        self._made.append((module, earlier, patched))
         vars(module)["forward"] = patched
 
     def undo(self) -> None:
@@ -36,5 +41,5 @@ class Patches:
             module, earlier, patched = self._made.pop()
             if vars(module).get("forward") is patched:
                 del vars(module)["forward"]
-                if earlier:
-                    vars(module)["forward"] = earlier
+                if earlier in vars(module):
+                    vars(module)["forward"] = vars(module).pop(earlier)
