@@ -1,4 +1,4 @@
-// libc's calls that take a path, sent through the overlay.
+// libc's calls that read, write, make or remove a file, sent through the overlay.
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -8,47 +8,16 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "interpose.h"
-#include "overlay.h"
+#include "through.h"
 
 using namespace dryfit::guard;
 
 namespace {
 
-using Path = const char*;
 using enum Links;
 
 // Failure is -1, or null for the calls that return a pointer.
 constexpr Word kNull = 0;
-
-enum class Use : std::uint8_t {
-  Read,
-  Change,   // what exists
-  Write,    // making it if need be
-  Replace,  // the same, with its content dropped
-  Create,   // what must not exist
-};
-
-// Runs `call` on the path that stands for `path`.
-template <typename Call>
-Word through(Use use, Links links, int directory, Path path, const Call& call, Word failure = -1) {
-  if (Direct::is_active() || path == nullptr || *path == '\0') return call(path);
-  const Direct direct;
-  const int outer_errno = errno;
-  const Place place = locate(directory, path, links);
-  if (place.error != 0) return fail(place.error, failure);
-  if (place.path.starts_with("/dev/nvidia")) return fail(EACCES, failure);
-  if (place.covered && use == Use::Change && !place.exists()) return fail(ENOENT, failure);
-  if (place.covered && use == Use::Create && place.exists()) return fail(EEXIST, failure);
-  const std::string mapped =
-      use == Use::Read
-          ? for_reading(place)
-          : for_writing(place, use == Use::Replace ? Content::Discarded : Content::Kept);
-  errno = outer_errno;
-  return call(mapped.c_str());
-}
-
-Links links_of(Word flags) { return (flags & AT_SYMLINK_NOFOLLOW) != 0 ? Keep : Follow; }
 
 template <typename Call>
 Word open_through(int directory, Path path, int flags, const Call& call) {
@@ -88,7 +57,7 @@ Word link_through(int from_directory, Path from, int to_directory, Path to, int 
   if (from == nullptr || to == nullptr) return fail(EFAULT);
   std::string source;
   const auto remember = [&](Path mapped) { return source = mapped, 0; };
-  const Links links = (flags & AT_SYMLINK_FOLLOW) != 0 ? Follow : Keep;
+  const Links links = (flags & AT_SYMLINK_FOLLOW) != 0 ? FollowDescriptors : Keep;
   if (through(Use::Change, links, from_directory, from, remember) != 0) return -1;
   return through(Use::Create, Keep, to_directory, to, [&](Path mapped) {
     return linkat(from_directory, source.c_str(), to_directory, mapped, flags);
@@ -124,7 +93,6 @@ Word seen(Word result) {
 }  // namespace
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define WITH(arguments) [&](Path p) { return next arguments; }
 #define FIRST(name, use, links)                              \
   REPLACE(name, (Path path, Word a, Word b, Word c, Word d), \
           through(Use::use, links, AT_FDCWD, path, WITH((p, a, b, c, d))))
@@ -171,62 +139,34 @@ FIRST(getxattr, Read, Follow) FIRST(lgetxattr, Read, Keep) FIRST(listxattr, Read
 FIRST(chdir, Read, Follow)
 
 FIRST(truncate, Change, Follow) FIRST(truncate64, Change, Follow)
-FIRST(chmod, Change, Follow) FIRST(lchmod, Change, Keep) SECOND(fchmodat, Change, links_of(b), x)
-FIRST(chown, Change, Follow) FIRST(lchown, Change, Keep) SECOND(fchownat, Change, links_of(c), x)
-FIRST(utime, Change, Follow) FIRST(utimes, Change, Follow) FIRST(lutimes, Change, Keep)
-SECOND(utimensat, Change, links_of(b), x)
-FIRST(setxattr, Change, Follow) FIRST(lsetxattr, Change, Keep)
-FIRST(removexattr, Change, Follow) FIRST(lremovexattr, Change, Keep)
 
 FIRST(mkdir, Create, Keep) SECOND(mkdirat, Create, Keep, x)
 FIRST(mkfifo, Create, Keep) SECOND(mkfifoat, Create, Keep, x)
 FIRST(mknod, Create, Keep) SECOND(mknodat, Create, Keep, x)
 SECOND(symlink, Create, Keep, AT_FDCWD)
+REPLACE(symlinkat, (Path target, int at, Path path), through(Use::Create, Keep, at, path, WITH((target, at, p))))
+REPLACE(link, (Path from, Path to), UNLESS_DIRECT((from, to), link_through(AT_FDCWD, from, AT_FDCWD, to, 0)))
+REPLACE(linkat, (int a, Path from, int b, Path to, int flags),
+        UNLESS_DIRECT((a, from, b, to, flags), link_through(a, from, b, to, flags)))
+REPLACE(mkdtemp, (char* pattern),
+        UNLESS_DIRECT((pattern), (template_through(pattern, WITH((p)), kNull) == kNull ? kNull : reinterpret_cast<Word>(pattern))))
+
+REPLACE(unlink, (Path path), UNLESS_DIRECT((path), remove_through(AT_FDCWD, path, false)))
+REPLACE(rmdir, (Path path), UNLESS_DIRECT((path), remove_through(AT_FDCWD, path, true)))
+REPLACE(remove, (Path path), UNLESS_DIRECT((path), remove_through(AT_FDCWD, path, std::nullopt)))
+REPLACE(unlinkat, (int at, Path path, int flags),
+        UNLESS_DIRECT((at, path, flags), remove_through(at, path, (flags & AT_REMOVEDIR) != 0)))
+REPLACE(rename, (Path from, Path to), UNLESS_DIRECT((from, to), move_through(AT_FDCWD, from, AT_FDCWD, to)))
+REPLACE(renameat, (int a, Path from, int b, Path to), UNLESS_DIRECT((a, from, b, to), move_through(a, from, b, to)))
+REPLACE(renameat2, (int a, Path from, int b, Path to, unsigned flags),
+        UNLESS_DIRECT((a, from, b, to, flags), move_through(a, from, b, to, flags)))
+
+REPLACE(getcwd, (char* out, Word size), seen(next(out, size)))
+REPLACE(realpath, (Path path, char* out), seen(through(Use::Read, Follow, AT_FDCWD, path, WITH((p, out)), kNull)))
+
+// A checkpoint is mapped for private writing, which the kernel refuses if it is larger than RAM.
+REPLACE(mmap, (Word at, Word size, int access, int flags, int file, Word offset),
+        next(at, size, access, file >= 0 ? flags | MAP_NORESERVE : flags, file, offset))
+REPLACE(mmap64, (Word at, Word size, int access, int flags, int file, Word offset),
+        next(at, size, access, file >= 0 ? flags | MAP_NORESERVE : flags, file, offset))
     // clang-format on
-
-    REPLACE(symlinkat, (Path target, int at, Path path),
-            through(Use::Create, Keep, at, path, WITH((target, at, p))))
-        REPLACE(link, (Path from, Path to),
-                UNLESS_DIRECT((from, to), link_through(AT_FDCWD, from, AT_FDCWD, to, 0)))
-            REPLACE(linkat, (int a, Path from, int b, Path to, int flags),
-                    UNLESS_DIRECT((a, from, b, to, flags), link_through(a, from, b, to, flags)))
-                REPLACE(unlink, (Path path),
-                        UNLESS_DIRECT((path), remove_through(AT_FDCWD, path, false)))
-                    REPLACE(rmdir, (Path path),
-                            UNLESS_DIRECT((path), remove_through(AT_FDCWD, path, true)))
-                        REPLACE(remove, (Path path),
-                                UNLESS_DIRECT((path), remove_through(AT_FDCWD, path, std::nullopt)))
-                            REPLACE(unlinkat, (int at, Path path, int flags),
-                                    UNLESS_DIRECT((at, path, flags),
-                                                  remove_through(at, path,
-                                                                 (flags & AT_REMOVEDIR) != 0)))
-                                REPLACE(rename, (Path from, Path to),
-                                        UNLESS_DIRECT((from, to),
-                                                      move_through(AT_FDCWD, from, AT_FDCWD, to)))
-                                    REPLACE(renameat, (int a, Path from, int b, Path to),
-                                            UNLESS_DIRECT((a, from, b, to),
-                                                          move_through(a, from, b, to)))
-                                        REPLACE(renameat2,
-                                                (int a, Path from, int b, Path to, unsigned flags),
-                                                UNLESS_DIRECT((a, from, b, to, flags),
-                                                              move_through(a, from, b, to, flags)))
-                                            REPLACE(mkdtemp, (char* pattern),
-                                                    UNLESS_DIRECT(
-                                                        (pattern),
-                                                        (template_through(pattern, WITH((p)),
-                                                                          kNull) == kNull
-                                                             ? kNull
-                                                             : reinterpret_cast<Word>(pattern))))
-                                                REPLACE(getcwd, (char* out, Word size),
-                                                        seen(next(out, size)))
-                                                    REPLACE(realpath, (Path path, char* out),
-                                                            seen(through(Use::Read, Follow,
-                                                                         AT_FDCWD, path,
-                                                                         WITH((p, out)), kNull)))
-
-    // A checkpoint is mapped for private writing, which the kernel refuses if it is larger than
-    // RAM.
-    REPLACE(mmap, (Word at, Word size, int access, int flags, int file, Word offset),
-            next(at, size, access, file >= 0 ? flags | MAP_NORESERVE : flags, file, offset))
-        REPLACE(mmap64, (Word at, Word size, int access, int flags, int file, Word offset),
-                next(at, size, access, file >= 0 ? flags | MAP_NORESERVE : flags, file, offset))

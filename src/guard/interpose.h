@@ -19,11 +19,14 @@ inline Word fail(int error, Word result = -1) {
 }  // namespace dryfit::guard
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-// Defines `name` as `body`, in which `next` is libc's own.
-#define REPLACE(name, parameters, body)                                                         \
+#define REPLACEMENT(name, parameters)                                                           \
   extern "C" __attribute__((visibility("default"))) Word replaced_##name parameters asm(#name); \
-  Word replaced_##name parameters {                                                             \
-    static auto* const next = reinterpret_cast<Word (*)(...)>(dlsym(RTLD_NEXT, #name));         \
-    return body;                                                                                \
+  Word replaced_##name parameters
+
+// Defines `name` as `body`, in which `next` is libc's own.
+#define REPLACE(name, parameters, body)                                                 \
+  REPLACEMENT(name, parameters) {                                                       \
+    static auto* const next = reinterpret_cast<Word (*)(...)>(dlsym(RTLD_NEXT, #name)); \
+    return body;                                                                        \
   }
 // NOLINTEND(bugprone-macro-parentheses)

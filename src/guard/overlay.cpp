@@ -41,8 +41,7 @@ bool is_within(std::string_view path, std::string_view folder) {
 
 bool is_covered(std::string_view path) {
   const bool device = path.starts_with("/dev/") && !is_within(path, "/dev/shm");
-  return !device && !is_within(path, "/proc") && !is_within(path, "/sys") &&
-         !is_within(path, folders().scratch);
+  return !device && !is_within(path, "/proc") && !is_within(path, "/sys") && !is_scratch(path);
 }
 
 // 0 where nothing is there.
@@ -62,6 +61,13 @@ std::string start_of(int directory) {
                                : link_target("/proc/self/fd/" + std::to_string(directory));
 }
 
+bool follows(Links links, const std::string& link) {
+  if (links == Links::Keep || !is_within(link, "/proc")) return links != Links::Keep;
+  // A descriptor's link may read "pipe:[7]" or "/a (deleted)".
+  std::error_code ignored;
+  return links == Links::FollowDescriptors && fs::equivalent(link, link_target(link), ignored);
+}
+
 // Walks down from the root, and stops asking about a layer once that has nothing above.
 class Walk {
  public:
@@ -78,6 +84,7 @@ class Walk {
     place.written = written != 0;
     place.real = real != 0;
     place.directory = type == S_IFDIR;
+    place.covered = is_covered(place.path);
   }
 
  private:
@@ -126,6 +133,8 @@ void copy_up_tree(const Place& place) {
 
 }  // namespace
 
+bool is_scratch(std::string_view path) { return is_within(path, folders().scratch); }
+
 std::string as_seen(std::string path) {
   if (is_within(path, folders().written)) path.erase(0, folders().written.size());
   return path.empty() ? "/" : path;
@@ -149,12 +158,9 @@ Place locate(int directory, const char* path, Links links) {
       continue;
     }
     walk.descend(name);
-    if (!is_covered(walk.place.path) && rest.find("/../") == std::string::npos) {
-      return {.path = walk.place.path + rest, .covered = false};
-    }
-    if (walk.type != S_IFLNK || (rest.empty() && links == Links::Keep)) continue;
+    if (walk.type != S_IFLNK || (rest.empty() && !follows(links, walk.place.path))) continue;
     if (++links_followed > kMostLinks) return {.error = ELOOP};
-    const std::string target = link_target(for_reading(walk.place));
+    const std::string target = as_seen(link_target(for_reading(walk.place)));
     rest.insert(0, target.starts_with('/') ? target : (parent + '/').append(target));
     walk = {};
   }

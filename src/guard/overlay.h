@@ -6,13 +6,14 @@
 //   removed/PATH   a file here hides the real PATH, and everything below it
 //
 // The real files are only ever read. /dev, /proc, /sys and the scratch folder itself are not
-// covered.
+// covered, but a link that leads out of them is followed into the view.
 
 #include <dirent.h>
 
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace dryfit::guard {
@@ -47,7 +48,12 @@ struct Place {
   bool exists() const { return real || written; }
 };
 
-enum class Links : std::uint8_t { Follow, Keep };  // in the last component
+// What to do with a link in the last component.
+enum class Links : std::uint8_t {
+  Keep,
+  Follow,             // but leave /proc's to the kernel, so that /dev/stdout stays what it is
+  FollowDescriptors,  // those too, where they lead to a file that still has its name
+};
 
 Place locate(int directory, const char* path, Links links);
 
@@ -64,6 +70,9 @@ int move_entry(const Place& from, const Place& to);
 
 // A folder's entries in the view; nothing where they are simply the real ones.
 std::optional<std::vector<dirent64>> merged_listing(const Place& place);
+
+// Whether nobody but the dry run has a use for what is at this real path.
+bool is_scratch(std::string_view path);
 
 // Strips the folder of written files from a path that lies in it.
 std::string as_seen(std::string path);

@@ -11,6 +11,6 @@ bool has_landlock();
 
 // From now on this process and its descendants can write only below `folder`, to shared memory and
 // to terminals. False, with errno set, if that fails.
-bool confine_writes(const std::filesystem::path& folder);
+bool confine(const std::filesystem::path& folder);
 
 }  // namespace dryfit

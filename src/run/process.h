@@ -25,7 +25,7 @@ struct Ending {
   enum class Kind : std::uint8_t {
     Exited,
     Killed,
-    Stopped,  // one of its processes sent SIGUSR1, to say that enough has been seen
+    Stopped,  // enough has been seen: a process wrote to the FIFO `stop` in `writable`
     TimedOut,
     Interrupted,
   };
@@ -36,8 +36,8 @@ struct Ending {
 // Where this program is.
 std::filesystem::path program_folder();
 
-// Runs the command. However it ends, none of its descendants is left. Throws Error if it cannot
-// start.
+// Runs the command. However it or this process ends, none of its descendants is left, and no other
+// process is touched. Throws Error if it cannot start.
 Ending supervise(const Launch& launch);
 
 }  // namespace dryfit

@@ -23,6 +23,13 @@ def visit(path):
         os.chdir(home)
 
 
+def change_opened(path, change, see):
+    """Through a descriptor that is open only for reading."""
+    with path.open() as file:
+        change(file.fileno())
+    return see(path.stat())
+
+
 OPERATIONS = {
     "write": lambda a, b: a.write_text(str(b)),
     "append": lambda a, b: append(a),
@@ -39,6 +46,8 @@ OPERATIONS = {
     "symlink": lambda a, b: a.symlink_to(b),
     "copy": lambda a, b: shutil.copy2(a, b) and None,
     "chmod": lambda a, b: a.is_file() and (a.chmod(0o700) or oct(a.stat().st_mode)),
+    "fchmod": lambda a, b: change_opened(a, lambda f: os.fchmod(f, 0o640), lambda s: s.st_mode),
+    "futimes": lambda a, b: change_opened(a, lambda f: os.utime(f, (1, 2)), lambda s: s.st_mtime),
     "visit": lambda a, b: visit(a),
 }
 

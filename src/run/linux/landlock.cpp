@@ -31,7 +31,7 @@ void allow(int rules, const char* path, std::uint64_t access) {
 
 bool has_landlock() { return version() >= 1; }
 
-bool confine_writes(const std::filesystem::path& folder) {
+bool confine(const std::filesystem::path& folder) {
   const std::uint64_t writes = LANDLOCK_ACCESS_FS_WRITE_FILE | (version() >= 3 ? kTruncate : 0);
   const std::uint64_t changes = writes | LANDLOCK_ACCESS_FS_REMOVE_DIR |
                                 LANDLOCK_ACCESS_FS_REMOVE_FILE | LANDLOCK_ACCESS_FS_MAKE_DIR |

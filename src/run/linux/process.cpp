@@ -1,7 +1,12 @@
+// dryfit forks a keeper, and the keeper starts the command. The keeper adopts the command's orphans
+// and has no other children, so the run is exactly what descends from it. dryfit itself may have
+// some: those of a shell that has replaced itself with dryfit, as `bash -c` does.
+
 #include "run/process.h"
 
 #include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,6 +15,7 @@
 #include <csignal>
 #include <cstring>
 #include <fstream>
+#include <utility>
 
 #include "core/error.h"
 #include "core/text.h"
@@ -19,6 +25,8 @@ namespace dryfit {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+constexpr timespec kTick = {0, 50'000'000};
 
 // Holds the signals that end a run, so that they can be waited for.
 class BlockedSignals {
@@ -41,6 +49,51 @@ class BlockedSignals {
   sigset_t outer{};
 };
 
+// Both ends are closed when a program is executed.
+class Pipe {
+ public:
+  Pipe() {
+    if (pipe2(ends_, O_CLOEXEC) != 0) ends_[0] = ends_[1] = -1;
+  }
+  Pipe(const Pipe&) = delete;
+  Pipe& operator=(const Pipe&) = delete;
+  ~Pipe() {
+    for (const int end : ends_) close(end);
+  }
+
+  bool is_open() const { return ends_[0] >= 0; }
+
+  template <typename Message>
+  [[noreturn]] void send_and_exit(const Message& message) const {
+    _exit(write(ends_[1], &message, sizeof message) > 0 ? 0 : 1);
+  }
+
+  // Nothing if the child has ended, or executed a program, without sending.
+  template <typename Message>
+  std::optional<Message> receive() {
+    close(std::exchange(ends_[1], -1));
+    Message message{};
+    return read(ends_[0], &message, sizeof message) > 0 ? std::optional(message) : std::nullopt;
+  }
+
+ private:
+  int ends_[2];
+};
+
+struct Outcome {
+  Ending ending;
+  int error = 0;  // why the command did not start
+};
+
+// The command cannot signal the keeper. It writes to this FIFO, and the kernel sends SIGUSR1.
+bool listen_for_stop(const std::filesystem::path& fifo) {
+  unlink(fifo.c_str());  // of an earlier run
+  if (mkfifo(fifo.c_str(), 0600) != 0) return false;
+  const int file = open(fifo.c_str(), O_RDWR | O_CLOEXEC);
+  return file >= 0 && fcntl(file, F_SETOWN, getpid()) == 0 && fcntl(file, F_SETSIG, SIGUSR1) == 0 &&
+         fcntl(file, F_SETFL, O_ASYNC) == 0;
+}
+
 // Returns only if it fails.
 void become(const Launch& launch) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -48,30 +101,11 @@ void become(const Launch& launch) {
     value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
   }
   if (launch.output == Output::ToStandardError) dup2(STDERR_FILENO, STDOUT_FILENO);
-  if (has_landlock() && !confine_writes(launch.writable)) return;
+  if (has_landlock() && !confine(launch.writable)) return;
   std::vector<std::string> words = launch.command;
   std::vector<char*> arguments(words.size() + 1);
   std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
   execvp(arguments.front(), arguments.data());
-}
-
-pid_t start(const Launch& launch, const sigset_t& signals) {
-  int report[2];
-  if (pipe2(report, O_CLOEXEC) != 0) throw Error("cannot make a pipe: {}.", std::strerror(errno));
-  const pid_t child = fork();
-  int error = errno;
-  if (child == 0) {
-    sigprocmask(SIG_SETMASK, &signals, nullptr);
-    become(launch);
-    error = errno;
-    _exit(write(report[1], &error, sizeof error) > 0 ? 1 : 2);
-  }
-  close(report[1]);
-  const bool failed = child < 0 || read(report[0], &error, sizeof error) > 0;
-  close(report[0]);
-  if (!failed) return child;
-  throw Error("cannot run '{}': {}. Activate the environment that you train in.",
-              printable(launch.command.front()), to_lower(std::strerror(error)));
 }
 
 std::vector<pid_t> own_children() {
@@ -100,8 +134,7 @@ Ending wait_for(pid_t child, const sigset_t& signals, std::optional<double> seco
   using enum Ending::Kind;
   const auto started = Clock::now();
   while (!seconds || std::chrono::duration<double>(Clock::now() - started).count() < *seconds) {
-    const timespec tick = {0, 50'000'000};
-    const int signal = sigtimedwait(&signals, nullptr, &tick);
+    const int signal = sigtimedwait(&signals, nullptr, &kTick);
     if (signal == SIGUSR1) return {Stopped};
     if (signal > 0 && signal != SIGCHLD) return {Interrupted, signal};
     int status = 0;
@@ -114,6 +147,36 @@ Ending wait_for(pid_t child, const sigset_t& signals, std::optional<double> seco
   return {TimedOut};
 }
 
+// An exception must not carry the keeper on into dryfit's own work.
+// NOLINTNEXTLINE(bugprone-exception-escape)
+Outcome keep(const Launch& launch, const BlockedSignals& signals) noexcept {
+  prctl(PR_SET_PDEATHSIG, SIGHUP);
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  setenv("DRYFIT_KEEPER", std::to_string(getpid()).c_str(), 1);  // for src/guard/signals.cpp
+  Pipe failure;
+  const pid_t child = failure.is_open() && listen_for_stop(launch.writable / "stop") ? fork() : -1;
+  if (child < 0) return {.error = errno};
+  if (child == 0) {
+    sigprocmask(SIG_SETMASK, &signals.outer, nullptr);
+    become(launch);
+    failure.send_and_exit(errno);
+  }
+  const int error = failure.receive<int>().value_or(0);
+  const Ending ending = wait_for(child, signals.blocked, launch.seconds);
+  kill_descendants();
+  return {ending, error};
+}
+
+// Passes on the signals that dryfit gets, and returns the keeper's status.
+int wait_for_keeper(pid_t keeper, const sigset_t& signals) {
+  int status = 0;
+  while (waitpid(keeper, &status, WNOHANG) == 0) {
+    const int signal = sigtimedwait(&signals, nullptr, &kTick);
+    if (signal > 0 && signal != SIGCHLD) kill(keeper, signal);
+  }
+  return status;
+}
+
 }  // namespace
 
 std::filesystem::path program_folder() {
@@ -122,10 +185,17 @@ std::filesystem::path program_folder() {
 
 Ending supervise(const Launch& launch) {
   const BlockedSignals signals;
-  prctl(PR_SET_CHILD_SUBREAPER, 1);
-  const Ending ending = wait_for(start(launch, signals.outer), signals.blocked, launch.seconds);
-  kill_descendants();
-  return ending;
+  Pipe report;
+  const pid_t keeper = report.is_open() ? fork() : -1;
+  if (keeper < 0) throw Error("cannot start a process: {}.", to_lower(std::strerror(errno)));
+  if (keeper == 0) report.send_and_exit(keep(launch, signals));
+
+  const int status = wait_for_keeper(keeper, signals.blocked);
+  const auto [ending, error] =
+      report.receive<Outcome>().value_or(Outcome{{Ending::Kind::Killed, WTERMSIG(status)}});
+  if (error == 0) return ending;
+  throw Error("cannot run '{}': {}. Activate the environment that you train in.",
+              printable(launch.command.front()), to_lower(std::strerror(error)));
 }
 
 }  // namespace dryfit
