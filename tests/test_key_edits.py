@@ -27,7 +27,7 @@ class RandomYaml:
     """Writes a file with every way of sharing and spelling a value. Comments are numbered."""
 
     def __init__(self, rng):
-        self.rng, self.anchors, self.maps = rng, [], []
+        self.rng, self.anchors, self.maps, self.simple_maps = rng, [], [], []
         self.numbers = itertools.count(1)
 
     def comment(self):
@@ -51,6 +51,7 @@ class RandomYaml:
         if name:
             self.anchors.append(name)
             self.maps += [name] * (kind == "map")
+            self.simple_maps += [name] * (kind == "map" and "<<" not in text)
         return f" &{name}{text}" if name else text
 
     def collection(self, kind, indent, depth, in_flow):
@@ -76,8 +77,10 @@ class RandomYaml:
         rng, entries = self.rng, []
         for key in rng.choices(KEYS, k=rng.randint(1, 4)):
             if self.maps and rng.random() < 0.3 and not any(e.startswith("<<") for e in entries):
-                sources = [f"*{name}" for name in rng.choices(self.maps, k=2)]
-                entries.append("<<: " + rng.choice([sources[0], f"[{', '.join(sources)}]"]))
+                # Merges that overlap are refused.
+                several = rng.sample(self.simple_maps, min(2, len(self.simple_maps)))
+                listed = f"[{', '.join('*' + name for name in several)}]"
+                entries.append("<<: " + rng.choice([f"*{rng.choice(self.maps)}", listed]))
             written = rng.choice([key, key, key, f'"{key}"', f"{key} "])
             entries.append(f"{written}:{self.value(indent, depth, flow)}")
         return entries

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
-#include <utility>
+#include <set>
 
 #include "core/bytes.h"
 #include "core/error.h"
@@ -11,6 +11,18 @@
 
 namespace dryfit {
 namespace {
+
+// PyYAML 6.0 and 6.0.5 read two "<<" in a map differently, and a map that is merged in twice.
+void check_merges(const MarkedNode& node, std::set<const MarkedNode*>& merged) {
+  if (node.target != nullptr) return check_merges(*node.target, merged);
+  const auto refuse = [] { throw Error("its merges (<<) overlap, and so have no one meaning."); };
+  if (!merged.insert(&node).second) refuse();
+  for (std::size_t i = 0, merges = 0; i < node.children.size(); ++i) {
+    const bool is_merge = i % 2 == 1 && node.children[i - 1]->spelling == "<<";
+    if (is_merge && ++merges > 1) refuse();
+    if (is_merge || node.kind == MarkedNode::Kind::List) check_merges(*node.children[i], merged);
+  }
+}
 
 class AliasExpander {
   using Kind = MarkedNode::Kind;
@@ -33,7 +45,6 @@ class AliasExpander {
   // its end, and of equal keys the last counts.
   ValueTree expand_map(const MarkedNode& node, int depth) {
     std::vector<ValueTree::Entry> merged, own;
-    bool merges = false;
     for (std::size_t i = 0; i + 1 < node.children.size(); i += 2) {
       const MarkedNode& key = *node.children[i];
       ValueTree::Entry entry = {expand(key, depth + 1).in_flow_style(),
@@ -41,8 +52,6 @@ class AliasExpander {
                                 expand(*node.children[i + 1], depth + 1)};
       if (entry.key != "<<") {
         own.push_back(std::move(entry));
-      } else if (std::exchange(merges, true)) {
-        throw Error("a map has two << keys, which PyYAML's releases read differently.");
       } else if (entry.value.kind == Kind::List) {
         for (auto map = entry.value.entries.rbegin(); map != entry.value.entries.rend(); ++map)
           std::ranges::move(map->value.entries, std::back_inserter(merged));
@@ -51,6 +60,8 @@ class AliasExpander {
       }
     }
     std::ranges::move(own, std::back_inserter(merged));
+    std::set<const MarkedNode*> sources;
+    check_merges(node, sources);
 
     ValueTree tree = {Kind::Map, node.tag};
     std::map<std::string, std::size_t> places;

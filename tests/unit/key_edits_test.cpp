@@ -68,6 +68,7 @@ TEST(SetKey, RefusesWhatItCannotEditSafely) {
   for (int i = 1; i < 40; ++i) bomb += fmt::format("a{0}: &a{0} [*a{1}, *a{1}]\n", i, i - 1);
   // The last two parse, but their key has no colon to write after.
   for (const char* text : {"", "- a", "a: [", "{\"a\": 1,}", "a: &n [*n]", bomb.c_str(),
+                           "a: &a {x: 1}\nb: &b {<<: *a, x: 2}\n<<: [*a, *b]",
                            "<<: {a: 1}\n<<: {b: 1}", "? a\nb: 1", "# flow\n{a, b: 1}"}) {
     EXPECT_THROW(set_key(text, "a", 4), Error) << text;
   }
