@@ -57,7 +57,6 @@ def test_layouts_agree_with_nvidias_headers():
 @pytest.mark.parametrize("conf", ["", "expandable_segments:True"])
 def test_the_card_fills_up_with_pytorchs_own_message(tmp_path, conf):
     script = """
-        import resource
         card = torch.cuda.get_device_properties(0)
         assert (card.name, card.major, card.minor) == ("Test GPU", 8, 6)
         assert torch.cuda.mem_get_info() == (7 * GIB, 8 * GIB)
@@ -67,7 +66,9 @@ def test_the_card_fills_up_with_pytorchs_own_message(tmp_path, conf):
         del held
         torch.cuda.empty_cache()
         assert torch.cuda.mem_get_info()[0] == 7 * GIB
-        assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 2 << 20  # KiB
+        # This program's own peak. getrusage's starts at the size of the process that forked it.
+        peak = next(row for row in open("/proc/self/status") if row.startswith("VmHWM"))
+        assert int(peak.split()[1]) < 2 << 20  # KiB
     """
     run(script, tmp_path, PYTORCH_CUDA_ALLOC_CONF=conf)
 
