@@ -72,7 +72,6 @@ Variables dry_run_variables(const Settings& settings, const Hardware& hardware,
   const fs::path temporary = scratch.path() / "tmp";
   const Device& card = hardware.device;
   const nlohmann::json request = {
-      {"supervisor", getpid()},
       {"steps", settings.get<std::int64_t>(run_option("steps")).value()},
       {"gpus", hardware.count},
       {"max_length", settings.get<std::int64_t>("max_length").value_or(0)},

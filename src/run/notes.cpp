@@ -81,6 +81,8 @@ std::vector<std::string> Notes::warnings() const {
         "counted.");
   }
   if (has("blocked")) found.push_back(fmt::format("Uploads were dropped: {}.", listed("blocked")));
+  if (has("signal"))
+    found.push_back(fmt::format("Signals to other processes were dropped: {}.", listed("signal")));
   return found;
 }
 

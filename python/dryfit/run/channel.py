@@ -6,7 +6,6 @@ import contextlib
 import functools
 import json
 import os
-import signal
 import sys
 from typing import NoReturn
 
@@ -35,5 +34,5 @@ def stop() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, ValueError):
             stream.flush()
-    os.kill(_asked["supervisor"], signal.SIGUSR1)
+    os.write(os.open(f"{SCRATCH}/stop", os.O_WRONLY | os.O_NONBLOCK), b".")  # see run/process.h
     os._exit(0)
