@@ -74,7 +74,7 @@ def test_a_size_that_is_not_given_is_solved_for(left_out):
     [
         ({"dtype": "fp32"}, "fp32_load"),
         ({"gradient_checkpointing": False}, "checkpointing_off"),
-        ({"max_length": 5000}, "long_sample"),
+        ({"max_length": 5200}, "long_sample"),
     ],
 )
 def test_a_log_that_disagrees_with_the_plan_gets_its_reason(really, cause):

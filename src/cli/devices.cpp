@@ -24,7 +24,7 @@ int run_devices(const Arguments& arguments) {
     fmt::print("{}\n", report.dump(2));
     return 0;
   }
-  constexpr std::string_view kRow = "{:<14}{:<16}{:>10}{:>12}   {}\n";
+  constexpr std::string_view kRow = "{:<20}{:<20}{:>10}{:>11}  {}\n";
   fmt::print(kRow, "--gpu", "card", "capacity", "capability", "outside PyTorch");
   for (const Device& card : device_catalog()) {
     fmt::print(kRow, card.id, card.name,

@@ -1,6 +1,7 @@
 #include "explain/ledger.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 namespace dryfit {
@@ -64,13 +65,7 @@ std::optional<Device> likely_card(const Message& message) {
   const double tolerance = runtime == Runtime::Xla ? 0.07 : 0.02;
   const double seen = static_cast<double>(message.capacity->bytes) /
                       (message.sign->phrase.starts_with("Aborting") ? 0.95 : 1);
-  const auto distance = [&](const Device& card) {
-    return card.runtime == runtime
-               ? std::abs(static_cast<double>(card.capacity) / std::max(seen, 1.0) - 1)
-               : 1;
-  };
-  const Device& nearest = *std::ranges::min_element(device_catalog(), {}, distance);
-  return distance(nearest) <= tolerance ? std::optional(nearest) : std::nullopt;
+  return card_with_capacity(runtime, std::llround(seen), tolerance);
 }
 
 }  // namespace dryfit

@@ -23,6 +23,8 @@ std::vector<std::int64_t> counts_above(std::int64_t ranks) {
 Changes moved_to(const Start& start, const Device& card, std::int64_t count) {
   Changes changes = {
       start.change("gpu", count > 1 ? fmt::format("{}x{}", count, card.id) : card.id)};
+  if (card.id != start.job.device.id && start.settings.has("capacity"))
+    changes.push_back(start.change("capacity", fmt::format("{}MiB", card.capacity / kMiB)));
   if (count != start.job.parallel.ranks && start.settings.is_flag("num_processes"))
     changes.push_back(start.change("num_processes", count));
   return changes;
@@ -32,7 +34,9 @@ std::optional<Changes> smallest_card(Trials& trials) {
   const Job& job = trials.start().job;
   std::vector<Changes> larger;
   for (const Device& card : device_catalog()) {
-    if (card.runtime != job.device.runtime || card.capacity <= job.device.capacity) continue;
+    if (!card.mainstream || card.runtime != job.device.runtime ||
+        card.capacity <= job.device.capacity)
+      continue;
     Changes changes = moved_to(trials.start(), card, job.parallel.ranks);
     if (trials.job_with(changes)) larger.push_back(std::move(changes));
   }

@@ -1,102 +1,57 @@
-// The cards of data/devices.json, and the names and sizes by which people ask for them.
-// docs/models.md gives the sources of the figures.
+// The names, sizes and counts by which people ask for hardware.
+//
+// A name that is not in the catalog is never taken for one that is: a letter or a word apart is
+// often another amount of memory, as with the H20 and the H200, or a laptop's RTX 4090.
 #include "job/device.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <map>
-#include <nlohmann/json.hpp>
 
 #include "core/error.h"
 #include "core/text.h"
+#include "job/cards.h"
 
 namespace dryfit {
 namespace {
 
-constexpr std::string_view kDevicesJson =
-#include "embedded/devices.json.inc"
-    ;
-
-// What public out-of-memory messages show for one process with lazy kernel loading.
-constexpr ByteRange kOutsidePerMultiprocessor = {3 * kMiB, 4 * kMiB, 5 * kMiB};
-
-constexpr Bytes kCapacityOf8GB = 7780 * kMiB;
 constexpr Bytes kSmallestSize = 256 * kMiB;
 constexpr Bytes kLargestSize = 4 * kTiB;
 constexpr int kMostDevices = 65536;
 
-struct Card {
-  Device device;
-  Bytes sold_as = 0;
-  std::vector<std::string> names;  // lower case, without separators or the size
-  int cores = 1;  // a TPU slice is named by its cores, of which a device may have two
-};
+// Words that tell no two cards apart.
+constexpr std::string_view kFillerWords =
+    "gpu gpus graphics tm r sxm sxm2 sxm3 sxm4 sxm5 sxm6 ac oam oem lhr hbm2 hbm2e hbm3 hbm3e "
+    "generation workstation server edition with design";
 
-// A card has five observations at most, so the range always covers the rule's as well.
-ByteRange outside_memory(int multiprocessors, std::vector<double> observed_gib) {
-  const ByteRange rule = {kOutsidePerMultiprocessor.low * multiprocessors,
-                          kOutsidePerMultiprocessor.typical * multiprocessors,
-                          kOutsidePerMultiprocessor.high * multiprocessors};
-  if (observed_gib.empty()) return rule;
-  std::ranges::sort(observed_gib);
-  const auto bytes = [](double gib) -> Bytes { return std::llround(gib * kKiB) * kMiB; };
-  return {std::min(rule.low, bytes(observed_gib.front())),
-          bytes(observed_gib[observed_gib.size() / 2]),
-          std::max(rule.high, bytes(observed_gib.back()))};
+std::string replaced(std::string text, std::string_view from, std::string_view to) {
+  const std::size_t at = text.find(from);
+  return at == std::string::npos ? text : text.replace(at, from.size(), to);
 }
 
-// Nothing lies beside Gaudi's pool. XLA's program took 15 to 400 MB in the jobs that were
-// compiled.
-ByteRange outside_memory(Runtime runtime, const nlohmann::json& row) {
-  if (runtime == Runtime::Gaudi) return {};
-  if (runtime == Runtime::Xla) return {0, 128 * kMiB, 512 * kMiB};
-  return outside_memory(row.at("multiprocessors"), row.value("outside_gib", std::vector<double>()));
-}
-
-Card read_card(const nlohmann::json& row) {
-  const std::string maker = row.value("runtime", "cuda");
-  const Runtime runtime = maker == "rocm"    ? Runtime::Rocm
-                          : maker == "gaudi" ? Runtime::Gaudi
-                          : maker == "xla"   ? Runtime::Xla
-                                             : Runtime::Cuda;
-  return {.device = {.id = row.at("id"),
-                     .name = row.at("name"),
-                     .capacity = row.at("capacity_mib").get<Bytes>() * kMiB,
-                     .capability = row.value("capability", 80),
-                     .multiprocessors = row.value("multiprocessors", 1),
-                     .outside = outside_memory(runtime, row),
-                     .common = row.value("common", false),
-                     .runtime = runtime},
-          .sold_as = row.at("sold_gb").get<Bytes>() * kGiB,
-          .names = row.at("names"),
-          .cores = row.value("cores", 1)};
-}
-
-// In order of capacity, so the first match of an ambiguous name or size is the smaller card.
-const std::vector<Card>& cards() {
-  static const std::vector<Card> all = [] {
-    std::vector<Card> read;
-    for (const auto& row : nlohmann::json::parse(kDevicesJson)) read.push_back(read_card(row));
-    return read;
-  }();
-  return all;
-}
-
-// "NVIDIA A100-SXM4-80GB" becomes "a10080gb".
-std::string compact_name(std::string_view name, bool keep_pcie) {
-  static constexpr std::array<std::string_view, 10> kBrands = {
-      "nvidia", "geforce", "tesla", "amd", "instinct", "intel", "habana", "google", "cloud", "tpu"};
-  static constexpr std::array<std::string_view, 10> kPackaging = {
-      "sxm", "sxm2", "sxm3", "sxm4", "sxm5", "hbm2", "hbm2e", "hbm3", "hbm3e", "generation"};
+// "NVIDIA GeForce RTX 3050 6GB Laptop GPU" becomes "rtx3050laptop6gb".
+std::string compact_name(std::string_view name) {
+  static constexpr std::array<std::string_view, 11> kBrands = {
+      "nvidia", "geforce", "tesla",  "amd",   "radeon", "instinct",
+      "intel",  "habana",  "google", "cloud", "tpu"};
+  std::string lowered = to_lower(name);
+  if (lowered.ends_with(" gb")) lowered.erase(lowered.size() - 3, 1);
   std::string compact;
-  for (const std::string& word : split(to_lower(name), " \t-_")) {
-    if (std::ranges::count(kPackaging, word) == 0 && (keep_pcie || word != "pcie")) compact += word;
+  std::string laptop;
+  std::string size;
+  for (const std::string& word : split(lowered, " \t-_()")) {
+    if (is_among(word, "laptop mobile notebook")) {
+      laptop = "laptop";
+    } else if (parse_size(word)) {
+      size += word;
+    } else if (!is_among(word, kFillerWords)) {
+      compact += word;
+    }
   }
   for (const std::string_view brand : kBrands) {
     if (compact.starts_with(brand)) compact.erase(0, brand.size());
   }
-  return compact;
+  return compact + laptop + size;
 }
 
 bool answers_to(const Card& card, std::string_view compact) {
@@ -109,55 +64,37 @@ bool answers_to(const Card& card, std::string_view compact) {
   });
 }
 
+// Of several sizes it is the smallest, unless the catalog says otherwise.
 const Card* find_card(std::string_view name) {
-  // Only some PCIe cards differ from their SXM twins; those have rows of their own.
-  for (const bool keep_pcie : {true, false}) {
-    const std::string compact = compact_name(name, keep_pcie);
+  const std::string compact = compact_name(name);
+  const Card* found = nullptr;
+  // A PCIe card is like its SXM twin, and Max-Q is a laptop's, except where a row has that name.
+  for (const std::string& reading :
+       {compact, replaced(compact, "pcie", ""), replaced(compact, "maxq", "laptop")}) {
     for (const Card& card : cards()) {
-      if (answers_to(card, compact)) return &card;
+      if ((found == nullptr || card.default_size) && answers_to(card, reading)) found = &card;
     }
+    if (found != nullptr) break;
   }
-  return nullptr;
+  return found;
 }
 
-// The smallest Ampere card of each size in the catalog.
-std::map<Bytes, Device> ampere_sizes() {
-  std::map<Bytes, Device> sizes;
-  for (const auto& [device, sold_as, names, cores] : cards()) {
-    if (device.runtime == Runtime::Cuda && (device.capability == 80 || device.capability == 86))
-      sizes.emplace(sold_as, device);
-  }
-  sizes.at(8 * kGiB).capacity = kCapacityOf8GB;
-  return sizes;
-}
-
-// Capacity is linear between the catalog's sizes and proportional beyond them. The rest is that
-// of the next size up, whose context is the larger.
-Device card_sold_as(Bytes size) {
-  const std::map<Bytes, Device> sizes = ampere_sizes();
-  const auto next = sizes.lower_bound(size);
-  const auto& [upper_size, upper] = next == sizes.end() ? *sizes.rbegin() : *next;
-  const bool between = next != sizes.begin() && next != sizes.end();
-  const Bytes lower_size = between ? std::prev(next)->first : 0;
-  const Bytes lower_capacity = between ? std::prev(next)->second.capacity : 0;
-  const Bytes above_lower_mib =
-      (upper.capacity - lower_capacity) / kMiB * (size - lower_size) / (upper_size - lower_size);
-
-  Device device = upper;
-  const double gigabytes = static_cast<double>(size) / kGiB;
-  device.id = fmt::format("{}gb", gigabytes);
-  device.name = fmt::format("{:g}GB card", gigabytes);
-  device.capacity = lower_capacity + above_lower_mib * kMiB;
-  device.common = false;
-  return device;
+// Nothing if `name` is neither a card nor a size.
+std::optional<Device> parse_device(std::string_view name) {
+  if (const Card* card = find_card(name)) return card->device;
+  const std::optional<Bytes> size = parse_size(name);
+  if (!size) return std::nullopt;
+  if (*size >= kSmallestSize && *size <= kLargestSize) return card_sold_as(*size);
+  throw Error("GPU size '{}' is out of range. Give one card's memory, from {} to {}, as in 24GB.",
+              printable(name), format_bytes(kSmallestSize), format_bytes(kLargestSize));
 }
 
 // "tpu-v3-8": the number after the last dash counts cores.
 std::optional<Hardware> parse_slice(std::string_view text) {
   const std::size_t dash = text.find_last_of("-_ ");
   if (dash == std::string_view::npos) return std::nullopt;
-  const Card* card = find_card(text.substr(0, dash));
   const std::optional<std::int64_t> cores = parse_integer(text.substr(dash + 1));
+  const Card* card = find_card(text.substr(0, dash));
   if (card == nullptr || card->device.runtime != Runtime::Xla || !cores) return std::nullopt;
   if (*cores < card->cores || *cores > kMostDevices || *cores % card->cores != 0) {
     throw Error("'{}': a {} slice has a multiple of {} cores, up to {}, as in {}-8.",
@@ -167,44 +104,71 @@ std::optional<Hardware> parse_slice(std::string_view text) {
   return Hardware{card->device, static_cast<int>(*cores / card->cores), true};
 }
 
-Device parse_device(std::string_view name, std::string_view whole) {
-  if (const Card* card = find_card(name)) return card->device;
-  if (const std::optional<Bytes> size = parse_size(name)) {
-    if (*size >= kSmallestSize && *size <= kLargestSize) return card_sold_as(*size);
-    throw Error("GPU size '{}' is out of range. Give one card's memory, from {} to {}, as in 24GB.",
-                printable(name), format_bytes(kSmallestSize), format_bytes(kLargestSize));
-  }
-  std::vector<std::string> ids;
-  for (const Card& card : cards()) ids.push_back(card.device.id);
-  throw Error(
-      "unknown GPU '{}'; the nearest name is '{}'. Write [Nx]NAME, as in 8xa100-80gb, or for a "
-      "card that is not listed [Nx]SIZE, as in 24GB.",
-      printable(whole), nearest(compact_name(name, /*keep_pcie=*/false), ids));
+// The ways to part a count from a name: "8xa100" and "8*a100"; "t4 x2" and SkyPilot's "t4:2".
+std::vector<std::pair<std::string, std::string>> counts_and_names(std::string_view text) {
+  const std::string plain = replaced(std::string(text), "×", "x");
+  std::vector<std::pair<std::string, std::string>> readings;
+  if (const std::size_t at = plain.find_first_of("xX*"); at != std::string::npos)
+    readings.emplace_back(plain.substr(0, at), plain.substr(at + 1));
+  if (const std::size_t at = plain.find_last_of("xX*:"); at != std::string::npos)
+    readings.emplace_back(plain.substr(at + 1), plain.substr(0, at));
+  return readings;
+}
+
+// The digits in their order, then the letters in the alphabet's.
+std::string shuffled(std::string name) {
+  std::ranges::sort(std::ranges::stable_partition(name, is_digit));
+  return name;
+}
+
+// A GeForce's number is a line, a tier that is not 0, and a 0: "rtx409" and "rtx4091" are slips.
+// Workstation cards are left out, because an RTX 500 is no RTX 5000.
+const Card* geforce_meant(const std::string& compact) {
+  constexpr std::string_view kLine = "rtx";
+  if (!compact.starts_with(kLine)) return nullptr;
+  const auto number = compact.begin() + std::ssize(kLine);
+  const auto rest = std::find_if_not(number, compact.end(), is_digit);
+  if (rest - number < 3 || rest - number > 4 || number[2] == '0') return nullptr;
+  return find_card(std::string(compact.begin(), number + 3) + '0' +
+                   std::string(rest, compact.end()));
+}
+
+// Only where no other card can be meant: for such a slip, or for a name in another order, as in
+// "RTX Ada 6000" or "rxt4090".
+std::string hint_for(std::string_view name) {
+  const std::string compact = compact_name(name);
+  const auto reordered = std::ranges::find_if(cards(), [&](const Card& card) {
+    return std::ranges::count(card.names, shuffled(compact), shuffled) > 0;
+  });
+  const Card* meant = reordered != cards().end() ? &*reordered : geforce_meant(compact);
+  return meant == nullptr ? "" : fmt::format(" Did you mean '{}'?", meant->device.id);
 }
 
 }  // namespace
 
-const std::vector<Device>& device_catalog() {
-  static const std::vector<Device> devices = [] {
-    std::vector<Device> all;
-    for (const Card& card : cards()) all.push_back(card.device);
-    return all;
-  }();
-  return devices;
-}
-
 Hardware parse_hardware(std::string_view text) {
   text = trim(text);
   if (std::optional<Hardware> slice = parse_slice(text)) return *slice;
-  const std::size_t times = text.find_first_of("xX");
-  const std::optional<double> count =
-      times == std::string_view::npos ? std::nullopt : parse_number(text.substr(0, times));
-  if (!count) return {parse_device(text, text), 1};
-  if (*count < 1 || *count > kMostDevices || *count != std::floor(*count)) {
-    throw Error("'{}': the number of GPUs must be a whole number from 1 to {}, as in 8xh100.",
-                printable(text), with_commas(kMostDevices));
+  if (const std::optional<Device> one = parse_device(text)) return {*one};
+  std::string hint = hint_for(text);
+  for (const auto& [number, name] : counts_and_names(text)) {
+    const std::optional<double> count = parse_number(number);
+    if (!count) continue;
+    const std::optional<Device> device = parse_device(trim(name));
+    if (!device) {
+      if (hint.empty()) hint = hint_for(name);
+      continue;
+    }
+    if (*count < 1 || *count > kMostDevices || *count != std::floor(*count)) {
+      throw Error("'{}': the number of GPUs must be a whole number from 1 to {}, as in 8xh100.",
+                  printable(text), with_commas(kMostDevices));
+    }
+    return {*device, static_cast<int>(*count), true};
   }
-  return {parse_device(trim(text.substr(times + 1)), text), static_cast<int>(*count), true};
+  throw Error(
+      "unknown GPU '{}'.{} `dryfit devices` lists the names. For a card that is not listed, give "
+      "its size, as in 24GB or 8x24GB.",
+      printable(text), hint);
 }
 
 }  // namespace dryfit

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,6 +18,9 @@ struct ByteRange {
 // What NCCL adds outside PyTorch. Two out-of-memory messages from A100s show 0.66 and 1.17 GiB, and
 // Stas Bekman's ml-engineering book gives 1 to 2.
 inline constexpr ByteRange kNcclMemory = {660 * kMiB, 1200 * kMiB, 2 * kGiB};
+// And in a group of one rank: an RTX A6000 held 0.78 GiB under DDP and FSDP, and 1.16 under
+// DeepSpeed, of which the context is about 0.33.
+inline constexpr ByteRange kLoneNcclMemory = {460 * kMiB, 460 * kMiB, 850 * kMiB};
 
 // What places the tensors. ROCm has PyTorch's caching allocator too.
 enum class Runtime : std::uint8_t { Cuda, Rocm, Gaudi, Xla };
@@ -32,6 +36,9 @@ struct Device {
   ByteRange outside;    // one process's memory outside PyTorch: the CUDA context and libraries
   bool common = false;  // offered when the user names no card
   Runtime runtime = Runtime::Cuda;
+  bool mainstream = false;          // offered as a fix, unlike a laptop's card or a regional twin
+  bool fused_attention = true;      // false where SDPA has only its math kernel by default
+  bool shares_host_memory = false;  // the capacity is the host's RAM as well
 };
 
 struct Hardware {
@@ -43,8 +50,12 @@ struct Hardware {
 // In order of capacity.
 const std::vector<Device>& device_catalog();
 
-// "[Nx]NAME", "[Nx]SIZE" or a TPU slice, such as "tpu-v3-8". Throws Error, with the nearest name
-// for one that is unknown.
+// The card whose capacity, under any driver, is nearest to `capacity`. Nothing if it is off by more
+// than `tolerance`, a fraction.
+std::optional<Device> card_with_capacity(Runtime runtime, Bytes capacity, double tolerance);
+
+// A name or a size, with a count before or after it ("8xa100", "T4 x2"), or a TPU slice such as
+// "tpu-v3-8". Throws Error.
 Hardware parse_hardware(std::string_view text);
 
 }  // namespace dryfit

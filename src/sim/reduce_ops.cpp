@@ -17,7 +17,7 @@ constexpr std::int64_t kMostValuesPerThread = 256;
 
 std::int64_t threads_per_multiprocessor(int capability) {
   if (capability == 75) return 1024;
-  return capability % 10 == 0 && capability < 120 ? 2048 : 1536;
+  return capability <= 80 || (capability >= 90 && capability < 110) ? 2048 : 1536;
 }
 
 std::int64_t power_of_two_up_to(std::int64_t value, std::int64_t limit) {
