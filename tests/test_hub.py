@@ -178,10 +178,17 @@ def test_a_gated_model_without_a_token_says_how_to_get_one(hub, env):
     assert "set HF_TOKEN" in refusal(MODEL, env)
 
 
-def test_a_misspelt_name_gets_the_nearest_in_the_catalog(env):
+def test_a_misspelt_name_gets_a_hint_from_the_catalog(env):
     message = refusal("meta-lama/Llama-3.1-8B", env)
     assert "not found" in message
     assert f"'{LISTED}'" in message
+
+
+def test_the_address_of_a_page_is_asked_for_at_the_endpoint(hub, env):
+    hub.publish(PATH)
+    for host in (hub.url, "https://huggingface.co"):
+        assert load(f"{host}/{MODEL}/blob/main/config.json", env)["name"] == MODEL
+    assert hub.requests == [(PATH, None)] * 2
 
 
 def test_a_mirrors_password_is_not_printed(hub, env):

@@ -114,6 +114,12 @@ bool is_repo_id(std::string_view text) {
          text.find("..") == std::string_view::npos && !text.ends_with(".git");
 }
 
+std::string hub_endpoint() {
+  std::string endpoint = environment({"HF_ENDPOINT"}, "https://huggingface.co");
+  while (endpoint.ends_with('/')) endpoint.pop_back();
+  return endpoint;
+}
+
 std::optional<fs::path> find_cached_config(std::string_view repo_id) {
   const fs::path repository =
       path_setting({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hub_home() / "hub") /
@@ -131,8 +137,7 @@ HubDownload download_config(std::string_view repo_id) {
   if (is_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"})) {
     return {.failure = "offline mode (HF_HUB_OFFLINE) forbids a download"};
   }
-  std::string endpoint = environment({"HF_ENDPOINT"}, "https://huggingface.co");
-  while (endpoint.ends_with('/')) endpoint.pop_back();
+  const std::string endpoint = hub_endpoint();
   const HttpRequest request{.url = fmt::format("{}/{}/resolve/main/config.json", endpoint, repo_id),
                             .bearer_token = read_token(),
                             .ca_file = environment({"SSL_CERT_FILE"}),

@@ -11,6 +11,9 @@ namespace dryfit {
 // "name" or "owner/name" by the Hub's rules, which make it safe in a URL and in a path.
 bool is_repo_id(std::string_view text);
 
+// Without a final slash.
+std::string hub_endpoint();
+
 // The config.json of the cached `main` revision. The cache is never written.
 std::optional<std::filesystem::path> find_cached_config(std::string_view repo_id);
 

@@ -5,6 +5,7 @@
 
 #include "core/text.h"
 #include "input/config_json.h"
+#include "input/model_hint.h"
 
 namespace dryfit {
 namespace {
@@ -55,12 +56,12 @@ std::optional<ModelConfig> find_in_catalog(std::string_view id) {
   return std::nullopt;
 }
 
-std::string nearest_in_catalog(std::string_view id) {
+std::optional<std::string> meant_in_catalog(std::string_view id) {
   std::vector<std::string> ids;
   for (const json& row : json::parse(kModelsJson)) {
     ids.insert(ids.end(), row.at("ids").begin(), row.at("ids").end());
   }
-  return nearest(id, ids);
+  return same_model(id, ids);
 }
 
 }  // namespace dryfit

@@ -22,6 +22,7 @@ std::vector<CatalogEntry> catalog_entries();
 // Ignores the case of `id`.
 std::optional<ModelConfig> find_in_catalog(std::string_view id);
 
-std::string nearest_in_catalog(std::string_view id);
+// The id in the catalog that `id` is a misspelling of.
+std::optional<std::string> meant_in_catalog(std::string_view id);
 
 }  // namespace dryfit

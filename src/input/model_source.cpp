@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "input/config_json.h"
 #include "input/hub.h"
+#include "input/hub_address.h"
 #include "input/model_catalog.h"
 #include "input/python_json.h"
 
@@ -46,6 +47,21 @@ bool looks_like_path(std::string_view name) {
          name.ends_with(".json");
 }
 
+ModelConfig load_by_id(const std::string& id) {
+  if (const auto cached = is_repo_id(id) ? find_cached_config(id) : std::nullopt) {
+    return from("Hub cache", id, read_config_file(*cached));
+  }
+  if (std::optional<ModelConfig> listed = find_in_catalog(id)) return std::move(*listed);
+  const HubDownload download = download_config(id);
+  if (download.failure.empty()) return from("Hub", id, parse_model_config(download.config, id));
+  const std::optional<std::string> meant = meant_in_catalog(id);
+  throw Error(
+      "model '{}' is not a file or folder, is not in the Hub cache or the built-in catalog, and "
+      "{}. {} Check the name, or give the model's config.json.",
+      printable(id), download.failure,
+      meant ? fmt::format("Did you mean '{}'?", *meant) : "`dryfit models` lists those built in.");
+}
+
 }  // namespace
 
 ModelConfig load_model(const std::string& name) {
@@ -56,21 +72,10 @@ ModelConfig load_model(const std::string& name) {
   std::error_code ignored;
   const fs::file_status status = fs::status(name, ignored);
   if (fs::is_directory(status)) return from("folder", name, read_config_file(config_in(name)));
-  if (fs::exists(status) || looks_like_path(name)) {
-    return from("file", name, read_config_file(name));
-  }
-
-  const std::string id(trim(name));
-  if (const auto cached = is_repo_id(id) ? find_cached_config(id) : std::nullopt) {
-    return from("Hub cache", id, read_config_file(*cached));
-  }
-  if (std::optional<ModelConfig> listed = find_in_catalog(id)) return std::move(*listed);
-  const HubDownload download = download_config(id);
-  if (download.failure.empty()) return from("Hub", id, parse_model_config(download.config, id));
-  throw Error(
-      "model '{}' is not a file or folder, is not in the Hub cache or the built-in catalog, and "
-      "{}. The nearest built-in model is '{}'. Check the name, or give the model's config.json.",
-      printable(id), download.failure, nearest_in_catalog(id));
+  if (fs::exists(status)) return from("file", name, read_config_file(name));
+  if (const auto id = repo_id_in_address(trim(name), hub_endpoint())) return load_by_id(*id);
+  if (looks_like_path(name)) return from("file", name, read_config_file(name));
+  return load_by_id(std::string(trim(name)));
 }
 
 }  // namespace dryfit

@@ -10,6 +10,7 @@
 #include "core/text.h"
 #include "input/model_catalog.h"
 #include "input/python_json.h"
+#include "training/simulate.h"
 #include "unit/refusal.h"
 
 namespace dryfit {
@@ -65,6 +66,63 @@ TEST_F(ModelSource, WhatIsMissingIsNamed) {
   EXPECT_THAT(refusal("absent.json"), HasSubstr("No such file"));
   EXPECT_THAT(refusal(" "), HasSubstr("empty"));
   EXPECT_THAT(refusal("llama-3.1-8b"), HasSubstr("'meta-llama/Llama-3.1-8B'"));
+}
+
+TEST_F(ModelSource, AHintIsTheSameModelMisspelt) {
+  const std::vector<std::pair<const char*, const char*>> slips = {
+      {"meta-lama/Llama-3.1-8B", "meta-llama/Llama-3.1-8B"},
+      {"lama3.1_8b", "meta-llama/Llama-3.1-8B"},
+      {"llama-2-7b", "meta-llama/Llama-2-7b-hf"},
+      {"qwen2-7b", "Qwen/Qwen2-7B"},
+      {"Qwen/Qwen2.5-7B-Instrcut", "Qwen/Qwen2.5-7B-Instruct"},
+  };
+  for (const auto& [typed, id] : slips)
+    EXPECT_THAT(refusal(typed), HasSubstr(fmt::format("Did you mean '{}'?", id))) << typed;
+}
+
+TEST_F(ModelSource, NoHintIsOfAnotherFamilyOrSize) {
+  for (const char* id :
+       {"meta-llama/Llama-4-8B", "meta-llama/Llama-3.1-80B", "Qwen/Qwen3.5-4B", "acme/llava-2-7b",
+        "Qwen/Qwen2.5-VL-7B-Instruct", "google/gemma-3n-4b-it", "google/mt5-small", "7b",
+        "facebook/mbart-large", "microsoft/deberta-base", "mistralai/Mixtral-7B-v0.1",
+        "mistralai/Ministral-7B-v0.3", "openai/gpt-oss-20b", "tiiuae/falcon-7b", "/"}) {
+    EXPECT_THAT(refusal(id), AllOf(Not(testing::IsEmpty()), Not(HasSubstr("Did you mean")))) << id;
+  }
+}
+
+TEST_F(ModelSource, TheAddressOfAPageIsItsModel) {
+  for (const char* host : {"https://huggingface.co", "huggingface.co", " HTTP://hf.co"}) {
+    for (const char* rest :
+         {"", "/", ".git", "#usage", "?library=peft", "/tree/main", "/tree/main/",
+          "/blob/main/config.json", "/resolve/main/config.json?download=true",
+          "/blob/main/README.md", "/discussions/12"}) {
+      for (const char* id : {"Qwen/Qwen3-8B", "gpt2"}) {
+        const std::string address = fmt::format("{}/{}{}", host, id, rest);
+        EXPECT_EQ(load_model(address).name, load_model(id).name) << address;
+      }
+    }
+  }
+}
+
+TEST_F(ModelSource, AnAddressOfSomethingElseIsRefused) {
+  const std::string page = "https://huggingface.co/Qwen/Qwen3-8B";
+  EXPECT_THAT(refusal(page + "/tree/v2"), HasSubstr("another revision"));
+  EXPECT_THAT(refusal(page + "/commit/0a1b2c"), HasSubstr("another revision"));
+  EXPECT_THAT(refusal(page + "/tree/main/checkpoint-5"), HasSubstr("a subfolder"));
+  EXPECT_THAT(refusal(page + "/blob/main/draft/config.json"), HasSubstr("a subfolder"));
+  EXPECT_THAT(refusal("https://huggingface.co/datasets/a/b"), HasSubstr("not a model's page"));
+  EXPECT_THAT(refusal("https://huggingface.co/"), HasSubstr("not a model's page"));
+  EXPECT_THAT(refusal("https://me:madeUp@huggingface.co.example/Qwen/Qwen3-8B?token=madeUp"),
+              AllOf(HasSubstr("not on the Hub"), Not(HasSubstr("madeUp"))));
+}
+
+TEST_F(ModelSource, Qwen2HasItsOwnConfigAndNotGtes) {
+  for (const char* id : {"Qwen/Qwen2-7B", "Qwen/Qwen2-7B-Instruct"}) {
+    const ModelConfig model = load_model(id);
+    EXPECT_EQ(count_parameters(model), 7'615'616'512) << id;
+    EXPECT_EQ(model.stored_dtype, DType::BFloat16) << id;
+    EXPECT_THAT(model.notes, testing::IsEmpty()) << id;
+  }
 }
 
 TEST_F(ModelSource, AHugeFileIsRefusedWithoutReadingIt) {
