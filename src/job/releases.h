@@ -64,8 +64,12 @@ inline constexpr Version kFusedHead = {1, 15};
 
 namespace deepspeed_since {
 inline constexpr Version kReducesAcrossRanks = {0, 12};
+inline constexpr Version kPinsZero2Master = {0, 14};
 inline constexpr Version kStagesOffloadOnHost = {0, 17};
 inline constexpr Version kBucketsAtFirstGradient = {0, 19};
+inline constexpr Version kPinsByDefault = {0, 19};  // from 0.19.5
+inline constexpr Version kPinsZero3Master = {0, 20};
+inline constexpr Version kSumsPartitionOnHost = {0, 20};
 }  // namespace deepspeed_since
 
 // Roughly of that Transformers' time. Where that is in doubt, the release that needs more memory.

@@ -33,8 +33,9 @@ Zero resolve_zero(Defaults& defaults) {
   zero.own_optimizer = defaults.value<bool>("deepspeed_optimizer");
   zero.offload_optimizer = zero.stage > 0 && defaults.value<std::int64_t>("offload_optimizer") != 0;
   zero.offload_parameters = zero.stage == 3 && defaults.value<std::int64_t>("offload_param") != 0;
-  zero.pins_optimizer = zero.offload_optimizer && defaults.value<bool>("pin_optimizer");
-  zero.pins_parameters = zero.offload_parameters && defaults.value<bool>("pin_param");
+  const bool pins = zero.deepspeed >= deepspeed_since::kPinsByDefault;
+  zero.pins_optimizer = zero.offload_optimizer && defaults.flag_or("pin_optimizer", pins, usual);
+  zero.pins_parameters = zero.offload_parameters && defaults.flag_or("pin_param", pins, usual);
   zero.overlap = zero.stage > 0 && defaults.flag_or("overlap_comm", zero.stage == 3, usual);
   zero.contiguous_gradients = zero.stage > 0 && defaults.value<bool>("contiguous_gradients");
   zero.reduce_scatter = defaults.value<bool>("reduce_scatter");

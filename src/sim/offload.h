@@ -2,6 +2,7 @@
 
 // dryfit.apply's hooks on saved tensors, as in python/dryfit/levers/offload.py.
 
+#include "sim/pinned.h"
 #include "sim/tensor.h"
 
 namespace dryfit::sim {
@@ -14,7 +15,11 @@ inline bool send_to_host(Tensor& tensor) {
   const Bytes bytes = tensor.numel() * size_of(tensor.dtype());
   if (bytes <= kMiB || bytes != storage.bytes || storage.category == Category::Weights)
     return false;
-  simulation.offloaded += static_cast<Bytes>(static_cast<double>(bytes) * simulation.repeats);
+  const auto repeated = [&](Bytes once) {
+    return static_cast<Bytes>(static_cast<double>(once) * simulation.repeats);
+  };
+  simulation.offloaded += repeated(bytes);
+  simulation.pinned += repeated(pinned_size(bytes));
   const bool requires_grad = tensor.requires_grad();
   tensor = alias(placeholder(tensor.shape(), tensor.dtype()), tensor.layout());
   tensor->requires_grad = requires_grad;

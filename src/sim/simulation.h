@@ -70,6 +70,7 @@ class Simulation {
   float repeats = 1;      // see Operator::repeats
   bool offloads = false;  // what is saved for backward goes to the host
   Bytes offloaded = 0;    // so far
+  Bytes pinned = 0;       // the blocks of the host that this took
   std::optional<DType> autocast;
   Frame* frame = nullptr;  // the non-reentrant checkpoint being run or recomputed
   // Set where PyTorch would have raised out of the code that is running: nothing is allocated.

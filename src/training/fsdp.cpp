@@ -41,6 +41,7 @@ class FsdpEngine final : public Engine, models::ModuleWrapper {
       member.unit.add_shards_to(shards);
       offloaded += member.unit.offloaded();
     }
+    if (fsdp.offload) offloaded += host_temporaries(shards);
     updater_.emplace(job_, shards);
 
     auto& run_block = model.parts.hooks.run_block;
@@ -92,6 +93,17 @@ class FsdpEngine final : public Engine, models::ModuleWrapper {
   Bytes paged_bytes() const override { return updater_->paged_bytes(); }
 
  private:
+  // On the host AdamW takes one shard at a time, and makes two more of its size for the
+  // denominator.
+  Bytes host_temporaries(const Parameters& shards) const {
+    Bytes largest = 0;
+    for (const Parameter* shard : shards) {
+      if (shard->trainable)
+        largest = std::max(largest, shard->shape.numel() * size_of(shard->dtype));
+    }
+    return job_.optimizer == Optimizer::AdamW ? 2 * largest : 0;
+  }
+
   bool syncs() const { return last_micro_batch || job_.framework == Framework::Plain; }
   bool frees_in_backward() const {
     return syncs() || fsdp_.reshard_after_forward || fsdp_.version == 2;

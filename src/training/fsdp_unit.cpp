@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "sim/ops.h"
+#include "sim/pinned.h"
 
 namespace dryfit::training {
 namespace {
@@ -110,10 +111,11 @@ void FsdpUnit::add_shards_to(Parameters& list) {
 Bytes FsdpUnit::offloaded() const {
   Bytes bytes = 0;
   for (const Parameter& shard : shards_) {
-    // FSDP1 pins room for a gradient beside every shard. The moments have the shard's dtype.
-    const Bytes copies = 1 + (shard.trainable || fsdp_.version == 1 ? 1 : 0) +
-                         (shard.trainable ? host_state_bytes(job_) / 4 : 0);
-    bytes += copies * shard.shape.numel() * size_of(shard.dtype);
+    // Shards and gradients are pinned, and FSDP1 has room for a gradient beside every shard. The
+    // moments are pageable, and have the shard's dtype.
+    const Bytes size = shard.shape.numel() * size_of(shard.dtype);
+    bytes += (shard.trainable || fsdp_.version == 1 ? 2 : 1) * pinned_size(size);
+    if (shard.trainable) bytes += host_state_bytes(job_) / 4 * size;
   }
   return fsdp_.offload ? bytes : 0;
 }

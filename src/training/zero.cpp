@@ -8,6 +8,7 @@
 
 #include "job/releases.h"
 #include "sim/ops.h"
+#include "sim/pinned.h"
 #include "training/engine.h"
 #include "training/master.h"
 
@@ -52,6 +53,7 @@ class ZeroEngine final : public Engine {
     if (zero.offload_optimizer) {
       const auto largest = std::ranges::max_element(slots_, {}, &Slot::size);
       staging_ = gradients("offload buffer", largest == slots_.end() ? 0 : largest->size);
+      offloaded = held_on_host();
     }
   }
 
@@ -153,13 +155,32 @@ class ZeroEngine final : public Engine {
 
     const auto label = labelled(Category::OptimizerState);
     const Tensor copy = empty("master weights", Shape{partition}, job_.dtype);
-    if (zero_.offload_optimizer) {
-      // The master, its gradient and moments, and 16-bit copies for the way back and for sums.
-      const Bytes copies = job_.accumulation > 1 ? 2 : 1;
-      offloaded += partition * (8 + host_state_bytes(job_) + copies * size_of(job_.dtype));
-    } else {
+    if (!zero_.offload_optimizer)
       groups_[group].master = std::make_unique<Master>(job_, to(copy, DType::Float32));
+  }
+
+  // With offload_optimizer. pin_memory covers all but the optimizer's own moments.
+  Bytes held_on_host() const {
+    const Version release = zero_.deepspeed;
+    const auto buffer = [&](std::int64_t elements, DType dtype, bool pinnable = true) {
+      return size_on_host(elements * size_of(dtype), zero_.pins_optimizer && pinnable);
+    };
+    const bool sums = job_.accumulation > 1;
+    const bool sums_flat = release >= deepspeed_since::kSumsPartitionOnHost;
+    Bytes bytes = buffer(staging_.numel(), job_.dtype);
+    for (const Group& group : groups_) {
+      const std::int64_t partition = group.partition;
+      const Bytes master =
+          buffer(partition, DType::Float32, release >= deepspeed_since::kPinsZero2Master);
+      const Bytes gradient = buffer(partition, DType::Float32);
+      bytes += master + gradient + partition * host_state_bytes(job_);
+      if (release >= deepspeed_since::kStagesOffloadOnHost) bytes += buffer(partition, job_.dtype);
+      if (sums && sums_flat && zero_.stage == 2) bytes += buffer(partition, job_.dtype);
     }
+    for (const Slot& slot : slots_) {
+      if (sums && !sums_flat && slot.owned > 0) bytes += buffer(slot.size, job_.dtype);
+    }
+    return bytes;
   }
 
   void make_buckets() {

@@ -6,7 +6,9 @@
 #include <set>
 #include <unordered_map>
 
+#include "job/releases.h"
 #include "sim/ops.h"
+#include "sim/pinned.h"
 #include "training/coordinator.h"
 #include "training/engine.h"
 #include "training/master.h"
@@ -123,7 +125,9 @@ class Zero3Engine final : public Engine, models::ModuleWrapper {
       const std::int64_t shard =
           ceil_div(stored_elements(*parameter, parameter->dtype), job_.parallel.ranks);
       if (zero_.offload_parameters) {
-        offloaded += shard * size_of(parameter->dtype);
+        // A trainable shard moves on to a flat buffer, and its pinned block stays in the cache.
+        if (zero_.pins_parameters || !parameter->trainable)
+          offloaded += size_on_host(shard * size_of(parameter->dtype), zero_.pins_parameters);
       } else if (parameter->trainable) {
         trainable += shard * size_of(parameter->dtype);
       } else {
@@ -150,17 +154,22 @@ class Zero3Engine final : public Engine, models::ModuleWrapper {
   void start_optimizer() {
     for (const Parameters& members : optimizer_groups(weights_, zero_.own_optimizer)) {
       for (const DType dtype : std::set{job_.dtype, DType::Float32}) add_sub_groups(members, dtype);
+      if (zero_.offload_parameters) offloaded += flat_weights_on_host(members);
+    }
+    if (zero_.offload_optimizer) {
+      offloaded += optimizer_on_host();
+    } else if (zero_.offload_parameters && !sub_groups_.empty()) {
+      // On its way to the device as the master, a sub-group is cast on the host.
+      offloaded += std::ranges::max_element(sub_groups_, {}, &SubGroup::elements)->elements *
+                   size_of(DType::Float32);
     }
     std::map<DType, std::int64_t> sums;
     std::int64_t kept_in_fp32 = 0;
     for (SubGroup& group : sub_groups_) {
       if (group.dtype != job_.dtype) kept_in_fp32 += group.elements * job_.parallel.ranks;
-      if (zero_.offload_optimizer) {
-        offloaded += group.elements * (8 + host_state_bytes(job_) + size_of(summed(group.dtype)));
-      } else {
-        group.master = std::make_unique<Master>(job_, make_master(group));
-        sums[summed(group.dtype)] += group.elements;
-      }
+      if (zero_.offload_optimizer) continue;
+      group.master = std::make_unique<Master>(job_, make_master(group));
+      sums[summed(group.dtype)] += group.elements;
     }
     if (zero_.contiguous_gradients) {
       held_.push_back(
@@ -170,6 +179,34 @@ class Zero3Engine final : public Engine, models::ModuleWrapper {
     }
     for (const auto& [dtype, elements] : sums)
       held_.push_back(flat_buffer("gradient shards", Category::Gradients, elements, dtype));
+  }
+
+  // _create_param_groups_fp16_flat_cpu_memory pins it, whatever pin_memory says.
+  Bytes flat_weights_on_host(const Parameters& members) const {
+    Bytes bytes = 0;
+    for (const Parameter* member : members) bytes += shard_of(*member) * size_of(member->dtype);
+    return pinned_size(bytes);
+  }
+
+  // Each sub-group's master, gradient and moments, and one buffer of each dtype for the sums.
+  Bytes optimizer_on_host() const {
+    const bool pins = zero_.pins_optimizer;
+    const bool pins_master = pins && zero_.deepspeed >= deepspeed_since::kPinsZero3Master;
+    Bytes bytes = 0;
+    std::map<DType, std::int64_t> sums;
+    for (const SubGroup& group : sub_groups_) {
+      const Bytes fp32 = group.elements * size_of(DType::Float32);
+      bytes += size_on_host(fp32, pins_master) + size_on_host(fp32, pins) +
+               group.elements * host_state_bytes(job_);
+      sums[summed(group.dtype)] += group.elements;
+    }
+    for (const auto& [dtype, elements] : sums)
+      bytes += size_on_host(elements * size_of(dtype), pins);
+    // _cpu_adam_step_and_copy_back sends bf16 weights to the device through two buffers.
+    constexpr Bytes kCopyBackBuffer = 128 * kMiB;
+    if (pins_master && job_.dtype == DType::BFloat16 && !zero_.offload_parameters)
+      bytes += 2 * kCopyBackBuffer;
+    return bytes;
   }
 
   // fp32 shards on the device are their own master.
