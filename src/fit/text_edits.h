@@ -12,11 +12,13 @@ namespace dryfit {
 // in any case. What is missing of it is added.
 std::string set_key(std::string text, std::string_view path, const nlohmann::ordered_json& value);
 
-// The value as the arguments of a script take it, for a launch line that is one command.
+// These change every launch of a script that can be changed from within it. `file` is the script's
+// path, beside which the files that it sources are looked for.
 std::string set_argument(std::string script, const std::string& key,
-                         const nlohmann::ordered_json& value);
-std::string set_variable(std::string script, const std::string& name, const std::string& value);
-// The commands that start training, as the script writes them.
+                         const nlohmann::ordered_json& value, const std::string& file = {});
+std::string set_variable(std::string script, const std::string& name, const std::string& value,
+                         const std::string& file = {});
+// The commands that start training, and the assignments that they draw on, as written.
 std::string launch_text(const std::string& script, const std::string& file);
 
 // With no context, in the form that `patch` reads.

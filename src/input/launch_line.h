@@ -1,7 +1,7 @@
 #pragma once
 
 #include "input/document.h"
-#include "input/shell.h"
+#include "shell/shell.h"
 
 namespace dryfit {
 
@@ -17,6 +17,8 @@ struct LaunchLine {
 
 // Each distinct command of a script that may start training. Throws Error for none.
 std::vector<ShellCommand> find_launches(std::string_view script, const std::string& file);
+// The same, once for each place in the script that leads to it.
+ShellReading read_launches(std::string_view script, const std::string& file);
 
 // What the launcher and the variables say goes straight into `settings`.
 LaunchLine read_launch(const ShellCommand& command, const std::string& place, Settings& settings);
