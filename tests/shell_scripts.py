@@ -58,7 +58,7 @@ class Writer:
             f"${{{text}%%.*}}", f"${{{text}#*/}}", f"${{{text}##*[ae]}}", f"${{{text}/a/X}}",
             f"${{{text}// /_}}", f"${{{text}^^}}", f"${{{text}:1:3}}", f"${{{text}: -2}}",
             f"${{#{text}}}", f"${{{array}[@]}}", f"${{{array}[*]}}", f"${{{array}[1]}}",
-            f"${{{array}[N % 2]}}", f"${{A[@]:1}}", f"${{!{array}[@]}}", f"${{A[@]/#/-}}",
+            f"${{{array}[N % 2]}}", "${A[@]:1}", f"${{!{array}[@]}}", "${A[@]/#/-}",
             "${MAP[large]}", "$1", "${2:-none}", "$@", "$*", "$#", "${@:2}",
             lambda: f"$(({self.sum()}))", f"$(echo ${text})", f'$(printf "%s," "${{{array}[@]}}")',
             "`basename x/$N.py .py`", "$(seq 2 4)", "$(echo 0,1,$N | tr ',' '\\n' | wc -l)",
@@ -67,7 +67,7 @@ class Writer:
 
     def piece(self):
         return self.pick(
-            "--flag", "v", "x=1", "'s $q'", '""', "\\ z", '"a \\" b"', "$'t\\tu'",
+            "--flag", ".v", "-x=1", "'s $q'", '""', "\\ z", '"a \\" b"', "$'t\\tu'",
             self.expansion, self.expansion, lambda: f'"{self.expansion()}"',
             lambda: f'"<{self.expansion()}>"',
         )  # fmt: skip

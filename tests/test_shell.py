@@ -177,7 +177,8 @@ def test_a_script_is_read_with_its_arguments_and_its_files(tmp_path, starter):
     (tmp_path / "jobs/run.sh").write_text(
         'HERE=$(cd "$(dirname "$0")" && pwd)\nsource "$HERE/sizes.env"\ncd "$HERE/configs"\n'
         "while getopts b: option; do BATCH=$OPTARG; done\ntouch ran\n"
-        "python train.py --config sft.yaml --max_length $LENGTH --per_device_train_batch_size $BATCH"
+        "python train.py --config sft.yaml --max_length $LENGTH "
+        "--per_device_train_batch_size $BATCH"
     )
     report = plan(f"--gpu h100 -- {starter} jobs/run.sh -b 3", cwd=tmp_path)
     flags = "--max_length 96 --per_device_train_batch_size 3"
