@@ -11,6 +11,9 @@ namespace {
 
 using ShellWords = std::span<const ShellWord>;
 
+// How many words ahead a script is looked for, behind what is not known.
+constexpr std::size_t kFurthestScript = 64;
+
 struct KnownLauncher {
   Launcher::Kind kind;
   std::string_view names;
@@ -58,9 +61,9 @@ bool is_python_file(const ShellWord& word) { return word.text.ends_with(".py"); 
 bool may_be_options(ShellWords words) {
   if (!words[0].unresolved || is_python_file(words[0]) || launcher_named(words[0]) != nullptr)
     return false;
+  words = words.first(std::min(words.size(), kFurthestScript));
   const auto next = std::ranges::find_if(words.subspan(1), [](const ShellWord& word) {
-    return is_python_file(word) || word.text == "-m" || word.text == "--module" ||
-           is_trainer(word.text);
+    return is_python_file(word) || word.text == "-m" || word.text == "--module";
   });
   // The script's own options may name a file of Python too.
   return next != words.end() &&
@@ -106,14 +109,16 @@ ShellWords behind_wrapper(ShellWords words) {
           "pip pip3 conda mamba micromamba uv poetry apt apt-get yum brew module which "
           "type command hash grep pgrep pkill killall ln ls cp mv rm cat chmod git trap alias man"))
     return {};
-  for (ShellWords rest = words.subspan(1); !rest.empty(); rest = rest.subspan(1)) {
+  const auto is_script_or_flag = [](const ShellWord& word) {
+    return is_python_file(word) || word.text.starts_with('-');
+  };
+  for (std::size_t i = 1; i < std::min(words.size(), kFurthestScript); ++i) {
+    const ShellWords rest = words.subspan(i);
     const bool has_more = rest.size() > 1;
-    if (launcher_named(rest[0]) != nullptr && has_more &&
-        (rest.back().text.starts_with('-') || std::ranges::any_of(rest, [](const ShellWord& word) {
-           return is_python_file(word) || word.text.starts_with('-');
-         })))
+    if (launcher_named(rest[0]) != nullptr && std::ranges::any_of(rest, is_script_or_flag))
       return rest;
-    if (is_trainer(rest[0].text) && has_more && is_among(rest[1].text, "train sft")) return rest;
+    if (has_more && (rest[1].text == "train" || rest[1].text == "sft") && is_trainer(rest[0].text))
+      return rest;
     if (is_python_file(rest[0]) &&
         (words[0].unresolved || (has_more && rest[1].text.starts_with("--"))))
       return rest;

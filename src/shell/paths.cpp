@@ -17,7 +17,7 @@ namespace {
 
 using Tree = Paths::Tree;
 
-// About a second. A sweep of 256 launches takes a tenth of it.
+// Under a second, and many times what a sweep of 256 launches takes.
 constexpr std::size_t kMostWork = 24'000'000;
 constexpr std::size_t kWorkOfAStep = 16;
 constexpr std::size_t kMostAssumed = 512;
