@@ -91,6 +91,7 @@ def settings_of(run):
         "per_device_train_batch_size": run["micro_batch"],
         "gradient_accumulation_steps": run["grad_accum"],
         "max_length": run["seq_len"],
+        "fixed_length": True,
         "gradient_checkpointing": run["checkpointing"],
         "optim": run["optimizer"],
         **loop_settings(run),

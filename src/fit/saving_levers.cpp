@@ -6,6 +6,7 @@
 #include "core/text.h"
 #include "fit/lever.h"
 #include "job/releases.h"
+#include "plan/variation.h"
 
 namespace dryfit {
 namespace {
@@ -65,7 +66,8 @@ Lever attention(const Start& start) {
   if (job.attention == Attention::Eager && has_sdpa(job) && !job.model.attention_softcap)
     lever.options.push_back({{start.change("attn_implementation", "sdpa")}});
   // Transformers refuses it for fp32 weights, or warns.
-  if (rotary && job.device.capability >= 80 && is_half(job.loaded_dtype))
+  if (rotary && job.device.fused_attention && job.device.capability >= 80 &&
+      is_half(job.loaded_dtype))
     lever.options.push_back({{flash}});
   return lever;
 }
@@ -127,16 +129,8 @@ Lever optimizer(const Start& start) {
 }
 
 Lever allocator(const Start& start) {
-  const Job& job = start.job;
-  const std::string expandable = "expandable_segments:True";
-  Names options = split(job.alloc_conf, ",");
-  const bool offered = has_bitsandbytes(job) && job.torch >= torch_since::kExpandableSegments &&
-                       std::ranges::count(options, expandable) == 0;
-  std::erase_if(options, [](const std::string& option) {
-    return option.starts_with("expandable_segments:");
-  });
-  options.push_back(expandable);
-  return one_switch(start, offered, "alloc_conf", fmt::format("{}", fmt::join(options, ",")));
+  const std::optional<std::string> expandable = with_expandable_segments(start.job);
+  return one_switch(start, expandable.has_value(), "alloc_conf", expandable.value_or(""));
 }
 
 Lever predictions(const Start& start) {

@@ -5,6 +5,8 @@
 #include "core/error.h"
 #include "fit/step_time.h"
 #include "plan/estimate.h"
+#include "plan/shared_memory.h"
+#include "plan/variation.h"
 
 namespace dryfit {
 namespace {
@@ -44,7 +46,8 @@ std::optional<Job> Trials::job_with(const Changes& changes) const try {
   return std::nullopt;
 }
 
-Trial Trials::judge(const Job& job, const SimulatedJob& simulated) const {
+Trial Trials::judge(Job job, const SimulatedJob& simulated) const {
+  job.device = beside_host(job.device, simulated.host);
   const Device& card = job.device;
   const Trace& trace = simulated.trace;
   const Bytes margin = margin_.of(job, is_placed_roughly(job));
@@ -55,8 +58,9 @@ Trial Trials::judge(const Job& job, const SimulatedJob& simulated) const {
   trial.fits = host_need(job.parallel, simulated.host).verdict() == Verdict::Fits &&
                trial.peak + card.outside.high + margin <= card.capacity;
   if (!trial.fits || is_estimated(job)) return trial;
-  trial.fits = fits(trace, parse_allocator_config(job.alloc_conf), card, margin);
-  trial.work *= 2;
+  const JobFit fit = fit_of(job, trace, margin);
+  trial.fits = fit.fits;
+  trial.work += fit.work;
   return trial;
 }
 

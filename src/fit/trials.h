@@ -44,7 +44,7 @@ class Trials {
   Plan plan(const Changes& changes) const;
 
  private:
-  Trial judge(const Job& job, const SimulatedJob& simulated) const;
+  Trial judge(Job job, const SimulatedJob& simulated) const;
 
   const JobSources& sources_;
   const ModelConfig& model_;

@@ -12,9 +12,6 @@ namespace {
 using State = Block::State;
 
 // From c10/core/AllocatorConfig.h.
-constexpr Bytes kBlockUnit = 512;
-constexpr Bytes kLargestSmallRequest = 1 * kMiB;
-constexpr Bytes kSmallSegment = 2 * kMiB;
 constexpr Bytes kSmallestWithOwnSegment = 10 * kMiB;
 constexpr Bytes kSegmentUnit = 2 * kMiB;
 
@@ -99,6 +96,15 @@ Bytes CachingAllocator::segment_for(Bytes bytes) const {
   if (size <= kLargestSmallRequest) return kSmallSegment;
   if (size < kSmallestWithOwnSegment) return config_.large_segment;
   return round_up(size, kSegmentUnit);
+}
+
+Bytes CachingAllocator::largest_hole() {
+  Bytes largest = 0;
+  for (Pool& pool : pools_) {
+    if (const BlockId id = pool.free.last(blocks_); id != kNoBlock)
+      largest = std::max(largest, blocks_[id].extent.size);
+  }
+  return largest;
 }
 
 // Rounding a rounded size changes nothing.

@@ -25,6 +25,11 @@
 
 namespace dryfit {
 
+// From c10/core/AllocatorConfig.h.
+inline constexpr Bytes kBlockUnit = 512;
+inline constexpr Bytes kLargestSmallRequest = 1 * kMiB;
+inline constexpr Bytes kSmallSegment = 2 * kMiB;
+
 class CachingAllocator {
  public:
   // Tensor ids are below `tensors`. `capacity` is what the device can hand out.
@@ -44,6 +49,9 @@ class CachingAllocator {
   Bytes segment_for(Bytes bytes) const;
   // Raises the capacity just enough for the device to grant what it last refused.
   void grow_capacity() { capacity_ = refused_total_; }
+
+  // The largest free block of any pool.
+  Bytes largest_hole();
 
   Bytes capacity() const { return capacity_; }
   Bytes reserved() const { return reserved_; }

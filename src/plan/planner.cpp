@@ -5,6 +5,8 @@
 #include "job/resolve.h"
 #include "job/summary.h"
 #include "plan/estimate.h"
+#include "plan/shared_memory.h"
+#include "plan/variation.h"
 
 namespace dryfit {
 namespace {
@@ -36,6 +38,25 @@ void note_findings(Job& job, const SimulatedJob& simulated) {
   }
 }
 
+bool fits_its_card(Job job) {
+  if (is_estimated(job)) return plan_job(job).verdict == Verdict::Fits;
+  const SimulatedJob simulated = simulate(job);
+  job.device = beside_host(job.device, simulated.host);
+  return fit_of(job, simulated.trace).fits;
+}
+
+std::string why_tight(Job job, const Trace& trace) {
+  std::string text =
+      "Batches of the full length fit, but some orders of shorter and longer ones fragment the "
+      "cache and run out.";
+  if (const std::optional<std::string> expandable = with_expandable_segments(job)) {
+    job.alloc_conf = *expandable;
+    if (fit_of(job, trace).fits)
+      text += fmt::format(" With PYTORCH_CUDA_ALLOC_CONF={} it fits.", *expandable);
+  }
+  return text + " If every batch is padded to the full length, give --fixed_length.";
+}
+
 }  // namespace
 
 Plan plan_at(Job job, std::optional<Bytes> capacity) {
@@ -43,11 +64,11 @@ Plan plan_at(Job job, std::optional<Bytes> capacity) {
   SimulatedJob simulated =
       simulate(job, {estimated ? training::Repeats::Simulated : training::Repeats::Copied});
   note_findings(job, simulated);
-  Assessment assessment = estimated
-                              ? estimate(job, simulated, capacity)
-                              : assess(simulated.trace, parse_allocator_config(job.alloc_conf),
-                                       job.device.outside, capacity);
-  Plan plan = {std::move(assessment), job.device, simulated.parameters, job.assumptions};
+  job.device = beside_host(job.device, simulated.host);
+  JobAssessment assessed = estimated ? JobAssessment{estimate(job, simulated, capacity)}
+                                     : assess_job(job, simulated.trace, capacity);
+  Plan plan = {std::move(assessed.assessment), job.device, simulated.parameters, job.assumptions};
+  if (assessed.only_variation_fails) plan.warnings.push_back(why_tight(job, simulated.trace));
   plan.host = host_need(job.parallel, simulated.host);
   plan.devices = job.parallel.ranks;
   plan.strategy = strategy_of(job.parallel);
@@ -66,11 +87,7 @@ std::vector<Device> cards_that_fit(const Settings& settings, const Job& referenc
     if (!card.common || card.capacity < allocated) continue;
     const Job job = resolve_job(settings, reference.model, card, reference.parallel.ranks);
     if (is_worse(job.diagnostics, reference.diagnostics)) continue;
-    if (is_estimated(job)
-            ? plan_job(job).verdict == Verdict::Fits
-            : fits(simulate(job).trace, parse_allocator_config(job.alloc_conf), job.device)) {
-      cards.push_back(card);
-    }
+    if (fits_its_card(job)) cards.push_back(card);
     if (cards.size() == kCardsOffered) break;
   }
   return cards;

@@ -34,7 +34,8 @@ FirstPass run_micro_batches(const Job& job, Engine& engine, const Loop& loop) {
   engine.last_micro_batch = job.accumulation == 1;
   const std::size_t first_operator = trace.operators.size();
   loop.run_micro_batch(0);
-  const FirstPass first = {first_operator, trace.operators.size(), state().offloaded};
+  const FirstPass first = {first_operator, trace.operators.size(), state().offloaded,
+                           state().pinned};
   if (middle > 0) {
     const std::size_t start = trace.events.size();
     loop.run_micro_batch(1);

@@ -12,6 +12,7 @@ struct FirstPass {
   std::size_t first_operator = 0;
   std::size_t end_operator = 0;
   Bytes offloaded = 0;  // activations that went to the host and back
+  Bytes pinned = 0;     // the host's blocks that held them
 };
 
 struct Trained {

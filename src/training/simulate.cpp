@@ -74,10 +74,11 @@ SimulatedJob simulate(const Job& job, SimulationOptions options) {
     result.paged_bytes = engine->paged_bytes();
     result.sdpa = model.parts.attention.choices;
     result.pass = trained.pass;
-    // PyTorch rounds pinned blocks up to a power of two, so activations may take twice their size.
-    const Bytes activations = checked_mul(trained.pass.offloaded, job.parallel.ranks_on_host);
-    result.host = {std::max(activations, result.parameters.total * size_of(job.loaded_dtype) *
-                                             copies_loaded_on_host(job)),
+    const Bytes activations = checked_mul(trained.pass.pinned, job.parallel.ranks_on_host);
+    // Shorter batches leave blocks of a half, a quarter and so on in the cache.
+    const Bytes of_other_lengths = job.varied_lengths ? activations : 0;
+    result.host = {std::max(of_other_lengths, result.parameters.total * size_of(job.loaded_dtype) *
+                                                  copies_loaded_on_host(job)),
                    activations + checked_mul(engine->offloaded + trained.predictions_on_host,
                                              job.parallel.ranks_on_host)};
   }

@@ -87,7 +87,7 @@ def compare(oracle, case, folder):
     """A job that does not fit runs twice: to its death on the card, and whole with no limit."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(case.config))
-    settings = {"model": folder, "gpu": case.gpu, "outside_memory": 0}
+    settings = {"model": folder, "gpu": case.gpu, "outside_memory": 0, "fixed_length": True}
     settings |= case.settings | oracle.versions
     planned = program.plan(**settings)
     measured = oracle.run(folder, case.settings, card_of(case.gpu, planned["capacity_bytes"]))

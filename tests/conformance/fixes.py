@@ -28,7 +28,7 @@ def find_fix(seed, folder):
     case = MAKERS[seed % len(MAKERS)](5000 + seed // len(MAKERS))
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(case.config))
-    settings = {"model": folder, "gpu": case.gpu} | case.settings
+    settings = {"model": folder, "gpu": case.gpu, "fixed_length": True} | case.settings
     roomy = program.plan(**settings, outside_memory=0)
     share = random.Random(seed).uniform(0.6, 0.95)
     room = int(share * min(roomy["peak"]["allocated_bytes"], roomy["capacity_bytes"]))

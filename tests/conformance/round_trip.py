@@ -56,7 +56,7 @@ def make_trip(oracle, seed, folder):
     case = jobs.make_case(7000 + seed)
     folder.mkdir(parents=True)
     (folder / "config.json").write_text(json.dumps(case.config))
-    settings = {"model": folder, "gpu": case.gpu} | case.settings
+    settings = {"model": folder, "gpu": case.gpu, "fixed_length": True} | case.settings
     roomy = program.plan(**settings)
     share = random.Random(seed).uniform(0.4, 0.98)
     room = int(share * min(roomy["peak"]["allocated_bytes"], roomy["capacity_bytes"]))

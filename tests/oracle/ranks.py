@@ -66,9 +66,9 @@ def become_rank_0(job):
 
 def deepspeed_config(job):
     zero = {"stage": job["zero_stage"]} | {key: job[key] for key in ZERO_KEYS.split() if key in job}
-    zero |= {
-        key: {"device": job[key]} for key in ("offload_optimizer", "offload_param") if key in job
-    }
+    pinning = {"pin_memory": job["pin_memory"]} if "pin_memory" in job else {}
+    for key in job.keys() & {"offload_optimizer", "offload_param"}:
+        zero[key] = {"device": job[key]} | pinning
     config = {
         "train_micro_batch_size_per_gpu": "auto",
         "gradient_accumulation_steps": "auto",

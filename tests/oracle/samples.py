@@ -32,9 +32,13 @@ def sample(job, config):
     return inputs | {"labels": [5] * job.get("max_target_length", job.get("max_length"))}
 
 
-def training_size(job):
+def step_size(job):
     each = job["per_device_train_batch_size"] * job.get("gradient_accumulation_steps", 1)
-    return each * job.get("num_processes", 1) * (STEPS + 1)
+    return each * job.get("num_processes", 1)
+
+
+def training_size(job):
+    return step_size(job) * (STEPS + 1)
 
 
 def evaluation_size(job):

@@ -4,6 +4,7 @@ Importing the libraries takes far longer than a job, so they are imported once a
 fork, with an allocator and a card of its own.
 """
 
+import ctypes
 import importlib
 import json
 import os
@@ -15,7 +16,7 @@ import torch
 import transformers
 
 from dryfit import values
-from oracle import ranks, train
+from oracle import ranks, train, varied
 
 LIBRARIES = {
     "trl": "trl.trainer.sft_trainer",
@@ -24,13 +25,22 @@ LIBRARIES = {
 }
 
 
+def peak_on_host():
+    """Of pinned memory and of tensors above 1 MiB, as the virtual GPU counts them."""
+    read = ctypes.CDLL(None).dryfit_peak_on_host
+    read.restype = ctypes.c_size_t
+    return read()
+
+
 def measure(folder):
     request = json.loads((folder / "request.json").read_text())
     os.environ.update(request["card"])
-    values.install(ranks.values_mode(request["job"]))
+    is_long = "varied" in request["job"]  # too long to keep its history
+    values.install(ranks.values_mode(request["job"]) or (varied.BriskValues() if is_long else None))
     if "alloc_conf" in request["job"]:
         torch._C._accelerator_setAllocatorSettings(request["job"]["alloc_conf"])
-    torch.cuda.memory._record_memory_history(stacks=os.environ.get("ORACLE_STACKS", "python"))
+    if not is_long:
+        torch.cuda.memory._record_memory_history(stacks=os.environ.get("ORACLE_STACKS", "python"))
     result = {"oom": None, "parameters": None}
     try:
         result["parameters"] = train.train(folder, request["job"])
@@ -38,7 +48,11 @@ def measure(folder):
         result["oom"] = str(error)
     result["allocated"] = torch.cuda.max_memory_allocated()
     result["reserved"] = torch.cuda.max_memory_reserved()
-    torch.cuda.memory._dump_snapshot(str(folder / "snapshot.pickle"))
+    result["pinned"] = torch.cuda.host_memory_stats().get("allocated_bytes.peak", 0)
+    result["on_host"] = peak_on_host()
+    result["steps"] = train.Progress.steps
+    if not is_long:
+        torch.cuda.memory._dump_snapshot(str(folder / "snapshot.pickle"))
     (folder / "result.json").write_text(json.dumps(result))
 
 
@@ -54,6 +68,8 @@ def main():
         job = json.loads((folder / "request.json").read_text())["job"]
         if module := LIBRARIES.get(job.get("framework")):
             importlib.import_module(module)
+        if "varied" in job:
+            importlib.import_module("transformers.trainer")
         if os.fork() == 0:
             with open(folder / "log.txt", "w") as log:
                 os.dup2(log.fileno(), 1)

@@ -7,7 +7,7 @@ import torch
 import transformers
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from oracle import frameworks, loading, ranks, samples
+from oracle import frameworks, loading, ranks, samples, varied
 
 BACKENDS = {
     "flash": SDPBackend.FLASH_ATTENTION,
@@ -40,7 +40,19 @@ def trainer_options(folder, job):
             "report_to": [],
             "disable_tqdm": True,
         }
+        | (varied.trainer_options(job) if "varied" in job else {})
     )
+
+
+class Progress(transformers.TrainerCallback):
+    """The steps that the Trainer has left behind, with their evaluation. A job has a process."""
+
+    steps = 0
+
+    def on_step_begin(self, _args, state, _control, **_):
+        Progress.steps = state.global_step
+
+    on_train_end = on_step_begin
 
 
 def argmax(logits, _labels):
@@ -50,11 +62,15 @@ def argmax(logits, _labels):
 def run_trainer(model, job, arguments, sample):
     if "use_cache" in job:
         model.config.use_cache = job["use_cache"]
+    alike = {
+        "train_dataset": [sample] * samples.training_size(job),
+        "eval_dataset": [sample] * samples.evaluation_size(job) or None,
+    }
     transformers.Trainer(
         model=model,
         args=arguments,
-        train_dataset=[sample] * samples.training_size(job),
-        eval_dataset=[sample] * samples.evaluation_size(job) or None,
+        **(varied.trainer_data(job, model.config) if "varied" in job else alike),
+        callbacks=[Progress()],
         compute_metrics=(lambda _: {}) if "eval_samples" in job else None,
         preprocess_logits_for_metrics=argmax if job.get("preprocess_logits_for_metrics") else None,
     ).train()
