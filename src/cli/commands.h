@@ -22,6 +22,7 @@ struct Arguments {
   Names words;
   Names command;  // after "--"
   bool json = false;
+  bool force = false;
   std::optional<std::string> html;
 
   Names all() const {

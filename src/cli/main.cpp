@@ -61,6 +61,7 @@ int dispatch(std::span<const std::string> words) {
     return 0;
   }
   arguments.json = std::erase(arguments.words, "--json") > 0;
+  arguments.force = std::ranges::count(arguments.words, "--force") > 0;
   if (command.settings != nullptr) arguments.html = take_page(arguments.words, command.settings());
   if (command.takes == Command::Takes::Nothing && arguments.all().size() > 1)
     throw Error("`dryfit {}` takes only --json, not '{}'.", name,

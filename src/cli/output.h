@@ -17,7 +17,9 @@ void print_text(const std::string& report);
 template <typename Result>
 void present(const Result& result, const Arguments& arguments) {
   arguments.json ? fmt::print("{}", json_report(result)) : print_text(text_report(result));
-  if (arguments.html) save_file(*arguments.html, html_report(result), "--html");
+  if (!arguments.html) return;
+  check_page(*arguments.html, arguments.force);  // the command may have written it meanwhile
+  save_file(*arguments.html, html_report(result), "--html");
 }
 
 }  // namespace dryfit::cli

@@ -42,8 +42,13 @@ void check_output(const fs::path& path, std::string_view flag, bool force) {
                 printable(path.string()));
 }
 
-void save_file(const fs::path& path, std::string_view text, std::string_view flag) {
-  if (!(std::ofstream(path, std::ios::binary) << text << std::flush))
+void save_file(const fs::path& path, std::string_view text, std::string_view flag,
+               std::optional<fs::perms> mode) {
+  std::ofstream file(path, std::ios::binary);
+  // While it is still empty, since the text may be for its owner alone.
+  if (std::error_code ignored; file && mode && fs::is_regular_file(path, ignored))
+    fs::permissions(path, *mode, ignored);
+  if (!(file << text << std::flush))
     throw Error("cannot write {}: {}. Check {}.", printable(path.string()), std::strerror(errno),
                 flag);
 }

@@ -20,6 +20,7 @@ std::optional<std::string> read_start(const std::filesystem::path& path, Bytes l
 // These throw Error, which names the `flag` that gave the path.
 // A file that has something in it is replaced only with `force`.
 void check_output(const std::filesystem::path& path, std::string_view flag, bool force);
-void save_file(const std::filesystem::path& path, std::string_view text, std::string_view flag);
+void save_file(const std::filesystem::path& path, std::string_view text, std::string_view flag,
+               std::optional<std::filesystem::perms> mode = {});
 
 }  // namespace dryfit

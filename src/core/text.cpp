@@ -6,6 +6,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/secrets.h"
+
 namespace dryfit {
 namespace {
 
@@ -61,7 +63,13 @@ bool is_name_character(char c) {
 }
 
 bool is_among(std::string_view word, std::string_view words) {
-  return std::ranges::count(split(words, " "), word) > 0;
+  if (word.empty() || word.find(' ') != std::string_view::npos) return false;
+  for (auto at = words.find(word); at != std::string_view::npos; at = words.find(word, at + 1)) {
+    const std::size_t end = at + word.size();
+    if ((at == 0 || words[at - 1] == ' ') && (end == words.size() || words[end] == ' '))
+      return true;
+  }
+  return false;
 }
 
 bool matches_any(std::string_view name, const std::vector<std::string>& patterns) {
@@ -123,7 +131,8 @@ std::string nearest(std::string_view word, const std::vector<std::string>& candi
 }
 
 std::string printable(std::string_view text) {
-  std::string shown(text.substr(0, kLongestEcho));
+  // A secret that the cut would split must be seen whole.
+  std::string shown = masked(text.substr(0, 2 * kLongestEcho)).substr(0, kLongestEcho);
   std::ranges::replace_if(
       shown, [](char c) { return std::iscntrl(static_cast<unsigned char>(c)) != 0; }, '?');
   return text.size() > kLongestEcho ? shown + "..." : shown;

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "fit/groups.h"
 #include "fit/options.h"
+#include "fit/patch_check.h"
 #include "fit/writing.h"
 #include "input/flags.h"
 #include "plan/worst_launch.h"
@@ -73,7 +74,11 @@ std::vector<Fix> describe(Trials& trials, const Speller& speller, Effect effect,
       found, {}, [&](const Changes& changes) { return rank_of(trials.run(changes), changes); });
   std::vector<Fix> fixes;
   for (const Changes& changes : found) {
-    fixes.emplace_back(outline(trials, effect, changes)).spelled = speller.spell(changes);
+    Fix fix = outline(trials, effect, changes);
+    std::optional<Spelled> spelled = spell_and_check(trials, speller, changes, fix.plan);
+    if (!spelled) continue;
+    fix.spelled = std::move(*spelled);
+    fixes.push_back(std::move(fix));
   }
   return fixes;
 }
@@ -148,17 +153,24 @@ FitResult fit_job(const JobSources& sources, const ModelConfig& model, const Set
     const Maximized found = maximize(trials, maximized == 1);
     result.maximum = found.maximum;
     std::ranges::copy(found.notes, std::back_inserter(result.plan.warnings));
-    if (found.maximum.value > 0)
+    if (found.maximum.value > 0) {
       result.fixes = describe(trials, speller, Effect::DifferentTraining, {found.changes});
+      // The value holds even where the files cannot say it.
+      if (result.fixes.empty())
+        result.fixes = {outline(trials, Effect::DifferentTraining, found.changes)};
+    }
   } else if (trials.run({}).fits) {
-    result.speedups =
-        describe(trials, speller, Effect::SameTraining, search_speedups(trials, offer));
+    // Room that may not be there is not spent.
+    if (result.plan.unsure.empty())
+      result.speedups =
+          describe(trials, speller, Effect::SameTraining, search_speedups(trials, offer));
   } else {
     find_fixes(trials, offer, result);
   }
   if (const auto path = options.get<std::string>(fit_option("write")))
-    result.written =
-        write_fix(result, speller, *path, options.get<std::int64_t>(fit_option("choose")));
+    result.written = write_fix(result, speller,
+                               {*path, options.get<std::int64_t>(fit_option("choose")),
+                                options.get<bool>(fit_option("force")) == true});
   return result;
 }
 

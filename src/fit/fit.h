@@ -30,8 +30,10 @@ struct FitResult {
   Names locked;
   Names written;  // what --write has to say
 
+  // The job fits, or a fix does, beyond doubt.
   bool succeeded() const {
-    return maximum ? maximum->value > 0 : plan.overall() == Verdict::Fits || !fixes.empty();
+    return (!maximum && plan.overall() == Verdict::Fits) ||
+           std::ranges::any_of(fixes, [](const Fix& fix) { return fix.plan.unsure.empty(); });
   }
 };
 

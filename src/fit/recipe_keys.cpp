@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/text.h"
+#include "input/key_signs.h"
 
 namespace dryfit {
 namespace {
@@ -166,6 +167,25 @@ Assignment parse_assignment(std::string_view text, const Json& value, const Docu
   return assignment;
 }
 
+// Those that this script has for the setting.
+std::vector<Assignment> under_its_own_names(const Change& change, const Json& value,
+                                            const Document& document) {
+  std::vector<Assignment> assignments;
+  for (const char* dialect : {"trainer", "script"}) {
+    for (const std::string& key : keys_of(change.setting.setting(), dialect)) {
+      const bool is_of_a_step = key == "batch_size" && document.has("micro_batch_size");
+      if (!is_of_a_step && (document.has(key) || document.nulls.contains(key)))
+        assignments.push_back({key, value});
+    }
+    if (!assignments.empty()) break;
+  }
+  if (change.setting != "lora_r" || assignments.empty()) return assignments;
+  for (const auto& [name, key] : document.keys) {
+    if (is_lora_switch(name)) assignments.push_back({name, true});
+  }
+  return assignments;
+}
+
 // FSDP1 names a strategy under either key, and FSDP2 has a boolean.
 std::vector<Assignment> full_shard_for_accelerate(const Fsdp& fsdp) {
   return {{"fsdp_config.fsdp_reshard_after_forward",
@@ -198,11 +218,12 @@ std::vector<Assignment> assignments_for(const Change& change, Dialect dialect,
   const unsigned home = home_of(dialect, job);
   std::vector<Assignment> assignments;
   if (dialect == Dialect::Trainer) {
-    // Under the name that this script has for it.
-    for (const std::string& key : keys_of(change.setting.setting(), "trainer")) {
-      if (document.has(key)) assignments.push_back({key, value});
-    }
-    if (!assignments.empty()) return assignments;
+    assignments = under_its_own_names(change, value, document);
+    // TRL's row turns use_peft on as well.
+    const bool lacks_switch =
+        (home & kTrl) != 0 && change.setting == "lora_r" && change.from.empty();
+    if (!assignments.empty() && !(lacks_switch && assignments.size() == 1)) return assignments;
+    assignments.clear();
   }
   if (home == kAccelerateFsdp && change.setting == "fsdp" && !change.to.ends_with("offload"))
     return full_shard_for_accelerate(*job.parallel.as<Fsdp>());

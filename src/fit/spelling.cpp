@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/secrets.h"
 #include "core/text.h"
 #include "fit/python_lines.h"
 #include "fit/recipe_keys.h"
@@ -39,7 +40,7 @@ std::string with_zero_changes(std::string config, const Changes& changes, const 
 std::string Spelled::diffs() const {
   std::string all;
   for (const PatchedFile& file : files) {
-    if (!file.is_launch) all += unified_diff(file.path, file.before, file.after);
+    if (!file.is_launch) all += unified_diff(file.path, masked(file.before), masked(file.after));
   }
   return all;
 }
@@ -47,7 +48,7 @@ std::string Spelled::diffs() const {
 std::string Spelled::commands() const {
   std::string all;
   for (const PatchedFile& file : files) {
-    if (file.is_launch) all += launch_text(file.after, file.path);
+    if (file.is_launch) all += masked(launch_text(file.after, file.path));
   }
   for (const std::string& line : shell) all += line + '\n';
   return all;
@@ -62,11 +63,7 @@ std::string Spelled::code() const {
 Speller::Speller(const Trials& trials)
     : trials_(trials), job_(trials.start().job), launch_(trials.sources().launch()) {
   trials.sources().read({}, &recipes_);
-  for (const JobSources::Recipe& recipe : recipes_) {
-    has_script_ &= recipe.dialect != Dialect::Axolotl && recipe.dialect != Dialect::LlamaFactory &&
-                   recipe.dialect != Dialect::Torchtune;
-  }
-  has_script_ &= trials.start().settings.program.empty();
+  has_script_ = trials.start().settings.program.empty();
 }
 
 bool Speller::has_files() const {
@@ -99,7 +96,7 @@ std::vector<Speller::Edit> Speller::edits_for(const Change& change, bool& is_sai
       if (assignment.only_if_there && (old == nullptr || to_lower(old->text) == "auto")) continue;
       const bool on_line = old != nullptr
                                ? old->origin.kind == Origin::Kind::Launch
-                               : recipe.path.empty() && recipe.dialect == Dialect::Trainer;
+                               : recipe.path.empty() && describes_training(recipe.dialect);
       if (!on_line && recipe.path.empty()) continue;
       edits.push_back({on_line ? nullptr : &recipe, assignment});
       is_said |= !assignment.only_if_there || (on_line && is_of_zero(change));

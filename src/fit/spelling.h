@@ -21,6 +21,7 @@ struct Spelled {
   Names shell;
   Names python;
 
+  // These have their secrets masked, and the files do not.
   std::string text() const { return diffs() + commands() + code(); }
   std::string diffs() const;
   std::string commands() const;

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "core/error.h"
+#include "core/secrets.h"
 #include "core/system.h"
 #include "core/text.h"
 
@@ -51,12 +52,21 @@ fs::path beside(const fs::path& main, const PatchedFile& file) {
          (main.stem().string() + '.' + fs::path(file.path).filename().string());
 }
 
+// The original's. A line that was in no file is kept from other users if it holds a secret.
+std::optional<fs::perms> mode_of(const PatchedFile& file) {
+  if (std::error_code ignored; fs::is_regular_file(file.path, ignored))
+    return fs::status(file.path).permissions() & fs::perms::all;
+  if (masked(file.after) == file.after) return std::nullopt;
+  return fs::perms::owner_read | fs::perms::owner_write;
+}
+
 }  // namespace
 
-Names write_fix(const FitResult& result, const Speller& speller, const std::string& path,
-                std::optional<std::int64_t> number) {
+Names write_fix(const FitResult& result, const Speller& speller, const WriteRequest& request) {
+  const auto& [path, number, force] = request;
   Names originals = speller.paths();
   refuse_original(path, originals);
+  check_output(path, "--write", force);
   const std::vector<Fix>& fixes = result.fixes.empty() && number ? result.speedups : result.fixes;
   if (fixes.empty()) return {"Nothing was written, since there is no fix to make."};
   const Fix& fix = choose(fixes, number);
@@ -83,18 +93,18 @@ Names write_fix(const FitResult& result, const Speller& speller, const std::stri
   for (std::size_t i = 1; i < files.size(); ++i) {
     copies.push_back(beside(path, files[i]));
     refuse_original(copies.back(), originals);
+    check_output(copies.back(), "--write", force);
     said.push_back(fmt::format(
         "{} is the copy of {}{}.", printable(copies.back().string()), printable(files[i].path),
         repoints && is_deepspeed(files[i]) ? "" : ", to be used in its place"));
   }
   for (std::size_t i = 0; i < files.size(); ++i) {
-    save_file(copies[i], files[i].after + (files[i].path.empty() ? "\n" : ""), "--write");
-    if (std::error_code ignored; files[i].is_launch && fs::is_regular_file(files[i].path, ignored))
-      fs::permissions(copies[i], fs::status(files[i].path).permissions() & fs::perms::owner_exec,
-                      fs::perm_options::add, ignored);
+    save_file(copies[i], files[i].after + (files[i].path.empty() ? "\n" : ""), "--write",
+              mode_of(files[i]));
   }
   if (!is_whole(fix.spelled))
     said.emplace_back("It fits only with the rest of that fix, which is not in these files.");
+  if (!fix.plan.unsure.empty()) said.emplace_back("dryfit cannot promise that it fits.");
   return said;
 }
 

@@ -97,12 +97,16 @@ void flatten(const json& value, const std::string& name, const Origin& origin, D
   const std::string key = as_name(name);
   const std::string word = to_lower(trim(text));
   const bool unset = word.empty() || word == "null" || text == "None";
+  const Origin spelling = {
+      origin.kind, origin.place,
+      origin.kind == Origin::Kind::Launch && !origin.key.empty() ? origin.key : name};
   into.keys.erase(key);
-  if (!unset)
-    into.keys[key] = {
-        text,
-        {origin.kind, origin.place,
-         origin.kind == Origin::Kind::Launch && !origin.key.empty() ? origin.key : name}};
+  into.nulls.erase(key);
+  if (unset) {
+    into.nulls[key] = spelling;
+  } else {
+    into.keys[key] = {text, spelling};
+  }
 }
 
 }  // namespace
@@ -120,13 +124,19 @@ Document Document::parse(std::string_view text, const Origin& origin) {
   return document;
 }
 
-void Document::add(std::string_view name, std::string_view text, const Origin& origin) {
+void Document::add(std::string_view name, std::string_view text, const Origin& origin,
+                   bool unresolved) {
   const json nested =
       text.starts_with('{') ? json::parse(text.substr(0, 4096), nullptr, false) : json();
   flatten(nested.is_object() ? nested : json(text), std::string(name), origin, *this);
+  if (const auto added = keys.find(as_name(name)); added != keys.end())
+    added->second.unresolved = unresolved;
 }
 
 void Document::override_with(Document other) {
+  for (const auto& [name, origin] : other.nulls) keys.erase(name);
+  for (const auto& [name, key] : other.keys) nulls.erase(name);
+  nulls.merge(other.nulls);
   other.keys.merge(keys);
   keys = std::move(other.keys);
 }
@@ -144,14 +154,6 @@ bool Document::has_any(std::string_view patterns) const {
 std::optional<Document::Key> Document::take(std::string_view name) {
   auto node = keys.extract(std::string(name));
   return node ? std::optional(std::move(node.mapped())) : std::nullopt;
-}
-
-std::optional<bool> Document::take_flag(std::string_view name) {
-  const std::optional<Key> key = take(name);
-  if (!key) return std::nullopt;
-  if (const std::optional<bool> flag = parse_boolean(key->text)) return flag;
-  throw Error("{}: {} cannot be '{}'. Give true or false.", printable(key->origin.place),
-              printable(key->origin.key), printable(key->text));
 }
 
 Document Document::extract(std::string_view patterns, std::string_view prefix) {

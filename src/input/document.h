@@ -13,19 +13,21 @@ namespace dryfit {
 inline constexpr Bytes kLargestRecipe = kMiB;
 
 // Names are in lower case, with "_" for "-" and dots between the levels of nesting. A list of plain
-// values is one value, with commas. A key with no value, or null, is as good as absent.
+// values is one value, with commas. A key with no value, or null, is not among `keys`.
 class Document {
  public:
   struct Key {
     std::string text;
     Origin origin;
+    bool unresolved = false;  // it holds a variable whose value is not known
   };
 
   // JSON or YAML.
   static Document parse(std::string_view text, const Origin& origin);
 
   // A value that is itself JSON, as launch lines have them, becomes keys under `name`.
-  void add(std::string_view name, std::string_view text, const Origin& origin);
+  void add(std::string_view name, std::string_view text, const Origin& origin,
+           bool unresolved = false);
   void override_with(Document other);
 
   const Key* find(std::string_view name) const;
@@ -33,13 +35,12 @@ class Document {
   // `patterns` are apart by spaces, and each may start or end with "*".
   bool has_any(std::string_view patterns) const;
   std::optional<Key> take(std::string_view name);
-  // Throws Error for a value that is neither true nor false.
-  std::optional<bool> take_flag(std::string_view name);
   // Those that match, as a document of their own. `prefix` is cut from their names.
   Document extract(std::string_view patterns, std::string_view prefix = "");
   void drop(std::string_view patterns) { extract(patterns); }
 
   std::map<std::string, Key> keys;
+  std::map<std::string, Origin> nulls;  // which may mean "no limit"
 };
 
 }  // namespace dryfit

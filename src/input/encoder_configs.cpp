@@ -33,9 +33,7 @@ void read_task(const ConfigKeys& keys, ModelConfig& model, Choices<Task> endings
     if (found != endings.end()) {
       model.task = found->second;
     } else {
-      model.notes.push_back(fmt::format(
-          "The config's class, {}, is not modelled. This is for the head that --task names.",
-          printable(name)));
+      model.unknown_class = name;
     }
   }
 }

@@ -64,15 +64,19 @@ void read_deepspeed(Reader& reader) {
       throw Error("{}: optimizer.type is {}, and only its Adams are modelled. Use `dryfit run`.",
                   printable(type->origin.place), printable(type->text));
     }
-    const bool of_torch = document.take_flag("optimizer.params.torch_adam") == true;
+    if (!is_among(to_lower(type->text), "adam adamw"))
+      reader.doubt(*type, "is planned as Adam", Code::StandIn);
+    const bool of_torch = reader.take_flag("optimizer.params.torch_adam") == true;
     of_torch ? reader.set("optim", "adamw_torch", *type)
              : reader.set("deepspeed_optimizer", "true", *type);
   }
-  reader.warn_of(
+  reader.doubt_all(
       "zero_optimization.zero_hpz_partition_size zero_optimization.zero_quantized* "
       "zero_optimization.mics_* *.ratio "
       "communication_data_type torch_autocast.enabled amp.enabled *_master_weights_and_grads "
       "*.bf16_optimizer_states "
+      "*.super_offload *.zenflow* compile.* hybrid_engine.* compression_training.* "
+      "sparse_attention.* "
       "tensor_parallel.* pipeline.* sequence_parallel_size");
   document.drop(
       "fp16.* bf16.* bfloat16.* optimizer.* scheduler.* steps_per_print wall_clock_breakdown "
@@ -81,7 +85,8 @@ void read_deepspeed(Reader& reader) {
       "flops_profiler.* tensorboard.* wandb.* "
       "csv_monitor.* comms_logger.* checkpoint.* aio.* torch_autocast.* amp.* "
       "zero_optimization.offload_* zero_optimization.allgather_* "
-      "zero_optimization.round_robin_gradients *_on_model_save");
+      "zero_optimization.round_robin_gradients zero_optimization.ignore_unused_parameters "
+      "zero_optimization.memory_efficient_linear *_on_model_save");
 }
 
 void read_accelerate(Reader& reader) {
@@ -89,8 +94,8 @@ void read_accelerate(Reader& reader) {
   Settings& settings = reader.settings;
   document.keys.merge(document.extract("deepspeed_config.*", "deepspeed_config.").keys);
   const std::string type = take_distributed_type(document);
-  const bool deepspeed = document.take_flag("use_deepspeed") == true || type == "deepspeed";
-  const bool fsdp = document.take_flag("use_fsdp") == true || type == "fsdp";
+  const bool deepspeed = reader.take_flag("use_deepspeed") == true || type == "deepspeed";
+  const bool fsdp = reader.take_flag("use_fsdp") == true || type == "fsdp";
   reader.refuse("use_cpu cpu", "training with no accelerator");
   reader.refuse("use_megatron_lm megatron_lm_* parallelism_config*",
                 "tensor, pipeline or context parallelism");
@@ -104,7 +109,7 @@ void read_accelerate(Reader& reader) {
     document.take("mixed_precision");
   }
   if (fsdp) {
-    read_fsdp(reader);
+    read_fsdp(reader, Dialect::Accelerate);
     reader.suggest("Accelerate", {{"fsdp", "full_shard"},
                                   {"fsdp_version", "1"},
                                   {"fsdp_auto_wrap_policy", "no_wrap"},
@@ -114,7 +119,7 @@ void read_accelerate(Reader& reader) {
   if (!deepspeed) document.drop("zero_stage offload_* deepspeed_config_file gradient_clipping");
   if (deepspeed && !document.has("deepspeed_config_file"))
     settings.suggest("zero_stage", "2", "Accelerate's default");
-  if (document.take_flag("zero3_init_flag") == false && document.has("zero_stage") &&
+  if (reader.take_flag("zero3_init_flag") == false && document.has("zero_stage") &&
       trim(document.find("zero_stage")->text) == "3") {
     settings.doubt(
         "zero3_init_flag",
@@ -123,8 +128,8 @@ void read_accelerate(Reader& reader) {
   plan_nvme_as_host(reader);
   reader.copy("accelerate");
   if (const auto backend = document.extract("*dynamo_backend"); !backend.keys.empty())
-    Reader{backend, settings}.warn_of("*");
-  reader.warn_of("mixed_precision");
+    Reader{backend, settings}.doubt_all("*");
+  reader.doubt_all("mixed_precision");
   document.drop(
       "compute_environment debug quiet downcast_bf16 enable_cpu_affinity gpu_ids multi_gpu "
       "machine_rank main_* rdzv_* same_network "

@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/secrets.h"
 #include "core/text.h"
 #include "input/flags.h"
 #include "input/script_arguments.h"
+#include "job/job.h"
 
 namespace dryfit {
 namespace {
@@ -34,12 +36,16 @@ class Reading {
 
   void add_launch(const ShellCommand& command, const std::string& place) {
     LaunchLine line = read_launch(command, place, settings_);
-    ScriptArguments script = read_script(line, place, settings_);
+    ScriptArguments script = read_script(line, place, files_, settings_);
     if (line.accelerate_file || !line.accelerate.keys.empty()) {
       recipe_for(line.accelerate_file, Dialect::Accelerate)
           .document.override_with(std::move(line.accelerate));
     }
-    recipe_for(script.recipe, Dialect::Trainer).document.override_with(std::move(script.arguments));
+    Recipe& recipe = recipe_for(script.recipe, Dialect::Trainer);
+    recipe.document.override_with(std::move(script.arguments));
+    if (recipe.dialect == Dialect::Trainer)
+      recipe.dialect = script.dialect.value_or(Dialect::Trainer);
+    if (!script.dialect) own_script_ = place;
   }
 
   std::vector<Recipe> finish() && {
@@ -49,6 +55,8 @@ class Reading {
     std::vector<Recipe> all;
     const auto take = [&](Recipe recipe) {
       read_document(recipe.dialect, recipe.document, settings_);
+      if (recipe.dialect == Dialect::Trainer && settings_.program.empty())
+        check_recipe_name(recipe.path, settings_);
       all.push_back(std::move(recipe));
     };
     std::optional<Recipe> deepspeed;
@@ -62,6 +70,7 @@ class Reading {
     if (std::optional<Recipe> config = find_deepspeed(deepspeed)) take(std::move(*config));
     read_fsdp_config();
     find_model_beside_its_file();
+    doubt_missing_length(all);
     return all;
   }
 
@@ -82,6 +91,9 @@ class Reading {
     };
     if (const auto given = std::ranges::find_if(recipes_, is_of_kind); given != recipes_.end())
       return *given;
+    if (const auto shipped =
+            named && kind == Dialect::Accelerate ? shipped_accelerate_config(*named) : std::nullopt)
+      return recipes_.emplace_back(Recipe{kind, *shipped});
     return recipes_.emplace_back(
         named ? load_recipe(named_file(named->text, named->origin, "--recipe")) : Recipe{kind});
   }
@@ -110,12 +122,33 @@ class Reading {
     const Recipe config = load_named(*named, "--fsdp_config", Dialect::Trainer);
     for (const auto& [name, key] : config.document.keys)
       reader.document.keys.emplace("fsdp_config." + name, key);
-    read_fsdp(reader);
+    if (named->origin.kind == Origin::Kind::Flag)
+      settings_.suggest("fsdp", "full_shard", "FSDP's default");
+    read_fsdp(reader, Dialect::Trainer);
+  }
+
+  // A script or a recipe that names no length sets one in code, or cuts nothing. TRL has a default.
+  void doubt_missing_length(const std::vector<Recipe>& recipes) {
+    const auto recipe = std::ranges::find_if(recipes, describes_training, &Recipe::dialect);
+    const auto is_of_length = [](const Diagnostic& one) { return one.code == Code::NoLength; };
+    if (recipe == recipes.end() || settings_.has("max_length") ||
+        std::ranges::any_of(settings_.diagnostics, is_of_length) ||
+        (own_script_.empty() && settings_.get<Framework>("framework") == Framework::Trl))
+      return;
+    settings_.doubt(
+        "max_length",
+        fmt::format("No length was found in {}. Give that of the longest batch with --max_length.",
+                    printable(own_script_.empty() ? recipe->path : own_script_)),
+        Code::NoLength);
   }
 
   void find_model_beside_its_file() {
     const Settings::Entry* model = settings_.find("model");
     if (model == nullptr || !settings_.is_given("model") || settings_.is_flag("model")) return;
+    if (model->text.find('$') != std::string::npos) {
+      throw Error("{} is {}, whose value is not known. Give the model with --model.",
+                  settings_.spelling("model"), printable(model->text));
+    }
     if (const std::optional<fs::path> path = find_named_file(model->text, model->origin))
       settings_.set("model", path->string(), Origin(model->origin));
   }
@@ -123,6 +156,7 @@ class Reading {
   Files& files_;
   Settings& settings_;
   std::vector<Recipe> recipes_;
+  std::string own_script_;  // where the line that starts one is
 };
 
 Settings with(Settings settings, const Settings& more) {
@@ -141,6 +175,12 @@ JobSources::JobSources(Settings flags, const std::vector<std::string>& command)
   const auto line = flags_.get<std::string>("launch_line");
   if (file.has_value() + line.has_value() + !command.empty() > 1)
     throw Error("there are two launch lines. Give one of --launch, --launch_line and --.");
+  if (file && (file->ends_with(".py") || file->ends_with(".ipynb"))) {
+    throw Error(
+        "{} is Python, and --launch reads a shell's launch line. Use `dryfit run -- python FILE`, "
+        "or give the line that starts it.",
+        printable(*file));
+  }
   if (file) {
     find_commands(*file, files_->text(*file, "launch file"));
   } else if (line || !command.empty()) {
@@ -202,12 +242,12 @@ Names JobSources::words(const Settings& more) const {
     for (const std::string& value : find_setting(name).type == Setting::Type::Repeated
                                         ? std::get<Names>(entry.value)
                                         : Names{entry.text})
-      words.insert(words.end(), {"--" + std::string(name), value});
+      words.insert(words.end(), {"--" + std::string(name), masked(value)});
   }
   // Without "--", more flags can follow.
   if (launch_ && launch_->path.empty())
     words.insert(words.end(), {launch_->script.size() <= kLongestValue ? "--launch_line" : "--",
-                               launch_->script});
+                               masked(launch_->script)});
   return words;
 }
 

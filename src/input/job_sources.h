@@ -32,7 +32,7 @@ class JobSources {
 
   // With `more` flags after the user's own. `recipes` gets each one, those that others name too.
   Settings read(const Settings& more = {}, std::vector<Recipe>* recipes = nullptr) const;
-  // The same job as words for `dryfit plan`.
+  // The same job as words for `dryfit plan`, with its secrets masked.
   Names words(const Settings& more) const;
 
   // A script may start several jobs. Until one is chosen from these, `read` gives the first.

@@ -7,37 +7,51 @@
 
 namespace dryfit {
 
+// Each key of a document ends in one of five ways: it sets something, is refused, raises a doubt,
+// is dropped as harmless, or is left as unknown and judged by its name.
 struct Reader {
+  using Key = Document::Key;
+
   Document document;
   Settings& settings;
+
+  // A key whose value is an unknown variable becomes a doubt, and reads as absent.
+  std::optional<Key> take(std::string_view name);
+  // Throws Error for a value that is neither true nor false.
+  std::optional<bool> take_flag(std::string_view name);
+  // The key, if it is there and true.
+  std::optional<Key> take_if_on(std::string_view name);
 
   // Takes every key that the table of settings lists for the dialect. "auto" is left to the
   // default, except for a size that has a rule for it.
   void copy(std::string_view dialect);
   // Gives a setting a value that follows from `key`.
-  void set(SettingKey setting, std::string_view value, const Document::Key& key) {
+  void set(SettingKey setting, std::string_view value, const Key& key) {
     settings.set(setting, value, key.origin);
   }
   struct Suggestion {
     SettingKey setting;
     std::string value;
   };
-  using Suggestions = std::initializer_list<Suggestion>;
   // A framework's defaults.
-  void suggest(std::string_view whose, Suggestions suggestions);
+  void suggest(std::string_view whose, std::initializer_list<Suggestion> suggestions);
   Hardware hardware() const {
     return parse_hardware(settings.get<std::string>("gpu").value_or("a100"));
   }
   bool is_on(TypedKey<bool> setting) const { return settings.get<bool>(setting) == true; }
 
-  // Keys that change memory in a way that is not modelled, unless they are off. They are named in
-  // the report.
-  void warn_of(std::string_view patterns);
-  // Likewise, but they make it another job, which is refused. `what` completes "asks for".
+  // `what` follows the key's name and place.
+  void doubt(const Key& key, std::string_view what, Code code = Code::NotModelled);
+  // Keys that move memory in a way that is not modelled, unless they are off.
+  void doubt_all(std::string_view patterns,
+                 std::string_view what = "moves memory, and is not modelled");
+  // For a key that the framework passes over, although it looks as if it would save memory.
+  void note_unused(const Key& key, std::string_view why);
+  // Keys that make it another job, unless they are off. `what` completes "asks for".
   void refuse(std::string_view patterns, std::string_view what);
   // Degrees of a parallelism that splits a layer or a sequence. Those above 1 are refused.
   void refuse_splitting(std::string_view patterns);
-  // Lists what is left as unknown.
+  // Lists what is left as unknown, and doubts what looks like a size or a method.
   void finish();
 };
 
@@ -63,18 +77,23 @@ void read_document(Dialect dialect, Document document, Settings& settings);
 
 // trainer_arguments.cpp
 void read_trainer(Reader& reader);
-// The keys under `fsdp_config`, and `fsdp` itself. Returns whether they turn FSDP on.
-bool read_fsdp(Reader& reader);
+// What Axolotl and LLaMA-Factory pass on to the Trainer.
+void read_training_arguments(Reader& reader);
+// The length that these keys cut to is null, and nothing else sets one.
+void doubt_no_limit(Reader& reader, std::string_view names);
+// fsdp_config.cpp: the keys under `fsdp_config`, and `fsdp` itself. Axolotl spells them as
+// Accelerate does.
+void read_fsdp(Reader& reader, Dialect spelling);
 // engine_configs.cpp
 void read_deepspeed(Reader& reader);
 void read_accelerate(Reader& reader);
-// recipes.cpp
+// Each of these has a file of its name.
 void read_axolotl(Reader& reader);
 void read_llama_factory(Reader& reader);
-
 void read_donut(Reader& reader);
 void read_peft(Reader& reader);
-// torchtune.cpp
+// PEFT's init_lora_weights, under this name.
+void read_adapter_init(Reader& reader, std::string_view name);
 void read_torchtune(Reader& reader);
 
 }  // namespace dryfit

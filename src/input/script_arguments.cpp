@@ -1,119 +1,165 @@
 #include "input/script_arguments.h"
 
+#include <algorithm>
+#include <cctype>
+
 #include "core/error.h"
 #include "core/text.h"
+#include "input/key_signs.h"
 
 namespace dryfit {
 namespace {
 
+// As argparse has it: "-b" is one, and "-1" is a value.
+bool is_flag_word(const ShellWord& word) {
+  const std::string& text = word.text;
+  return text.starts_with("--") || (text.size() > 1 && text[0] == '-' &&
+                                    std::isalpha(static_cast<unsigned char>(text[1])) != 0);
+}
+
+// "key=value", as torchtune, Hydra and LLaMA-Factory take them.
+bool is_override(const ShellWord& word) { return word.text.find('=') != std::string::npos; }
+
+// An unknown variable at its start may stand for flags.
+bool may_be_flags(const ShellWord& word) {
+  return word.unresolved && word.text.find_first_of("$`%") == 0 &&
+         word.text.find('/') == std::string::npos;
+}
+
+// Whether a variable after this flag is more likely further flags than its value.
+bool ends_flag(const std::string& name, const ShellWord& next) {
+  if (!may_be_flags(next) || !next.splits) return false;
+  const Setting* setting = look_up_setting(name);
+  const Names words = words_in(bare_key(next.text));
+  const auto says_so = [](const std::string& word) {
+    return is_among(word, "args arguments opts options flags params extra");
+  };
+  return std::ranges::any_of(words, says_so) ||
+         (setting == nullptr &&
+          matches_any(
+              as_name(name),
+              split("do_* no_* overwrite_* push_to_hub group_by_length tf32 plot_loss", " ")));
+}
+
+bool has_factory_keys(const Document& arguments) {
+  const auto count =
+      std::ranges::count_if(std::array{"stage", "template", "cutoff_len", "lora_target"},
+                            [&](const char* name) { return arguments.has(name); });
+  return arguments.has("finetuning_type") || count > 1;
+}
+
 class ArgumentReader {
  public:
   ArgumentReader(LaunchLine& line, const std::string& place, Settings& settings)
-      : line_(line), place_(place), settings_(settings) {
-    for (const ShellWord& word : line.arguments) words_.push_back(word.text);
-    rest_ = words_;
-  }
+      : line_(line), rest_(line.arguments), place_(place), settings_(settings) {}
 
-  ScriptArguments read() {
-    run_script(line_.program.substr(line_.program.rfind('/') + 1));
-    read_arguments();
+  ScriptArguments read(const Program& program) {
+    if (!program.subcommand.empty()) expect(program.subcommand);
+    // Its first word is the recipe, whatever that is called.
+    if (program.subcommand == "train" && !rest_.empty() && !is_flag_word(rest_.front()) &&
+        !is_override(rest_.front()))
+      result_.recipe = {next().text, origin("its argument")};
+    while (!rest_.empty()) {
+      const ShellWord word = next();
+      if (word.text == "--") continue;
+      is_flag_word(word) || (is_override(word) && !may_be_flags(word)) ? read_flag(word)
+                                                                       : read_loose(word);
+    }
+    result_.dialect = !program.dialect && has_factory_keys(result_.arguments)
+                          ? Dialect::LlamaFactory
+                          : program.dialect;
     return std::move(result_);
   }
 
  private:
-  std::string next() {
-    if (rest_.empty()) return {};
-    return *std::exchange(rest_, rest_.subspan(1)).begin();
+  ShellWord next() {
+    return rest_.empty() ? ShellWord{} : std::exchange(rest_, rest_.subspan(1)).front();
   }
 
   Origin origin(std::string key) const { return {Origin::Kind::Launch, place_, std::move(key)}; }
 
-  static bool is_config_file(std::string_view word) {
-    return word.ends_with(".yaml") || word.ends_with(".yml") || word.ends_with(".json");
-  }
-
-  void expect_training(std::string_view program, std::string_view command) {
-    if (const std::string word = next(); word != command) {
+  void expect(std::string_view command) {
+    if (const std::string word = next().text; word != command) {
       throw Error(
-          "{}: `{} {}` is not modelled. dryfit reads `{} {}`; for the rest, use `dryfit run`.",
-          printable(place_), program, printable(word), program, command);
+          "{0}: `{1} {2}` is not modelled. dryfit reads `{1} {3}`; for the rest, use `dryfit run`.",
+          printable(place_), printable(line_.program), printable(word), command);
     }
   }
 
-  void run_script(const std::string& script) {
-    // The example scripts of Transformers and TRL.
-    static constexpr std::pair<std::string_view, const char*> kTasks[] = {
-        {"run_clm", "causal-lm"},
-        {"run_mlm", "masked-lm"},
-        {"run_qa", "qa"},
-        {"run_glue", "seq-cls"},
-        {"run_classification", "seq-cls"}};
-    for (const auto& [prefix, task] : kTasks) {
-      if (script.starts_with(prefix))
-        settings_.suggest("task", task, "what " + printable(script) + " trains");
+  void read_loose(const ShellWord& word) {
+    if (names_a_config(word.text) && !result_.recipe) {
+      result_.recipe = {word.text, origin("its argument")};
+      return;
     }
-    if (is_among(script, "trl axolotl llamafactory-cli lmf")) {
-      expect_training(script, script == "trl" ? "sft" : "train");
+    const std::string shown = printable(word.text);
+    if (may_be_flags(word)) {
+      return settings_.doubt(shown,
+                             fmt::format("{} in {} is not set there, and may hold any flags.",
+                                         shown, printable(place_)),
+                             Code::Unresolved);
     }
-    if (script == "trl") settings_.program = "TRL";
-    if (script == "trl" || script == "trl.scripts.sft")
-      settings_.suggest("framework", "trl", "the launch line's");
-  }
-
-  void read_arguments() {
-    while (!rest_.empty()) {
-      const std::string word = next();
-      const std::size_t equals = word.find('=');
-      const std::string spelling = word.substr(0, equals);
-      if (!word.starts_with("--") && equals == std::string::npos) {
-        if (is_config_file(word)) {
-          result_.recipe = {word, origin("its argument")};
-        } else {
-          settings_.unknown.push_back(printable(word));
-        }
-        continue;
-      }
-      std::string value = equals != std::string::npos ? word.substr(equals + 1) : "";
-      while (equals == std::string::npos && !rest_.empty() && !rest_.front().starts_with("--") &&
-             (value.empty() || !is_override(rest_.front()))) {
-        value += (value.empty() ? "" : ",") + next();
-        if (value.empty()) value = "null";
-      }
-      add_argument(spelling, value.empty() && equals == std::string::npos ? "true" : value);
+    settings_.unknown.push_back(shown);
+    const bool is_config =
+        names_a_config(word.text) || word.text.ends_with(".py") || word.text.ends_with(".toml");
+    if (is_config || parse_integer(word.text) || !other_training(to_lower(word.text)).empty()) {
+      settings_.doubt(
+          shown,
+          fmt::format("The argument {} in {} is not known, and may set a size or a method.", shown,
+                      printable(place_)),
+          Code::UnknownKey);
     }
   }
 
-  // "key=value", as torchtune and LLaMA-Factory take them.
-  static bool is_override(const std::string& word) { return word.find('=') != std::string::npos; }
+  void read_flag(const ShellWord& flag) {
+    const std::size_t equals = flag.text.find('=');
+    const std::string spelling = flag.text.substr(0, equals);
+    const std::string name =
+        spelling.substr(std::min(spelling.find_first_not_of("-+"), spelling.size()));
+    if (flag.unresolved && name.find('$') != std::string::npos)
+      return read_loose({name.substr(name.find('$')), true, true});
+    if (equals != std::string::npos)
+      return add(name, {flag.text.substr(equals + 1), origin(spelling), flag.unresolved});
 
-  void add_argument(const std::string& spelling, const std::string& value) {
-    std::string name = spelling.substr(std::min(spelling.find_first_not_of('-'), spelling.size()));
+    Document::Key key = {"true", origin(spelling)};
+    for (bool first = true; !rest_.empty() && !is_flag_word(rest_.front()); first = false) {
+      const ShellWord& word = rest_.front();
+      if (first ? ends_flag(name, word) : is_override(word) || may_be_flags(word)) break;
+      key.text = first ? word.text : key.text + ',' + word.text;
+      key.unresolved |= word.unresolved;
+      next();
+    }
+    add(name, key);
+  }
+
+  void add(const std::string& name, const Document::Key& key) {
     if (is_among(name, "config config_file config-file")) {
-      result_.recipe = {value, origin(spelling)};
+      result_.recipe = key;
     } else if (name == "num_processes") {  // TRL's command passes this and the next to Accelerate
-      line_.accelerate.add(name, value, origin(spelling));
+      line_.accelerate.add(name, key.text, key.origin, key.unresolved);
     } else if (name == "accelerate_config") {
-      line_.accelerate_file = {value, origin(spelling)};
-    } else if (name.size() > 3 && (name.starts_with("no_") || name.starts_with("no-")) &&
-               look_up_setting(name.substr(3)) != nullptr) {
-      result_.arguments.add(name.substr(3), "false", origin(spelling));
+      line_.accelerate_file = key;
+    } else if (as_name(name).starts_with("no_") && name.size() > 3 &&
+               (look_up_setting(name.substr(3)) != nullptr || is_lora_switch(name.substr(3)))) {
+      result_.arguments.add(name.substr(3), "false", key.origin);
     } else {
-      result_.arguments.add(name, value, origin(spelling));
+      result_.arguments.add(name, key.text, key.origin, key.unresolved);
     }
   }
 
   LaunchLine& line_;
+  std::span<const ShellWord> rest_;
   const std::string& place_;
   Settings& settings_;
-  Names words_;
-  std::span<const std::string> rest_;
   ScriptArguments result_;
 };
 
 }  // namespace
 
-ScriptArguments read_script(LaunchLine& line, const std::string& place, Settings& settings) {
-  return ArgumentReader(line, place, settings).read();
+ScriptArguments read_script(LaunchLine& line, const std::string& place, Files& files,
+                            Settings& settings) {
+  const Program program =
+      recognise_program({Origin::Kind::Launch, place, line.program}, files, settings);
+  return ArgumentReader(line, place, settings).read(program);
 }
 
 }  // namespace dryfit

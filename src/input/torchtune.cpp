@@ -50,22 +50,21 @@ void read_torchtune_adapter(Reader& reader, const Key& component) {
   Document& document = reader.document;
   Names targets = split(document.take("model.lora_attn_modules").value_or(Key{}).text, ",[]'\"");
   std::ranges::replace(targets, std::string("output_proj"), std::string("o_proj"));
-  if (document.take_flag("model.apply_lora_to_mlp") == true)
+  if (reader.take_flag("model.apply_lora_to_mlp") == true)
     targets.insert(targets.end(), {"gate_proj", "up_proj", "down_proj"});
-  if (document.take_flag("model.apply_lora_to_output") == true) targets.emplace_back("lm_head");
+  if (reader.take_flag("model.apply_lora_to_output") == true) targets.emplace_back("lm_head");
   reader.set("lora_target_modules", fmt::format("{}", fmt::join(targets, ",")), component);
   reader.suggest("torchtune", {{"lora_r", "8"},
                                {"lora_dtype", "model"},
                                {"use_bnb_nested_quant", "true"},
                                {"kbit_upcast", "none"}});
-  if (document.take_flag("model.quantize_base") == true ||
-      last_part(component).starts_with("qlora_"))
+  if (reader.take_flag("model.quantize_base") == true || last_part(component).starts_with("qlora_"))
     reader.set("load_in_4bit", "true", component);
 }
 
 void read_torchtune_optimizer(Reader& reader) {
   const std::optional<Key> component = reader.document.take("optimizer._component_");
-  const bool fused = reader.document.take_flag("optimizer.fused") == true;
+  const bool fused = reader.take_flag("optimizer.fused") == true;
   if (!component) return;
   const std::string name = last_part(*component);
   const std::string_view optimizer = name == "adamw" || name == "adam"
@@ -76,6 +75,25 @@ void read_torchtune_optimizer(Reader& reader) {
                                                                 : "";
   if (optimizer.empty()) refuse_value(*component, "AdamW and its 8-bit and paged forms");
   reader.set("optim", optimizer, *component);
+}
+
+void read_torchtune_sharding(Reader& reader, const Key& component) {
+  const Hardware hardware = reader.hardware();
+  const std::string ends = reader.take("custom_sharded_layers").value_or(Key{}).text;
+  const bool reshards = reader.take_flag("fsdp_reshard_after_forward") != false;
+  const std::int64_t ranks = hardware.counted
+                                 ? hardware.count
+                                 : reader.settings.get<std::int64_t>("num_processes").value_or(1);
+  // A recipe for one device is known by its name, or by its config's.
+  if (ranks == 1 || reader.settings.program.ends_with("single_device") ||
+      component.origin.place.find("single_device") != std::string::npos)
+    return;
+  // get_shard_conditions leaves them in the root unit unless the recipe names them.
+  const bool wraps_ends =
+      ends.find("tok_embeddings") != std::string::npos && ends.find("output") != std::string::npos;
+  reader.suggest("torchtune", {{"fsdp", reshards ? "full_shard" : "shard_grad_op"},
+                               {"fsdp_version", "2"},
+                               {"fsdp_wrap_embeddings", wraps_ends ? "true" : "false"}});
 }
 
 // OmegaConf's ${key}, where that is a whole value.
@@ -102,42 +120,43 @@ void read_torchtune(Reader& reader) {
     reader.set("model", torchtune_model(component, builder), component);
   read_torchtune_optimizer(reader);
   if (const auto loss = document.take("loss._component_")) {
-    if (last_part(*loss).starts_with("dpo")) refuse_value(*loss, "cross-entropy");
-    reader.set("loss_type", last_part(*loss) == "linearcrossentropyloss" ? "split_nll" : "nll",
-               *loss);
+    const std::string name = last_part(*loss);
+    if (name.find("crossentropy") == std::string::npos && !name.starts_with("ce"))
+      refuse_value(*loss, "cross-entropy");
+    reader.set("loss_type", name == "linearcrossentropyloss" ? "split_nll" : "nll", *loss);
   }
   reader.refuse_splitting("tensor_parallel_dim context_parallel_dim");
-  reader.refuse("teacher_model.* ref_checkpointer.* ppo_* grpo_*", "a second model");
+  reader.refuse("teacher_model.* ref_checkpointer.* ppo_* grpo_* kd_loss.*", "a second model");
   if (const auto every = document.take("run_val_every_n_steps"))
     reader.set("do_eval", "true", *every);
   if (const auto batch = document.take("batch_size_val"))
     reader.set("per_device_eval_batch_size", batch->text, *batch);
   reader.copy("torchtune");
+  doubt_no_limit(reader, "tokenizer.max_seq_len");
+  if (const Settings::Entry* batch = reader.settings.find("per_device_train_batch_size"))
+    reader.suggest("torchtune", {{"per_device_eval_batch_size", batch->text}});
   reader.suggest("torchtune", {{"framework", "plain"},
                                {"dtype", "bf16"},
                                {"padded", "false"},
                                {"use_cache", "false"},
                                {"use_reentrant", "false"},
                                {"max_grad_norm", "0"}});
-  const Hardware hardware = reader.hardware();
-  if ((hardware.counted ? hardware.count
-                        : reader.settings.get<std::int64_t>("num_processes").value_or(1)) > 1) {
-    reader.suggest("torchtune", {{"fsdp", document.take_flag("fsdp_reshard_after_forward") == false
-                                              ? "shard_grad_op"
-                                              : "full_shard"},
-                                 {"fsdp_version", "2"}});
-  }
+  read_torchtune_sharding(reader, component);
+  reader.settings.program = "torchtune";
   reader.settings.diagnostics.push_back(note(
       Code::PortedModel,
       "torchtune has model code of its own. This is for Transformers' model of the same shapes."));
-  reader.warn_of(
+  if (const auto copies = reader.take("data_parallel_replicate_dim");
+      copies && parse_integer(copies->text) != 1)
+    reader.doubt(*copies, "shards over fewer devices, which is not modelled");
+  reader.doubt_all(
       "compile compile.* enable_activation_offloading model.use_dora "
       "loss.num_output_chunks enable_fp8_training quantizer._component_");
   document.drop(
       "output_dir tokenizer.* dataset* checkpointer.* resume_from_checkpoint save_* seed shuffle "
       "epochs max_steps_per_epoch optimizer.* lr_scheduler.* "
-      "loss.* device metric_logger.* log_* profiler.* custom_sharded_layers model.lora_alpha "
-      "fsdp_reshard_after_forward quantizer.* tensor_parallel_plan.* low_cpu_ram");
+      "loss.* device metric_logger.* log_* profiler.* model.lora_alpha "
+      "data_parallel_shard_dim quantizer.* tensor_parallel_plan.* low_cpu_ram");
 }
 
 }  // namespace dryfit

@@ -1,142 +1,222 @@
-// The arguments of Transformers' Trainer, with those that TRL, optimum-habana and the example
+// The arguments of Transformers' Trainer, with those that TRL, optimum-habana and people's own
 // scripts add.
+
+#include <algorithm>
 
 #include "core/error.h"
 #include "core/text.h"
+#include "input/key_signs.h"
 #include "input/reader.h"
+#include "job/job.h"
 
 namespace dryfit {
 namespace {
 
+using Key = Document::Key;
+
 constexpr std::string_view kWithoutEffect =
-    "output_dir overwrite_* num_train_epochs max_steps learning_rate lr lr_* warmup_* weight_decay "
-    "adam_* seed *_seed "
-    "do_train do_predict logging_* log_* disable_tqdm report_to* run_name project trackio_* "
-    "wandb_* save_* hub_* push_to_hub* "
-    "load_best_model_at_end metric_for_best_model greater_is_better ignore_data_skip restore_* "
-    "resume_* full_determinism tf32 "
+    // The optimizer's constants, and how long it runs.
+    "num_train_epochs max_steps learning_rate lr lr_* warmup_* weight_decay adam_beta* adam_eps* "
+    "optim_args seed *_seed full_determinism tf32 neftune_noise_alpha router_aux_loss_coef "
+    "average_tokens_across_devices lora_alpha use_rslora "
+    // Logs and checkpoints.
+    "output_dir overwrite_* do_train logging_* log_* disable_tqdm report_to* run_name project "
+    "trackio_* wandb_* save_* hub_* push_to_hub* load_best_model_at_end metric_for_best_model "
+    "greater_is_better ignore_data_skip restore_* resume_* debug skip_memory_metrics "
+    "include_num_input_tokens_seen include_tokens_per_second enable_jit_checkpoint "
+    // Which texts there are, and their order.
+    "dataset* data_path data_dir train_file validation_file test_file *_column *_column_name "
+    "max_train_samples max_predict_samples streaming test_split_size preprocessing_* "
+    "validation_split_percentage keep_linebreaks line_by_line mlm_probability task_name "
     "dataloader_* remove_unused_columns label_names train_sampling_strategy group_by_length "
-    "length_column_name sortish_sampler "
-    "ddp_* local_rank debug skip_memory_metrics average_tokens_across_devices neftune_noise_alpha "
-    "include_num_input_tokens_seen "
-    "include_tokens_per_second enable_jit_checkpoint eval_steps eval_delay eval_on_start "
-    "eval_packing eval_use_gather_object "
-    "torch_empty_cache_steps torch_compile_* generation_* num_beams optim_args "
-    "liger_kernel_config* "
-    "dataset* data_path data_dir *_file *_column *_column_name max_train_samples "
-    "max_predict_samples streaming "
-    "preprocessing_num_workers validation_split_percentage keep_linebreaks cache_dir token "
-    "use_auth_token trust_remote_code "
-    "model_revision config_name tokenizer_name* use_fast_tokenizer low_cpu_mem_usage "
-    "ignore_mismatched_sizes task_name "
-    "doc_stride n_best_size max_answer_length version_2_with_negative pad_to_max_length "
-    "line_by_line mlm_probability "
-    "source_lang target_lang source_prefix language chat_template* eos_token pad_token "
-    "truncation_mode shuffle_dataset "
-    "packing_strategy completion_only_loss assistant_only_loss router_aux_loss_coef "
-    "lora_alpha lora_task_type use_rslora bnb_4bit_quant_type bnb_4bit_quant_storage* "
-    "bnb_4bit_compute_dtype "
+    "sortish_sampler doc_stride n_best_size max_answer_length version_2_with_negative source_lang "
+    "target_lang source_prefix language chat_template* eos_token pad_token truncation_mode "
+    "shuffle_dataset packing_strategy completion_only_loss assistant_only_loss "
+    // When evaluation runs. Generation is off unless predict_with_generate is on.
+    "eval_steps eval_delay eval_packing eval_use_gather_object eval_do_concat_batches generation_* "
+    "num_beams "
+    // Loading, and the plumbing between ranks.
+    "cache_dir token use_auth_token tokenizer_name* use_fast_tokenizer low_cpu_mem_usage "
+    "model_type "
+    "ignore_mismatched_sizes bnb_4bit_quant_type bnb_4bit_quant_storage* ddp_* local_rank "
+    "ignore_bias_buffers torch_empty_cache_steps accelerator_config.non_blocking "
+    "accelerator_config.even_batches accelerator_config.use_seedable_sampler env.* "
     "use_habana use_lazy_mode gaudi_config_name sdp_on_bf16 throughput_warmup_steps "
-    "adjust_throughput pipelining_fwd_bwd env.*";
+    "adjust_throughput pipelining_fwd_bwd";
 
 constexpr std::string_view kNotModelled =
-    "torch_compile predict_with_generate label_smoothing_factor auto_find_batch_size "
-    "bf16_full_eval fp16_full_eval "
-    "include_for_metrics include_inputs_for_metrics use_dora lora_target_parameters "
-    "activation_offloading padding_free "
-    "pad_to_multiple_of use_unsloth parallelism_config* accelerator_config* use_hpu_graphs* "
-    "attn_softmax_bf16 fp8";
+    "torch_compile* predict_with_generate bf16_full_eval fp16_full_eval include_for_metrics "
+    "include_inputs_for_metrics use_dora lora_target_parameters optim_target_modules "
+    "activation_offloading padding_free use_unsloth parallelism_config* accelerator_config* "
+    "use_hpu_graphs* attn_softmax_bf16 fp8 config_overrides model_init_kwargs* "
+    "gradient_checkpointing_kwargs* activation_checkpointing_kwargs*";
 
-void read_evaluation_strategy(Reader& reader) {
-  for (const char* name : {"eval_strategy", "evaluation_strategy"}) {
-    const auto key = reader.document.take(name);
+void read_evaluation(Reader& reader) {
+  for (const char* name : {"eval_strategy", "evaluation_strategy", "eval_on_start"}) {
+    const auto key = reader.take(name);
     if (!key || parse_boolean(key->text) == false) continue;
     reader.document.take("do_eval");
-    reader.set("do_eval", "true", *key);
+    if (!reader.is_on("do_eval")) reader.set("do_eval", "true", *key);
+  }
+  reader.doubt_all("do_predict",
+                   "asks for prediction, which keeps every sample's logits and is not modelled");
+}
+
+// Keys that are harmless at their usual value, and not modelled at any other.
+void read_usual_values(Reader& reader) {
+  static constexpr std::pair<const char*, const char*> kUsual[] = {
+      {"lora_task_type", "causal_lm"},
+      {"gradient_checkpointing_kwargs.every_n_layers", "1"},
+      {"activation_checkpointing_kwargs.every_n_layers", "1"}};
+  for (const auto& [name, usual] : kUsual) {
+    if (const auto key = reader.take(name); key && as_name(key->text) != usual)
+      reader.doubt(*key, fmt::format("is modelled only as {}", usual));
+  }
+  const auto model = reader.settings.get<std::string>("model");
+  for (const char* name : {"config_name", "model_revision"}) {
+    const auto key = reader.document.take(name);
+    if (key && key->text != "main" && key->text != model && !reader.settings.is_flag("model"))
+      reader.doubt(*key, "chooses another config than the one read. Give that one with --model");
+  }
+  const auto compute = reader.take("bnb_4bit_compute_dtype");
+  if (compute && reader.is_on("load_in_4bit") && compute->text.ends_with("32"))
+    reader.doubt(*compute, "is fp32, and only the weights' own dtype is modelled");
+  for (const auto& [name, key] : reader.document.extract("liger_kernel_config*").keys) {
+    // Liger's defaults have every kernel on but the unfused loss.
+    if (reader.is_on("use_liger_kernel") &&
+        parse_boolean(key.text) != !name.ends_with(".cross_entropy"))
+      reader.doubt(key, "changes Liger's kernels, which are modelled only all together");
+  }
+  if (reader.take_flag("auto_find_batch_size") == true) {
+    reader.settings.diagnostics.push_back(note(Code::UpperBound,
+                                               "auto_find_batch_size shrinks a batch that does not "
+                                               "fit. This is for the first one tried."));
   }
 }
 
-// TRL's scripts use their LoRA settings only under use_peft.
-void read_trl(Reader& reader) {
+// TRL's scripts use their LoRA settings only under use_peft, and many others have such a switch.
+void read_lora_switch(Reader& reader, bool is_trl) {
   Document& document = reader.document;
-  const bool is_trl = document.has_any(
-      "use_peft packing dataset_text_field dataset_mixture.* dataset_num_proc loss_type");
-  if (is_trl) reader.settings.suggest("framework", "trl", "its arguments are TRL's");
-  const std::optional<bool> use_peft = document.take_flag("use_peft");
-  if (use_peft == true) {
-    reader.settings.suggest("lora_r", "16", "TRL's default");
-    reader.settings.suggest("lora_dropout", "0.05", "TRL's default");
-  } else if (use_peft == false) {
-    document.drop("lora_*");
+  const auto found = std::ranges::find_if(document.keys, [](const auto& key) {
+    return is_lora_switch(key.first) && (key.second.unresolved || parse_boolean(key.second.text));
+  });
+  const Key* rank = document.find("lora_r");
+  if (found == document.keys.end()) {
+    // A script of the user's own may have no switch.
+    if (rank == nullptr || !is_trl ||
+        (rank->origin.kind == Origin::Kind::Launch && reader.settings.program.empty()))
+      return;
+    if (reader.settings.is_flag("lora_r")) return;
+    reader.note_unused(*rank, "TRL trains all weights unless use_peft is set");
+    return document.drop("lora_*");
+  }
+  const std::string name = found->first;
+  const std::optional<Key> on = reader.take_if_on(name);
+  if (!on) {
+    if (!reader.settings.is_flag("lora_r")) document.drop("lora_* target_modules modules_to_save");
+  } else if (name == "use_peft") {
+    reader.suggest("TRL", {{"lora_r", "16"}, {"lora_dropout", "0.05"}});
+  } else if (!document.has_any("lora_r lora_rank lora_dim") && !reader.settings.has("lora_r")) {
+    reader.suggest("PEFT", {{"lora_r", "8"}});
+    reader.doubt(*on,
+                 "turns LoRA on, but its rank and layers are not given. Add --lora_r and "
+                 "--lora_target_modules",
+                 Code::UnknownKey);
   }
 }
 
-std::string strategy_word(const Document::Key& key) {
-  static const Names kNumbered = {"full_shard", "shard_grad_op", "no_shard", "hybrid_shard",
-                                  "hybrid_shard_zero2"};
-  const std::int64_t number = parse_integer(key.text).value_or(0);
-  if (number >= 1 && number <= std::ssize(kNumbered)) return kNumbered[number - 1];
-  const std::optional<bool> reshards = parse_boolean(key.text);
-  return reshards ? kNumbered[*reshards ? 0 : 1] : key.text;
+// Names that people's own scripts use. Those that say something else stay, as unknown keys.
+void read_script_spellings(Reader& reader) {
+  for (const Setting& setting : all_settings()) {
+    for (const std::string& name : keys_of(setting, "script")) {
+      const Key* key = reader.document.find(name);
+      if (key == nullptr) continue;
+      const Settings::Entry* known = reader.settings.find(setting);
+      if (reader.settings.is_flag(setting) ||
+          (known != nullptr && known->text == trim(key->text))) {
+        reader.document.take(name);
+      } else if (!reader.settings.is_given(setting) || known->origin.kind < key->origin.kind) {
+        try {
+          reader.set(setting, key->text, *key);
+          reader.document.take(name);
+        } catch (const Error&) {
+          continue;  // it is no value of that setting
+        }
+      }
+    }
+  }
+}
+
+void refuse_other_training(Reader& reader) {
+  reader.refuse(
+      "beta max_prompt_length max_completion_length num_generations use_vllm reward_* dpo_* kto_* "
+      "grpo_* ppo_* rlhf_* precompute_ref_* actor_rollout_ref.*",
+      "preference or reinforcement training");
+  reader.refuse("teacher_model* ref_model*", "a second model");
+  for (const auto& [name, key] :
+       Document(reader.document)
+           .extract("*stage *task *method *type *algorithm *algo *mode trainer")
+           .keys) {
+    if (const std::string_view kind = other_training(as_name(key.text)); !kind.empty())
+      reader.refuse(name, kind);
+  }
 }
 
 }  // namespace
 
-bool read_fsdp(Reader& reader) {
-  Document nested = reader.document.extract("fsdp_config.*", "fsdp_config.");
-  std::optional<Document::Key> file = reader.document.take("fsdp_config");
-  std::optional<Document::Key> words = reader.document.take("fsdp");
-  const bool configured = !nested.keys.empty();
-  nested.override_with(reader.document.extract("fsdp_*"));
-  Reader fsdp = {nested.extract("*", "fsdp_"), reader.settings};
-  if (words && parse_boolean(words->text) == false) return false;
-  if (!words && !configured &&
-      !fsdp.document.has_any("sharding_strategy reshard_after_forward version"))
-    return false;
+void doubt_no_limit(Reader& reader, std::string_view names) {
+  if (reader.settings.is_given("max_length")) return;
+  for (const auto& [name, origin] : reader.document.nulls) {
+    if (is_among(name, names)) {
+      reader.doubt({"", origin},
+                   "is null, so no text is cut. Give the longest one's length with --max_length",
+                   Code::NoLength);
+    }
+  }
+}
 
-  if (file) reader.set("fsdp_config", file->text, *file);
-  for (const char* name : {"reshard_after_forward", "sharding_strategy"}) {
-    if (auto key = fsdp.document.take(name))
-      words = {(words ? words->text + ',' : "") + strategy_word(*key), key->origin};
-  }
-  if (words) {
-    reader.set("fsdp", words->text, *words);
-  } else {
-    reader.settings.suggest("fsdp", "full_shard", "FSDP's default");
-  }
-  if (const auto key = fsdp.document.take("activation_checkpointing");
-      key && parse_boolean(key->text) == true) {
-    reader.document.take("gradient_checkpointing");
-    reader.set("gradient_checkpointing", "true", *key);
-    reader.settings.suggest("use_reentrant", "false", "as FSDP's own checkpointing is");
-  }
-  fsdp.copy("fsdp");
-  fsdp.warn_of("xla* ignored_modules min_num_params");
-  fsdp.document.drop(
-      "state_dict_type sync_module_states use_orig_params limit_all_gathers "
-      "transformer_layer_cls_to_wrap");
-  fsdp.finish();
-  return true;
+void read_training_arguments(Reader& reader) {
+  Document& document = reader.document;
+  reader.refuse("use_cpu no_cuda", "training with no accelerator");
+  read_evaluation(reader);
+  read_fsdp(reader, Dialect::Trainer);
+  if (Document inlined = document.extract("deepspeed.*", "deepspeed."); !inlined.keys.empty())
+    read_document(Dialect::DeepSpeed, std::move(inlined), reader.settings);
+  reader.copy("trainer");
+  read_usual_values(reader);
+  reader.doubt_all("label_smoothing_factor",
+                   "makes the Trainer take the loss itself, from all logits. That is not modelled");
+  document.drop(kWithoutEffect);
+  reader.doubt_all(kNotModelled);
 }
 
 void read_trainer(Reader& reader) {
   Document& document = reader.document;
-  reader.refuse("beta max_prompt_length max_completion_length num_generations",
-                "preference or reinforcement training");
-  reader.refuse("use_cpu no_cuda", "training with no accelerator");
-  read_trl(reader);
-  read_evaluation_strategy(reader);
-  read_fsdp(reader);
-  if (Document inlined = document.extract("deepspeed.*", "deepspeed."); !inlined.keys.empty()) {
-    read_document(Dialect::DeepSpeed, std::move(inlined), reader.settings);
+  Settings& settings = reader.settings;
+  refuse_other_training(reader);
+  if (document.has_any(
+          "use_peft packing dataset_text_field dataset_mixture.* dataset_num_proc loss_type"))
+    settings.suggest("framework", "trl", "its arguments are TRL's");
+  const bool is_trl = settings.get<Framework>("framework") == Framework::Trl;
+  read_lora_switch(reader, is_trl);
+  for (const char* name : {"use_flash_attention", "use_flash_attention_2", "use_flash_attn"}) {
+    if (const auto key = reader.take_if_on(name))
+      reader.set("attn_implementation", "flash_attention_2", *key);
   }
-  if (const auto key = document.take("use_flash_attention");
-      key && parse_boolean(key->text) == true) {
-    reader.set("attn_implementation", "flash_attention_2", *key);
+  // Beside a micro-batch, as in alpaca-lora, the plain name is that of a whole step.
+  if (document.has("micro_batch_size")) {
+    if (const auto whole = reader.take("batch_size"))
+      settings.suggest("global_batch_size", whole->text, "the script's batch_size");
   }
-  reader.copy("trainer");
-  reader.warn_of(kNotModelled);
-  document.drop(kWithoutEffect);
+  // clone_chat_template adds tokens, and SFTTrainer then trains the head beside the adapters.
+  if (const Key* source = document.find("chat_template_path");
+      source != nullptr && settings.has("lora_r") && !source->text.ends_with(".jinja") &&
+      !source->text.ends_with(".j2"))
+    reader.doubt(*source,
+                 "may add tokens, for which TRL trains the whole head. That is not modelled");
+  read_training_arguments(reader);
+  read_script_spellings(reader);
+  doubt_no_limit(reader, "max_length max_seq_length");
 }
 
 }  // namespace dryfit

@@ -15,6 +15,19 @@ namespace {
 void gather_diagnostics(const Settings& settings, Job& job) {
   Diagnostics& all = job.diagnostics;
   for (const std::string& text : job.model.notes) all.push_back(note(Code::ModelConfig, text));
+  if (job.model.has_remote_code && settings.get<bool>("trust_remote_code") == true) {
+    all.push_back(unsure(
+        Code::ModelConfig, "trust_remote_code",
+        fmt::format("{} lets the model's own code run, and Transformers' is the one modelled.",
+                    settings.spelling("trust_remote_code"))));
+  }
+  if (!job.model.unknown_class.empty() && !settings.has("task")) {
+    all.push_back(unsure(
+        Code::ModelConfig, "task",
+        fmt::format(
+            "The config's class, {}, is not modelled. Name the head that is trained with --task.",
+            printable(job.model.unknown_class))));
+  }
   all.insert(all.end(), settings.diagnostics.begin(), settings.diagnostics.end());
   for (const std::string& text : settings.get<Names>("unsure").value_or(Names{})) {
     const std::size_t colon = text.find(':');
@@ -74,7 +87,7 @@ Job resolve_job(const Settings& settings, ModelConfig model, Device device, std:
   if (job.model.experts)
     job.assumptions.push_back({"routing", "even", "tokens spread evenly over the experts"});
   std::ranges::move(foreseeable_failures(job), std::back_inserter(job.diagnostics));
-  gather_diagnostics(settings, job);
+  gather_diagnostics(defaults.settings, job);
   return job;
 }
 

@@ -41,7 +41,11 @@ void batches(Defaults& defaults) {
 
 void lengths(Defaults& defaults) {
   Job& job = defaults.job;
-  if (job.task == Task::ImageClassification) return;
+  const auto length_is_known = [&] {
+    std::erase_if(defaults.settings.diagnostics,
+                  [](const Diagnostic& one) { return one.code == Code::NoLength; });
+  };
+  if (job.task == Task::ImageClassification) return length_is_known();
   const bool only_target = !reads_text(job.model);
   if (const auto rows = defaults.settings.get<std::int64_t>("max_position_embeddings")) {
     (only_target ? job.model.decoder.max_positions : job.model.max_positions) = *rows;
@@ -54,6 +58,11 @@ void lengths(Defaults& defaults) {
     job.length = defaults.value_or<std::int64_t>(
         "max_length", std::to_string(std::min(kUsualLength, limit)),
         limit < kUsualLength ? "the model's limit" : "not given; memory grows with it");
+    // No text can be longer than a table of positions.
+    if (job.length >= limit && job.model.rotary_dim == 0 && job.model.family != Family::T5)
+      length_is_known();
+  } else {
+    length_is_known();
   }
   if (has_target_text(job.task)) {
     job.target_length = defaults.value_or<std::int64_t>(
@@ -61,6 +70,14 @@ void lengths(Defaults& defaults) {
   } else if (defaults.settings.is_flag("max_target_length")) {
     throw Error("--max_target_length is for encoder-decoders, and {} is none. Give --max_length.",
                 printable(job.model.name));
+  } else if (const Settings::Entry* target = defaults.settings.find("max_target_length")) {
+    if (defaults.settings.is_flag("max_length")) return;
+    defaults.settings.doubt(
+        printable(target->origin.key),
+        fmt::format(
+            "{} may add to the length of a decoder's texts. Give the sum with --max_length.",
+            defaults.settings.spelling("max_target_length")),
+        Code::UnknownKey);
   }
 }
 
@@ -96,7 +113,13 @@ void variation(Defaults& defaults) {
 void images(Defaults& defaults) {
   ImageInput& image = defaults.job.model.image;
   if (image.patch == 0) {
-    if (!defaults.settings.is_flag("image_size")) return;
+    const Settings::Entry* size = defaults.settings.find("image_size");
+    if (size == nullptr) return;
+    if (size->origin.kind != Origin::Kind::Flag) {
+      return defaults.settings.doubt(printable(size->origin.key),
+                                     defaults.settings.spelling("image_size") +
+                                         " is for images, which are not modelled for this job.");
+    }
     throw Error(
         "--image_size is for models that read images, and {} is planned on text or sound. Leave it "
         "out.",

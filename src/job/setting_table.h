@@ -17,7 +17,8 @@ inline constexpr double kMostElements = 1e15;
 // clang-format off
 inline constexpr Setting kRows[] = {
   {.name = "model", .type = Text, .help = "Hub id, folder, config.json or its text", .aliases = "model_name_or_path",
-   .keys = "trainer axolotl:base_model donut:pretrained_model_name_or_path"},
+   .keys = "trainer axolotl:base_model donut:pretrained_model_name_or_path"
+           " script:model_name script:model_id script:model_path script:base_model script:pretrained_model script:pretrained_model_name_or_path"},
   {.name = "recipe", .type = Repeated, .help = "a config file of DeepSpeed, Accelerate, TRL, Axolotl, LLaMA-Factory, torchtune, Donut or PEFT; repeatable"},
   {.name = "launch", .type = Text, .help = "a file that holds the launch line, which is read and never run"},
   {.name = "launch_line", .type = Text, .help = "the line itself, as one word; the same as giving it after --"},
@@ -42,14 +43,17 @@ inline constexpr Setting kRows[] = {
    .choices = "transformers=trainer trl sentence-transformers keras=jax lightning plain"},
   {.name = "keep_outputs", .type = Choice, .help = "how long a hand-written loop holds the model's output", .fallback = "no",
    .choices = "no=false backward next-step"},
-  {.name = "per_device_train_batch_size", .type = Integer, .help = "sequences in a micro-batch", .fallback = "8", .aliases = "batch_size micro_batch_size", .least = 1, .most = kLargestBatch,
-   .keys = "trainer deepspeed:train_micro_batch_size_per_gpu torchtune:batch_size"},
+  {.name = "per_device_train_batch_size", .type = Integer, .help = "sequences in a micro-batch", .fallback = "8", .aliases = "micro_batch_size batch_size", .least = 1, .most = kLargestBatch,
+   .keys = "trainer deepspeed:train_micro_batch_size_per_gpu torchtune:batch_size"
+           " script:per_gpu_train_batch_size script:per_device_batch_size script:train_micro_batch_size_per_gpu script:train_batch_size"},
   {.name = "gradient_accumulation_steps", .type = Integer, .help = "micro-batches in an optimizer step", .fallback = "1", .least = 1, .most = kLargestBatch,
-   .keys = "trainer deepspeed:gradient_accumulation_steps torchtune:gradient_accumulation_steps accelerate:gradient_accumulation_steps"},
+   .keys = "trainer deepspeed:gradient_accumulation_steps torchtune:gradient_accumulation_steps accelerate:gradient_accumulation_steps"
+           " script:gradient_accumulation script:grad_accum_steps script:grad_accum script:accumulation_steps"},
   {.name = "global_batch_size", .type = Integer, .help = "sequences in an optimizer step, on all devices; sets whichever of the two above is not given", .least = 1, .most = kLargestBatch,
    .keys = "deepspeed:train_batch_size"},
   {.name = "max_length", .type = Tokens, .help = "tokens in the longest sequence, as 4096 or 4k", .fallback = "(the framework's; else 2048, or the model's limit if lower)", .aliases = "max_seq_length model_max_length max_source_length block_size", .least = 2, .most = kLongest,
-   .keys = "trainer trainer:max_seq_len trainer:max_sequence_length trainer:seq_length trainer:seq_len trainer:sequence_length trainer:max_len trainer:context_length axolotl:sequence_len llamafactory:cutoff_len torchtune:tokenizer.max_seq_len"},
+   .keys = "trainer axolotl:sequence_len llamafactory:cutoff_len torchtune:tokenizer.max_seq_len"
+           " script:max_seq_len script:max_sequence_length script:max_len script:seq_length script:seq_len script:sequence_length script:context_length script:cutoff_len"},
   {.name = "max_target_length", .type = Tokens, .help = "tokens in the longest text that an encoder-decoder writes", .fallback = "(max_length)", .least = 2, .most = kLongest,
    .keys = "trainer"},
   {.name = "max_position_embeddings", .type = Tokens, .help = "positions of a model whose script resizes their table", .fallback = "(from the config)", .least = 2, .most = kLongest},
@@ -79,7 +83,8 @@ inline constexpr Setting kRows[] = {
   {.name = "sdpa_backend", .type = Choice, .help = "forces one of SDPA's kernels", .fallback = "(as PyTorch chooses)",
    .choices = "flash=flash_attention efficient=efficient_attention=mem_efficient=memory_efficient cudnn=cudnn_attention math"},
   {.name = "gradient_checkpointing", .type = Boolean, .help = "recompute each block in backward", .fallback = "false", .aliases = "activation_checkpointing",
-   .keys = "trainer torchtune:enable_activation_checkpointing"},
+   .keys = "trainer torchtune:enable_activation_checkpointing"
+           " script:use_gradient_checkpointing script:grad_checkpoint"},
   {.name = "use_reentrant", .type = Boolean, .help = "the kind of checkpointing", .fallback = "(false; true in Transformers 4)",
    .keys = "trainer trainer:gradient_checkpointing_kwargs.use_reentrant trainer:activation_checkpointing_kwargs.use_reentrant llamafactory:use_reentrant_gc"},
   {.name = "use_cache", .type = Boolean, .help = "build a KV cache while training", .fallback = "(false in the Trainer of Transformers 5; else the config's)",
@@ -95,27 +100,34 @@ inline constexpr Setting kRows[] = {
   {.name = "use_kernels", .type = Choice, .help = "kernels from the Hub, which are not modelled", .fallback = "false", .choices = "false=no=0"},
   {.name = "optim", .type = Choice, .help = "the optimizer", .fallback = "(adamw_torch_fused; adamw_torch in older releases and plain loops)",
    .choices = "adamw_torch=adamw=adam adamw_torch_fused=adamw_apex_fused adamw_8bit=adamw_bnb_8bit paged_adamw_8bit paged_adamw_32bit adafactor sgd",
-   .keys = "trainer axolotl:optimizer"},
+   .keys = "trainer axolotl:optimizer"
+           " script:optimizer"},
   {.name = "optimizer_in_bwd", .type = Boolean, .help = "a hand-written loop steps each parameter, and drops its gradient, as soon as backward has it", .fallback = "false",
    .keys = "torchtune:optimizer_in_bwd"},
   {.name = "max_grad_norm", .type = Number, .help = "clip gradients to this norm; 0 does not clip", .fallback = "1.0", .most = 1e30,
    .keys = "trainer deepspeed:gradient_clipping accelerate:gradient_clipping torchtune:clip_grad_norm donut:gradient_clip_val"},
   {.name = "lora_r", .type = Integer, .help = "the rank; turns LoRA on", .aliases = "lora_rank", .least = 1, .most = kLargestRank,
-   .keys = "trainer peft:r torchtune:model.lora_rank"},
+   .keys = "trainer peft:r torchtune:model.lora_rank"
+           " script:lora_dim"},
   {.name = "lora_target_modules", .type = List, .help = "modules that get adapters, or all-linear", .fallback = "(PEFT's for the model)",
-   .keys = "trainer peft:target_modules llamafactory:lora_target"},
+   .keys = "trainer peft:target_modules llamafactory:lora_target"
+           " script:target_modules"},
   {.name = "lora_dropout", .type = Number, .help = "dropout before each adapter", .fallback = "0", .most = 0.999,
    .keys = "trainer peft:lora_dropout torchtune:model.lora_dropout"},
   {.name = "lora_dtype", .type = Choice, .help = "the adapters: in fp32, as get_peft_model makes them, or in the dtype that the model computes in", .fallback = "fp32", .choices = "fp32=float32 model"},
   {.name = "lora_modules_to_save", .type = List, .help = "modules that PEFT copies and trains in full",
-   .keys = "trainer peft:modules_to_save llamafactory:additional_target"},
+   .keys = "trainer peft:modules_to_save llamafactory:additional_target"
+           " script:modules_to_save"},
   {.name = "trainable_modules", .type = List, .help = "train in place the parameters whose names contain one of these, and freeze the rest"},
   {.name = "load_in_4bit", .type = Boolean, .help = "an nf4 base that computes in the weights' dtype", .fallback = "false",
-   .keys = "trainer"},
+   .keys = "trainer"
+           " script:use_4bit script:use_4bit_quantization"},
   {.name = "use_bnb_nested_quant", .type = Boolean, .help = "quantise the 4-bit scales too", .fallback = "false", .aliases = "bnb_4bit_use_double_quant",
-   .keys = "trainer llamafactory:double_quantization"},
+   .keys = "trainer llamafactory:double_quantization"
+           " script:use_nested_quant script:double_quant"},
   {.name = "load_in_8bit", .type = Boolean, .help = "an int8 base", .fallback = "false",
-   .keys = "trainer"},
+   .keys = "trainer"
+           " script:use_8bit script:use_8bit_quantization"},
   {.name = "kbit_upcast", .type = Choice, .help = "what a quantised model holds in fp32: all the rest, as after prepare_model_for_kbit_training, or only norms and biases, as in TRL 0.13 with --bf16", .fallback = "(all; none when sharded)",
    .choices = "all norms none=no=false"},
   {.name = "alloc_conf", .type = Text, .help = "as PYTORCH_CUDA_ALLOC_CONF",
@@ -126,7 +138,8 @@ inline constexpr Setting kRows[] = {
   {.name = "do_eval", .type = Boolean, .help = "plan an evaluation too", .fallback = "(true if a flag describes one)",
    .keys = "trainer"},
   {.name = "per_device_eval_batch_size", .type = Integer, .help = "sequences in an evaluation batch", .fallback = "8", .least = 1, .most = kLargestBatch,
-   .keys = "trainer axolotl:eval_batch_size"},
+   .keys = "trainer axolotl:eval_batch_size"
+           " script:per_gpu_eval_batch_size script:eval_batch_size"},
   {.name = "compute_metrics", .type = Boolean, .help = "the Trainer has this function, so predictions pile up on the device", .fallback = "(true with eval_samples)"},
   {.name = "eval_samples", .type = Integer, .help = "samples in the evaluation set", .fallback = "1000", .aliases = "max_eval_samples", .least = 1, .most = 1e9,
    .keys = "trainer"},
@@ -190,7 +203,7 @@ inline constexpr Setting kRows[] = {
   {.name = "fsdp_forward_prefetch", .type = Boolean, .help = "FSDP1 gathers a unit ahead in forward", .fallback = "false",
    .keys = "fsdp:forward_prefetch"},
   {.name = "fsdp_offload_params", .type = Boolean, .help = "keep shards, gradients and the optimizer on the host", .fallback = "false",
-   .keys = "fsdp:offload_params fsdp:cpu_offload torchtune:fsdp_cpu_offload torchtune:fsdp.cpu_offload"},
+   .keys = "fsdp:cpu_offload fsdp:offload_params torchtune:fsdp_cpu_offload torchtune:fsdp.cpu_offload"},
   {.name = "fsdp_cpu_ram_efficient_loading", .type = Boolean, .help = "one rank a machine loads the weights", .fallback = "false",
    .keys = "fsdp:cpu_ram_efficient_loading"},
 };

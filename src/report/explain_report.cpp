@@ -98,7 +98,7 @@ std::string fixes(const Explanation& explanation) {
   }
   const FitResult& fit = *explanation.fit;
   // A job that has just failed is never said to fit.
-  if (fit.plan.as_read() != Verdict::Fits) return text + headline_of(fit.plan) + advice_of(fit);
+  if (fit.plan.as_read() != Verdict::Fits) return text + verdict_on(fit.plan) + advice_of(fit);
   return text +
          wrap(fmt::format(
              "Its plan needs {} of the card's {}, so the plan alone does not explain the failure.",

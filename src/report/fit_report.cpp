@@ -39,7 +39,8 @@ Spelled shortened(Spelled spelled) {
 }
 
 std::string entry(const Fix& fix, std::size_t number, const Plan& before) {
-  std::string figures = fmt::format("Needs {}.", need_of(fix.plan));
+  std::string figures =
+      fmt::format("Needs {}{}.", need_of(fix.plan), fix.plan.unsure.empty() ? "" : ", unsure");
   if (is_timed_against(fix, before)) figures += fmt::format(" Step time x{:.2f}.", fix.cost);
   if (fix.plan.host && before.host && fix.plan.host->least > before.host->least + kGiB)
     figures += fmt::format(" Needs {} of the host's RAM.", format_bytes(fix.plan.host->most));
@@ -78,8 +79,11 @@ std::string maximum_of(const FitResult& result, const Maximum& maximum) {
   if (maximum.value == 0)
     return wrap(fmt::format("No {} fits. `dryfit fit` without --maximize finds other changes.",
                             maximum.setting));
-  return wrap(fmt::format("The largest {} that fits is {}{}.", maximum.setting, maximum.value,
-                          maximum.is_limit ? ", which is the model's limit" : "")) +
+  return wrap(
+             fmt::format("{} largest {} that fits is {}{}.",
+                         result.succeeded() ? "The" : "Cannot promise: without what is unsure, the",
+                         maximum.setting, maximum.value,
+                         maximum.is_limit ? ", which is the model's limit" : "")) +
          (result.fixes.front().changes.empty() ? "" : entry(result.fixes.front(), 1, result.plan));
 }
 
@@ -91,9 +95,10 @@ std::string best_fix_line(const std::optional<Fix>& fix) {
   static constexpr std::array kKinds = {"with the same training", "with other precision",
                                         "with different training", "on other hardware"};
   if (!fix) return "\nNo change that dryfit knows makes it fit. `dryfit fit` says what would.\n";
-  return '\n' + wrap(fmt::format("Cheapest fix {}: {} ({}). `dryfit fit` lists more.",
+  return '\n' + wrap(fmt::format("Cheapest fix {}: {} ({}{}). `dryfit fit` lists more.",
                                  kKinds.at(static_cast<std::size_t>(fix->effect)),
-                                 summary_of(fix->changes), need_of(fix->plan)));
+                                 summary_of(fix->changes), need_of(fix->plan),
+                                 fix->plan.unsure.empty() ? "" : ", unsure"));
 }
 
 }  // namespace
@@ -117,8 +122,13 @@ std::string_view title_of(Effect effect) {
 }
 
 std::string fixes_in(const FitResult& result) {
-  return wrap(fmt::format("Each fix fits{}. Step times are estimates, against the job as it is.",
-                          result.least_need ? "" : spare_of(result))) +
+  const bool sure =
+      std::ranges::all_of(result.fixes, [](const Fix& fix) { return fix.plan.unsure.empty(); });
+  return wrap(fmt::format(
+             "{} fits{}. Step times are estimates, against the job as it is.",
+             sure ? "Each fix"
+                  : "Cannot promise a fix that is marked unsure. Without what is unsure, each",
+             result.least_need ? "" : spare_of(result))) +
          groups(result);
 }
 
@@ -127,6 +137,7 @@ std::string advice_of(const FitResult& result) {
 
   const bool fits = result.plan.as_read() == Verdict::Fits;
   if (fits && result.fixes.empty() && !result.least_need) {
+    if (!result.plan.unsure.empty()) return "";
     if (result.speedups.empty())
       return "Nothing that saves memory slows it down, or there is no room to turn it off.\n";
     std::string text =

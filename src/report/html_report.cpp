@@ -66,6 +66,9 @@ void add_plan(json& page, const Plan& plan) {
   page["chart"] = chart_of(plan);
   page["need"] = plan.peak.needs_at_most;
   add_shares(page, "All that the device holds at the peak", plan.breakdown);
+  Names doubts;
+  for (const Doubt& doubt : plan.unsure) doubts.push_back(doubt.why);
+  add_list(page, "Unsure", doubts);
   add_list(page, "Warnings", plan.warnings);
   add_list(page, "Not known, so not counted", plan.unknown_settings);
   Names assumed;
@@ -77,6 +80,7 @@ void add_plan(json& page, const Plan& plan) {
 void lead_with(json& page, const Plan& plan) {
   page["headline"] = headline_of(plan);
   page["source"] = plan.is_estimate ? "Estimated" : "Simulated";
+  if (!plan.summary.empty()) page["lead"].push_back(fmt::format("Job: {}.", plan.summary));
   if (plan.failure) page["lead"].push_back(where_it_dies(plan, *plan.failure));
 }
 
@@ -84,7 +88,8 @@ void add_fixes(json& page, const FitResult& result) {
   const auto add = [&](const Fix& fix, std::string_view group) {
     page["fixes"].push_back(
         {{"group", group},
-         {"changes", fix.changes.empty() ? "as it is" : summary_of(fix.changes)},
+         {"changes", (fix.changes.empty() ? "as it is" : summary_of(fix.changes)) +
+                         (fix.plan.unsure.empty() ? "" : " (unsure)")},
          {"need", fix.plan.peak.needs_at_most},
          {"cost", is_timed_against(fix, result.plan) ? json(fix.cost) : json()},
          {"how", fix.spelled.text()},

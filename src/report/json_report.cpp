@@ -9,9 +9,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-// Jobs of any other kind are refused.
-constexpr const char* kMethod = "sft";
-
 Json verdict_of(std::optional<Verdict> verdict) {
   if (!verdict) return nullptr;
   return *verdict == Verdict::Fits ? "fits" : *verdict == Verdict::Tight ? "tight" : "oom";
@@ -45,7 +42,6 @@ Json shares_of(const std::vector<Share>& shares) {
 
 Json facts_of(const Plan& plan, const HostNeed& host) {
   return {
-      {"method", kMethod},
       {"devices", plan.devices},
       {"strategy", plan.strategy.empty() ? Json() : Json(plan.strategy)},
       {"estimate", plan.is_estimate},
@@ -143,6 +139,7 @@ Json report_of(const Plan& plan) {
       {"verdict", verdict_of(plan.overall())},
       {"unsure", doubts_of(plan)},
       {"job", plan.summary},
+      {"method", plan.method},
       {"capacity_bytes", plan.verdict ? Json(plan.device.capacity) : Json()},
       {"peak", peak_of(plan.peak)},
       {"breakdown", shares_of(plan.breakdown)},
@@ -211,7 +208,7 @@ std::string json_report(const FitResult& result) {
       {"verdict", verdict_of(result.plan.overall())},
       {"unsure", doubts_of(result.plan)},
       {"job", result.plan.summary},
-      {"method", kMethod},
+      {"method", result.plan.method},
       {"capacity_bytes", result.plan.device.capacity},
       {"margin_bytes", result.margin},
       {"peak", peak_of(result.plan.peak)},

@@ -1,0 +1,31 @@
+#pragma once
+
+// What the words of a name give away, for keys and scripts that dryfit does not know.
+
+#include "input/document.h"
+
+namespace dryfit {
+
+// "Train-DPO.py" has train, dpo and py.
+Names words_in(std::string_view name);
+
+// What a word such as "dpo" stands for, to complete "asks for". Empty for any other word.
+std::string_view other_training(std::string_view word);
+
+// False, none or zero.
+bool is_off(const Document::Key& key);
+
+// Whether an unknown key looks like a size or a method, and not like a path, logging or a rate.
+bool may_move_memory(std::string_view name, const Document::Key& key);
+
+// use_peft, use_lora, lora_enable and their like.
+bool is_lora_switch(std::string_view name);
+
+// Whether LoRA's targets are a regular expression, and not names.
+inline bool is_pattern(const Document::Key& targets) {
+  return targets.text.find_first_of("*|\\(") != std::string::npos;
+}
+
+bool names_a_config(std::string_view word);
+
+}  // namespace dryfit

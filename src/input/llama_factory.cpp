@@ -1,0 +1,95 @@
+// LLaMA-Factory's recipes and flags, with the defaults that its source has.
+
+#include "core/text.h"
+#include "input/key_signs.h"
+#include "input/reader.h"
+
+namespace dryfit {
+namespace {
+
+void refuse_other_factories(Reader& reader) {
+  reader.refuse("train_dataset model_class dist_config.* peft_config.*",
+                "LLaMA-Factory's v1 trainer");
+  reader.refuse_splitting(
+      "tensor_model_parallel_size pipeline_model_parallel_size expert_model_parallel_size "
+      "context_parallel_size");
+  reader.refuse("use_distributed_optimizer use_mca use_megatron_bridge", "Megatron");
+  if (const auto stage = reader.take("stage"); stage && !is_among(as_name(stage->text), "sft pt"))
+    refuse_value(*stage, "sft and pt");
+}
+
+// Returns whether it is LoRA.
+bool read_factory_method(Reader& reader) {
+  Document& document = reader.document;
+  const std::optional<Reader::Key> method = reader.take("finetuning_type");
+  const std::string kind = method ? as_name(method->text) : "lora";
+  const bool lora = kind == "lora" || reader.settings.is_flag("lora_r");
+  if (method && !lora && kind != "full") refuse_value(*method, "lora and full");
+  if (!lora) document.drop("lora_* additional_target");
+  if (const Reader::Key* targets = document.find("lora_target");
+      targets != nullptr && trim(targets->text) == "all") {
+    reader.set("lora_target_modules", "all-linear", *targets);
+    document.take("lora_target");
+  }
+  if (const Reader::Key* saved = document.find("additional_target"))
+    reader.doubt(*saved, "is trained in fp32, and is planned in the dtype of the other weights");
+  if (const auto bits = reader.take("quantization_bit"); bits && !is_off(*bits)) {
+    if (parse_integer(bits->text) != 4 && parse_integer(bits->text) != 8)
+      refuse_value(*bits, "4 and 8");
+    reader.set(
+        parse_integer(bits->text) == 4 ? SettingKey("load_in_4bit") : SettingKey("load_in_8bit"),
+        "true", *bits);
+  }
+  if (const auto how = reader.take("quantization_method");
+      how && !is_among(as_name(how->text), "bnb bitsandbytes"))
+    refuse_value(*how, "bnb");
+  return lora;
+}
+
+}  // namespace
+
+void read_llama_factory(Reader& reader) {
+  Document& document = reader.document;
+  refuse_other_factories(reader);
+  reader.settings.program = "LLaMA-Factory";
+  reader.settings.suggest("framework", "transformers", "LLaMA-Factory trains with the Trainer");
+  const bool lora = read_factory_method(reader);
+  // prepare_model_for_training asks this key alone.
+  document.take("gradient_checkpointing");
+  if (const auto off = reader.take_if_on("disable_gradient_checkpointing"))
+    reader.set("gradient_checkpointing", "false", *off);
+  document.drop("max_length");  // of what it generates
+  const bool pure = reader.take_flag("pure_bf16") == true;
+  reader.copy("llamafactory");
+  read_training_arguments(reader);
+
+  // load_model keeps the checkpoint's dtype, and init_adapter casts what is trained to fp32.
+  if (lora)
+    reader.suggest("LLaMA-Factory", {{"lora_r", "8"}, {"lora_target_modules", "all-linear"}});
+  reader.suggest("LLaMA-Factory", {{"dtype", lora || pure ? "auto" : "fp32"},
+                                   {"max_length", "2048"},
+                                   {"gradient_checkpointing", "true"},
+                                   {"use_reentrant", "true"},
+                                   {"use_bnb_nested_quant", "true"},
+                                   {"kbit_upcast", "none"},
+                                   {"use_cache", "false"}});
+  reader.doubt_all("image_* video_* audio_* freeze_vision_tower freeze_multi_modal_projector",
+                   "is for images or sound, which are not modelled for this job");
+  reader.doubt_all(
+      "use_galore use_apollo use_badam use_adam_mini use_muon use_llama_pro use_unsloth_gc use_kt "
+      "use_hyper_parallel use_v1_kernels use_dft_loss use_asft_loss use_eaft_loss upcast_layernorm "
+      "upcast_lmhead_output shift_attn neat_packing compute_accuracy adapter_name_or_path "
+      "mixture_of_depths pissa_init resize_vocab add_tokens add_special_tokens "
+      "new_special_tokens_config train_from_scratch quantization_device_map");
+  document.drop(
+      "template max_samples plot_loss val_size eval_dataset eval_on_each_dataset eval_num_beams "
+      "train_on_prompt mask_history media_dir buffer_size mix_strategy interleave_probs "
+      "ignore_pad_token_for_loss tool_format default_system *_thinking tokenized_path "
+      "disable_shuffling early_stopping_steps include_effective_tokens_per_second rope_scaling "
+      "quantization_type loraplus_* create_new_adapter moe_aux_loss_coef max_new_tokens top_* "
+      "temperature *_hub_token print_param_status swanlab_* use_swanlab ray_* profiler_* "
+      // These do nothing unless their method is on.
+      "galore_* apollo_* badam_* pissa_* freeze_* oft_* pref_* kt_* asft_* eaft_* vllm_* infer_*");
+}
+
+}  // namespace dryfit

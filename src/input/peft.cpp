@@ -1,0 +1,45 @@
+// PEFT's adapter_config.json.
+
+#include "core/error.h"
+#include "core/text.h"
+#include "input/key_signs.h"
+#include "input/reader.h"
+
+namespace dryfit {
+
+void read_peft(Reader& reader) {
+  Document& document = reader.document;
+  if (const auto type = document.take("peft_type"); type && as_name(type->text) != "lora")
+    refuse_value(*type, "LORA");
+  if (const Reader::Key* targets = document.find("target_modules");
+      targets != nullptr && is_pattern(*targets)) {
+    if (!reader.settings.is_flag("lora_target_modules")) {
+      throw Error(
+          "{}: target_modules is a regular expression. Name the layers that it matches with "
+          "--lora_target_modules.",
+          printable(targets->origin.place));
+    }
+    document.take("target_modules");
+  }
+  if (const auto model = document.take("base_model_name_or_path"))
+    reader.settings.suggest("model", model->text, "the adapter's base");
+  if (const auto task = document.take("task_type")) reader.set("task", task->text, *task);
+  reader.copy("peft");
+  reader.suggest("PEFT", {{"lora_r", "8"}});
+  document.drop(
+      "lora_alpha alpha_pattern.* auto_mapping* fan_in_fan_out inference_mode layers_pattern "
+      "megatron_core revision use_rslora peft_version qalora_group_size ensure_weight_tying");
+  read_adapter_init(reader, "init_lora_weights");
+  reader.doubt_all(
+      "use_dora use_qalora use_bdlora bias lora_bias rank_pattern.* layers_to_transform "
+      "layer_replication exclude_modules target_parameters trainable_token_indices* "
+      "alora_invocation_tokens");
+}
+
+void read_adapter_init(Reader& reader, std::string_view name) {
+  const auto key = reader.take(name);
+  if (key && !parse_boolean(key->text) && !is_among(as_name(key->text), "gaussian orthogonal"))
+    reader.doubt(*key, "computes on the weights before training, which is not modelled");
+}
+
+}  // namespace dryfit

@@ -1,0 +1,166 @@
+#include "input/programs.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "input/key_signs.h"
+
+namespace dryfit {
+namespace {
+
+// By their commands and packages.
+constexpr std::string_view kOtherFrameworks =
+    "unsloth swift verl openrlhf litgpt megatron nemo torchtitan xtuner colossalai composer "
+    "llmfoundry autotrain oumi mlx_lm diffusers";
+
+[[noreturn]] void refuse_program(const std::string& place, const std::string& name,
+                                 std::string_view what) {
+  throw Error(
+      "{}: {} looks like {}, which is not modelled. Use `dryfit run`, or add --ignore {} if it is "
+      "plain fine-tuning with the Trainer.",
+      printable(place), printable(name), what, printable(name));
+}
+
+// The folders and the file of a path, or the packages and the module.
+Names parts_of(const std::string& program) {
+  const bool is_path =
+      program.ends_with(".py") || program.find_first_of("/\\") != std::string::npos;
+  Names parts = split(to_lower(program), is_path ? "/\\" : ".");
+  std::erase(parts, ".");
+  if (!parts.empty() && parts.back().ends_with(".py")) parts.back().resize(parts.back().size() - 3);
+  return parts;
+}
+
+// By the file's name, or else its folder's.
+std::string_view kind_by_name(const Names& parts) {
+  const Names words = words_in(parts.back());
+  for (const std::string& word : words) {
+    if (const std::string_view kind = other_training(word); !kind.empty()) return kind;
+  }
+  const bool supervised = std::ranges::count(words, "sft") > 0;
+  return parts.size() > 1 && !supervised ? other_training(parts[parts.size() - 2]) : "";
+}
+
+// Its imports, and the trainers that it constructs.
+void check_source(const std::string& text, const Origin& origin, const std::string& name) {
+  for (const std::string& line : split(text, "\n")) {
+    const Names words = split(line.substr(0, line.find('#')), " .=,");
+    if (words.size() > 1 && is_among(words[0], "import from") &&
+        is_among(words[1], kOtherFrameworks))
+      refuse_program(origin.place, name, "a script for " + words[1]);
+    for (const std::string& word : words) {
+      const std::size_t end = word.find("Trainer(");
+      if (end == std::string::npos) continue;
+      if (const std::string_view kind = other_training(to_lower(word.substr(0, end)));
+          !kind.empty())
+        refuse_program(origin.place, name, kind);
+    }
+  }
+}
+
+void refuse_others(const Origin& origin, const Names& parts, Files& files,
+                   const Settings& settings) {
+  const std::string name = origin.key.substr(origin.key.find_last_of("/\\") + 1);
+  if (settings.is_ignored(name)) return;
+  Names signs = words_in(parts.back());
+  // The top of an absolute path is someone's disk, and says nothing.
+  if (!origin.key.starts_with('/')) signs.push_back(parts.front());
+  for (const std::string& word : signs) {
+    if (is_among(word, kOtherFrameworks)) refuse_program(origin.place, name, "a job of " + word);
+  }
+  if (const std::string_view kind = kind_by_name(parts); !kind.empty())
+    refuse_program(origin.place, name, kind);
+  if (parts.back().find("text_to_image") != std::string::npos)
+    refuse_program(origin.place, name, other_training("diffusion"));
+
+  const auto path =
+      origin.key.ends_with(".py") ? find_named_file(origin.key, origin) : std::nullopt;
+  if (std::error_code absent; path && std::filesystem::file_size(*path, absent) <= kLargestRecipe)
+    check_source(files.text(path->string(), "script"), origin, name);
+}
+
+// The example scripts of Transformers, with their own defaults for the length.
+void suggest_for_example(const std::string& script, Settings& settings) {
+  struct Example {
+    std::string_view prefix;
+    const char* task;
+    const char* length;
+  };
+  static constexpr Example kExamples[] = {{"run_clm", "causal-lm", nullptr},
+                                          {"run_mlm", "masked-lm", nullptr},
+                                          {"run_qa", "qa", "384"},
+                                          {"run_glue", "seq-cls", "128"},
+                                          {"run_classification", "seq-cls", "128"}};
+  for (const auto& [prefix, task, length] : kExamples) {
+    if (!script.starts_with(prefix)) continue;
+    settings.suggest("task", task, "what " + printable(script) + " trains");
+    if (length != nullptr) settings.suggest("max_length", length, printable(script) + "'s default");
+  }
+  if (script.starts_with("run_clm"))
+    settings.suggest("fixed_length", "true", "it joins texts into equal blocks");
+}
+
+}  // namespace
+
+Program recognise_program(const Origin& origin, Files& files, Settings& settings) {
+  const Names parts = parts_of(origin.key);
+  if (parts.empty()) return {};
+  const std::string& name = parts.back();
+  const auto is_in = [&](std::string_view package) {
+    return std::ranges::count(parts, package) > 0;
+  };
+  if (is_among(name, "llamafactory-cli lmf") || (is_in("llamafactory") && name == "cli"))
+    return {Dialect::LlamaFactory, "train"};
+  if (name == "axolotl") return {Dialect::Axolotl, "train"};
+  if (name != "trl") refuse_others(origin, parts, files, settings);
+
+  const bool in_scripts = parts.size() > 2 && parts[parts.size() - 2] == "scripts" &&
+                          is_among(parts[parts.size() - 3], "trl examples");
+  if (name == "trl" || (in_scripts && name.starts_with("sft"))) {
+    settings.program = "TRL";
+    settings.suggest("framework", "trl", "the launch line's");
+  }
+  if (name.ends_with("single_device")) settings.program = name;  // of torchtune
+  if (std::ranges::any_of(words_in(name), [](const std::string& word) {
+        return is_among(word, "vlm vl llava video");
+      })) {
+    settings.doubt(printable(name),
+                   fmt::format("{} trains on images, which are not modelled for this job.",
+                               printable(origin.key)));
+  }
+  suggest_for_example(name, settings);
+  return {settings.program == "TRL" ? std::optional(Dialect::Trainer) : std::nullopt,
+          name == "trl" ? "sft" : ""};
+}
+
+void check_recipe_name(const std::string& path, const Settings& settings) {
+  const Names parts = split(to_lower(path), "/\\");
+  if (parts.empty()) return;
+  const std::string name = std::filesystem::path(path).filename().string();
+  // Many a plain job trains on distilled texts, and is named for them.
+  const std::string_view kind = kind_by_name(parts);
+  if (!kind.empty() && kind != other_training("distill") && !settings.is_ignored(name))
+    refuse_program(path, name, kind);
+}
+
+std::optional<Document> shipped_accelerate_config(const Document::Key& name) {
+  std::string text;
+  if (is_among(name.text, "zero1 zero2 zero3")) {
+    text = fmt::format("distributed_type: DEEPSPEED\nzero_stage: {}", name.text.back());
+  } else if (is_among(name.text, "fsdp1 fsdp2")) {
+    text = fmt::format(
+        "distributed_type: FSDP\nfsdp_version: {}\nfsdp_auto_wrap_policy: TRANSFORMER_BASED_WRAP\n"
+        "fsdp_backward_prefetch: BACKWARD_PRE\nfsdp_forward_prefetch: true",
+        name.text.back());
+  } else if (is_among(name.text, "multi_gpu single_gpu")) {
+    text = "distributed_type: MULTI_GPU";
+  } else {
+    return std::nullopt;
+  }
+  return Document::parse(fmt::format("{}\nmixed_precision: bf16\nnum_processes: {}", text,
+                                     name.text == "single_gpu" ? 1 : 8),
+                         {Origin::Kind::Recipe, "TRL's " + name.text});
+}
+
+}  // namespace dryfit
