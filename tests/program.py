@@ -17,9 +17,12 @@ def as_flags(settings):
     return [f"--{name}={value}" for name, value in settings.items()]
 
 
-def dryfit(*words, cwd=None):
+def dryfit(*words, cwd=None, text=None):
+    """`text` is its standard input."""
     command = [BUILD / "dryfit", *map(str, words)]
-    return subprocess.run(command, env=OFFLINE, cwd=cwd, capture_output=True, text=True, timeout=60)
+    return subprocess.run(
+        command, env=OFFLINE, cwd=cwd, input=text, capture_output=True, text=True, timeout=60
+    )
 
 
 def report(command, line="", cwd=None, **settings):

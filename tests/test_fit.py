@@ -181,7 +181,7 @@ def test_plan_ends_with_the_top_fix():
         (f"{LORA} --lock optm", "Did you mean optim"),
         (f"{LORA} --margin 5", "such as 5%"),
         (f"{LORA} --maximize depth", "batch, length"),
-        (f"{LORA} --write /absent/file", "cannot write /absent/file"),
+        (f"{LORA} --write /absent/file", "cannot write '/absent/file'"),
         (f"{LORA} --write x --choose 50", "is not among"),
     ],
 )

@@ -46,8 +46,8 @@ def assert_each_patch_is_its_fix(folder, flag, name, more):
     job = f"{flag} {name} {more} {IN_CODE}"
     whole = 0
     for number, fix in enumerate(program.report("fit", job, cwd=folder)["fixes"], 1):
-        said = program.report("fit", job, cwd=folder, write="out", choose=number)["written"]
-        if "is in out" in said[0] and "only with the rest" not in said[-1]:
+        said = program.report("fit", job, cwd=folder, write="out", choose=number, force=True)
+        if "is in out" in said["written"][0] and "with the rest" not in str(said["written"]):
             whole += 1
             assert plan(f"{flag} out {more}", cwd=folder)["peak"] == fix["peak"], fix["how"]
             comments = [
@@ -78,7 +78,6 @@ def test_public_recipes_are_patched_too(corpus, tmp_path):
         ("torchtune-llama3_1-8b-lora-single-device.yaml", "--gpu 20GB"),
         ("donut-train-cord.yaml", "--gpu rtx4090"),
     ]:
-        (tmp_path / "out").unlink(missing_ok=True)
         assert assert_each_patch_is_its_fix(tmp_path, "--recipe", name, more), name
 
 
@@ -104,7 +103,9 @@ def test_a_line_given_as_words_comes_back_quoted():
 @pytest.mark.parametrize("target", ["zero.sh", "./ds.json", "link"])
 def test_an_original_is_never_written(folder, target):
     (folder / "link").symlink_to("zero.sh")
-    done = dryfit("fit", "--launch", "zero.sh", "--gpu", "a100", "--write", target, cwd=folder)
+    done = dryfit(
+        "fit", "--launch", "zero.sh", "--gpu", "a100", "--write", target, "--force", cwd=folder
+    )
     assert done.returncode == 2
     assert "one of the job's own files" in done.stderr
     assert all((folder / name).read_text() == text for name, text in FILES.items())

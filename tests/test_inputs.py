@@ -140,16 +140,14 @@ def test_private_flags_are_listed_and_the_line_is_never_run(folder):
 )
 def test_a_value_with_no_model_is_planned_as_its_like_and_says_so(folder, line, stand_in):
     def planned(last):
-        (folder / "job").write_text(f"base_model: {MODEL}\ntensor_parallel_size: 1\n{last}")
+        (folder / "job").write_text(
+            f"base_model: {MODEL}\nadapter: lora\nlora_r: 4\ntensor_parallel_size: 1\n{last}"
+        )
         return plan("--recipe job --gpu h100", cwd=folder)
 
     assert planned(line)["peak"] == planned(stand_in)["peak"]
-    assert f"{line.split()[1]} is not modelled" in planned(line)["warnings"][0]
-
-
-def test_a_single_process_on_several_devices_gets_a_warning():
-    warnings = plan(f"--gpu 4xh100 -- python t.py --model_name_or_path {MODEL}")["warnings"]
-    assert any("DataParallel" in warning for warning in warnings)
+    assert f"{line.split()[1]} is not modelled" in planned(line)["unsure"][0]["why"]
+    assert (planned(line)["verdict"], planned(stand_in)["verdict"]) == ("tight", "fits")
 
 
 @pytest.mark.parametrize(

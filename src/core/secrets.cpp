@@ -53,7 +53,7 @@ class Masker {
       const bool follows = after_login && size >= kShortestKey && !word.starts_with('-');
       follows || looks_like_secret(word) ? hide(size) : keep(word.size());
       after_login =
-          word == "login" || word == "Bearer" || (after_login && word != "\n" && !follows);
+          word == "login" || word == "Bearer" || (after_login && word.find_first_of(" -") == 0);
       if (size > 0 && is_secret_name(word)) mask_value(word.starts_with("--"));
     }
     return std::move(shown_);
@@ -85,7 +85,7 @@ class Masker {
     const std::size_t sign = rest_.find_first_not_of("\"' \t");
     if (sign != kNone && (rest_[sign] == '=' || rest_[sign] == ':')) {
       const bool spaced = rest_[sign] == ':' || sign > 0;  // in a shell, "A= b" sets nothing
-      keep(sign + 1);
+      keep(sign + (rest_.substr(sign).starts_with(":-") ? 2 : 1));
       if (spaced) keep_all_of(" \t");
     } else if (after_flag && !rest_.empty()) {
       keep_all_of(" \t");
@@ -100,7 +100,12 @@ class Masker {
     const bool quoted = rest_.starts_with('"') || rest_.starts_with('\'');
     const std::string ends = quoted ? std::string{rest_.front(), '\n'} : " \t\r\n;&|,})\"'";
     if (quoted) keep(1);
-    const std::string_view value = rest_.substr(0, rest_.find_first_of(ends));
+    std::string_view value = rest_.substr(0, rest_.find_first_of(ends));
+    if (const std::size_t fallback = value.find(":-");
+        value.starts_with("${") && fallback != kNone) {
+      keep(fallback + 2);
+      value = value.substr(fallback + 2, value.find('}') - fallback - 2);
+    }
     const bool tells_nothing = value.empty() || value.starts_with('$') || value.starts_with("--") ||
                                parse_boolean(value) || is_among(to_lower(value), "null none");
     if (!tells_nothing) hide(value.size());

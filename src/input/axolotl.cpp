@@ -187,7 +187,8 @@ void read_axolotl(Reader& reader) {
       "unfrozen_parameters *_attention sdpa_varlen flash_* tiled_mlp quantize_moe_experts "
       "do_bench_eval do_causal_lm_eval generate_samples batch_flattening deepcompile use_eaft "
       "use_pose use_onebitllms scaling_softmax device_map dp_* overrides_of_* revision_of_model "
-      "bnb_config_kwargs.* fix_untrained_tokens reinit_weights");
+      "bnb_config_kwargs.* fix_untrained_tokens reinit_weights "
+      "model_config.* use_scattermoe use_sonicmoe");
 }
 
 }  // namespace dryfit

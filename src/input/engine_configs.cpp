@@ -83,7 +83,8 @@ void read_deepspeed(Reader& reader) {
       "dump_state prescale_gradients "
       "zero_allow_untested_optimizer zero_force_ds_cpu_optimizer activation_checkpointing.* "
       "flops_profiler.* tensorboard.* wandb.* "
-      "csv_monitor.* comms_logger.* checkpoint.* aio.* torch_autocast.* amp.* "
+      "csv_monitor.* comms_logger.* comms_config.* monitor_config.* checkpoint.* aio.* "
+      "torch_autocast.* amp.* "
       "zero_optimization.offload_* zero_optimization.allgather_* "
       "zero_optimization.round_robin_gradients zero_optimization.ignore_unused_parameters "
       "zero_optimization.memory_efficient_linear *_on_model_save");

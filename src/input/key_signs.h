@@ -23,7 +23,7 @@ bool is_lora_switch(std::string_view name);
 
 // Whether LoRA's targets are a regular expression, and not names.
 inline bool is_pattern(const Document::Key& targets) {
-  return targets.text.find_first_of("*|\\(") != std::string::npos;
+  return targets.text.find_first_of("*+?|^\\(") != std::string::npos;
 }
 
 bool names_a_config(std::string_view word);

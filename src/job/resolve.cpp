@@ -84,6 +84,12 @@ Job resolve_job(const Settings& settings, ModelConfig model, Device device, std:
     defaults.assume("outside_memory", format_bytes(job.device.outside.high),
                     "JAX takes only three quarters of a card");
   }
+  if (job.framework == Framework::Plain && job.parallel.as<Fsdp>() != nullptr &&
+      job.accumulation > 1) {
+    job.assumptions.push_back(
+        {"no_sync", "false",
+         "the loop reduces each micro-batch's gradients; one that waits holds them whole"});
+  }
   if (job.model.experts)
     job.assumptions.push_back({"routing", "even", "tokens spread evenly over the experts"});
   std::ranges::move(foreseeable_failures(job), std::back_inserter(job.diagnostics));

@@ -123,7 +123,7 @@ inline constexpr Setting kRows[] = {
    .keys = "trainer"
            " script:use_4bit script:use_4bit_quantization"},
   {.name = "use_bnb_nested_quant", .type = Boolean, .help = "quantise the 4-bit scales too", .fallback = "false", .aliases = "bnb_4bit_use_double_quant",
-   .keys = "trainer llamafactory:double_quantization"
+   .keys = "trainer llamafactory:double_quantization axolotl:bnb_config_kwargs.bnb_4bit_use_double_quant"
            " script:use_nested_quant script:double_quant"},
   {.name = "load_in_8bit", .type = Boolean, .help = "an int8 base", .fallback = "false",
    .keys = "trainer"
