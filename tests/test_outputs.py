@@ -16,10 +16,11 @@ LINE = (
 )
 CONFIG = {"train_micro_batch_size_per_gpu": 2, "zero_optimization": {"stage": 2}}
 # One lever is left, and it changes both files.
-FIT = (
-    "fit --gpu 12GB --lock gpu,deepspeed,max_length,lora_r,optim,use_liger_kernel,chunked_loss,"
-    "gradient_checkpointing,offload_activations,attn_implementation"
-).split()
+LOCKED = (
+    "gpu,deepspeed,max_length,lora_r,optim,use_liger_kernel,chunked_loss,gradient_checkpointing,"
+    "offload_activations,attn_implementation"
+)
+FIT = ["fit", "--gpu", "12GB", "--lock", LOCKED]
 
 
 @pytest.fixture

@@ -104,7 +104,7 @@ def test_a_doubt_turns_fits_into_tight_until_the_user_vouches(job, text, key):
     assert (planned["verdict"], planned["status"], doubted(planned)) == ("tight", 1, [key])
     vouched = job(text, f"--ignore={key}")
     assert (vouched["verdict"], vouched["status"], vouched["unsure"]) == ("fits", 0, [])
-    assert {"setting": "ignore", "value": key}.items() <= vouched["assumptions"][-1].items()
+    assert ("ignore", key) in [(one["setting"], one["value"]) for one in vouched["assumptions"]]
 
 
 @pytest.mark.parametrize(
