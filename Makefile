@@ -11,7 +11,7 @@ PYTHON := PYTHONPATH=python:tests .venv/bin/python
 VENV := .venv/installed
 
 .PHONY: all demo quick test test-all test-build browser check-install test-cuda12 lint clang sanitize fuzz docs \
-  round-trip conformance confirm-fixes accuracy accuracy-run accuracy-tpu validate bench
+  round-trip varied-lengths conformance confirm-fixes accuracy accuracy-run accuracy-tpu validate bench
 .NOTPARALLEL:
 
 all:
@@ -104,6 +104,10 @@ docs: test-build
 
 round-trip: test-build
 	$(PYTHON) -m conformance.round_trip
+
+varied-lengths: test-build
+	$(PYTHON) -m conformance.varied
+	$(PYTHON) -m conformance.varied_risk
 
 conformance: test-build
 	$(PYTHON) -m conformance

@@ -62,7 +62,7 @@ def test_the_chart_has_the_capacity_the_phases_and_the_failure(show):
     page = show(f"plan {JOB}")
     assert page.inner_text("h1").startswith("Does not fit")
     labels = page.locator(".chart text").all_text_contents()
-    assert {"RTX 4090: 23.6 GiB", "runs out here", "forward", "backward", "step 2"} <= set(labels)
+    assert {"RTX 4090: 23.5 GiB", "runs out here", "forward", "backward", "step 2"} <= set(labels)
     height = float(page.get_attribute("circle.failure", "cy"))
     assert height == pytest.approx(float(page.get_attribute("line.capacity", "y1")), abs=6)
 

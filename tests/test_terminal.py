@@ -134,5 +134,5 @@ def test_completion(shell, script, tmp_path):
     assert offered("dryfit fit --maxi") == ["--maximize"]
     assert offered("dryfit plan --maxi") == []
     assert offered("dryfit fit --lora_dr") == ["--lora_dropout"]
-    assert offered("dryfit run --gpu rtx409") == ["rtx4090"]
+    assert offered("dryfit run --gpu dgx") == ["dgx-spark"]
     assert offered("dryfit plan --optim adaf") == ["adafactor"]

@@ -74,6 +74,7 @@ DOUBTS = [
     (f"{LINE} --output_dir out $MORE", "$MORE"),
     (f"{LINE} --do_train $MORE", "$MORE"),
     (f"{SCRIPT.replace('train.py', 'train.py 4096')} {SIZES}", "4096"),
+    (f"{LINE} --do_eval --metric_for_best_model accuracy", "metric_for_best_model"),
     (SCRIPT, "max_length"),
     (f"{SCRIPT} --packing", "max_length"),
     (f"trl sft --model_name_or_path {MODEL} --max_length None", "--max_length"),
@@ -115,6 +116,7 @@ def test_a_doubt_turns_fits_into_tight_until_the_user_vouches(job, text, key):
         "--train_data_path a.json --prompt_template alpaca --val_set_size 2000 --num_workers 4",
         "--wandb_mode offline --log_batch_interval 5 --lora_output_dir out --model_type qwen",
         "--torch_compile false --label_smoothing_factor 0 --do_predict False --tp_size 1",
+        "--task_type CAUSAL_LM --padding_side left --checkpointing_steps 9 --world_size 1",
         "--model_revision main --trust_remote_code --max_seq_len 256 --model_name mine",
         '--use_liger_kernel --liger_kernel_config \'{"rope": true, "cross_entropy": false}\'',
     ],
@@ -153,6 +155,11 @@ def test_the_text_opens_with_the_reason_and_states_the_job():
     assert "Fits" not in text("h100")
     assert text("2GB").startswith("Does not fit")
     assert "It may need less" in text("2GB")
+
+
+def test_with_a_doubt_no_card_is_said_to_take_the_job():
+    assert plan(f"-- {LINE}")["cards"] != []
+    assert plan(f"-- {LINE} --torch_compile")["cards"] == []
 
 
 def test_fit_promises_no_fix_of_a_job_that_it_is_unsure_of(job):
@@ -272,7 +279,7 @@ def test_every_argument_of_the_trainer_and_of_trl_is_decided(job):
 
 def test_a_file_is_read_once_so_a_pipe_will_do():
     config = json.dumps({"zero_optimization": {"stage": 2}, "bf16": {"enabled": True}})
-    flags = f"--model {MODEL} --gpu 2xt4 --max_length 1024 --deepspeed"
+    flags = f"--model {MODEL} --gpu 2xt4 --max_length 1024 --lock gpu,max_length,lora_r,optim --deepspeed"
     piped = dryfit("fit", "--json", *flags.split(), "/dev/stdin", text=config)
     expected = report("fit", f"{flags} '{config}'")
     assert json.loads(piped.stdout)["fixes"][0]["peak"] == expected["fixes"][0]["peak"]

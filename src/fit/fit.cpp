@@ -189,12 +189,13 @@ std::optional<Fix> best_fix(const JobSources& sources, const ModelConfig& model)
   const Offer offer = {speller};
   const SearchSpace space(trials, offer.filtered(saving_levers(trials.start())));
   for (const Effect effect : kGroups) {
-    const std::vector<Changes> found = search_group(trials, space, offer, effect, 1);
-    if (!found.empty()) return outline(trials, effect, found.front());
+    std::vector<Fix> found =
+        describe(trials, speller, effect, search_group(trials, space, offer, effect, 1));
+    if (!found.empty()) return std::move(found.front());
   }
-  const std::vector<Changes> found = search_hardware(trials, offer);
-  return found.empty() ? std::nullopt
-                       : std::optional(outline(trials, Effect::Hardware, found.front()));
+  std::vector<Fix> found =
+      describe(trials, speller, Effect::Hardware, search_hardware(trials, offer));
+  return found.empty() ? std::nullopt : std::optional(std::move(found.front()));
 }
 
 }  // namespace dryfit

@@ -57,7 +57,7 @@ struct PlannedJob {
 // Takes the words of `dryfit plan`.
 PlannedJob plan_words(std::span<const std::string> words);
 
-// The first of the fixes that `fit` would list, with no spelling.
+// The first of the fixes that `fit` would list.
 std::optional<Fix> best_fix(const JobSources& sources, const ModelConfig& model);
 
 }  // namespace dryfit

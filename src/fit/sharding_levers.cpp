@@ -21,8 +21,8 @@ Lever strategy(const Start& start) {
   const bool several = job.parallel.ranks > 1;
   // Quantised weights can be sharded only if they were loaded for it.
   const bool shards_weights = job.quantisation == Quantisation::None || now.stage == 3;
-  const bool offloads =
-      job.device.runtime != Runtime::Gaudi && job.optimizer <= Optimizer::FusedAdamW;
+  const bool offloads = !job.device.shares_host_memory && job.device.runtime != Runtime::Gaudi &&
+                        job.optimizer <= Optimizer::FusedAdamW;
   // DeepSpeed casts the model, and keeps fp32 copies only of what it trains.
   const bool rounds_frozen_weights = now.stage < 0 && job.dtype == DType::Float32 && job.autocast &&
                                      job.quantisation == Quantisation::None &&

@@ -15,7 +15,7 @@ constexpr std::string_view kQuietLast =
     "lr rate alpha seed dropout decay eps epsilon beta1 beta2 betas momentum";
 constexpr std::string_view kOfMemory =
     "len length lengths maxlen seqlen ctx batch batchsize bs bsz mbs microbatch pixels resolution "
-    "frames beams negatives "
+    "frames beams negatives accum accumulate accumulation "
     "lora qlora dora adalora peft adapter adapters full freeze frozen unfreeze unfrozen trainable "
     "quant quantize quantized quantization quantisation bits 4bit 8bit int4 int8 nf4 fp4 fp8 fp16 "
     "bf16 fp32 float16 bfloat16 float32 dtype precision amp upcast "
@@ -31,7 +31,7 @@ constexpr std::string_view kQuiet =
 constexpr std::string_view kPerhapsOfMemory =
     "size sizes seq sequence context window tokens rank r dim hidden width depth layers layer "
     "heads "
-    "image images img crop patch chunk accum accumulation memory "
+    "image images img crop patch chunk memory "
     "method mode stage task type strategy algorithm algo objective loss trainer tuner finetune "
     "finetuning model arch backbone kernel kernels config cfg kwargs generate generation predict "
     "pad padding";

@@ -41,11 +41,14 @@ constexpr std::string_view kWithoutEffect =
     "ignore_mismatched_sizes bnb_4bit_quant_type bnb_4bit_quant_storage* ddp_* local_rank "
     "ignore_bias_buffers torch_empty_cache_steps accelerator_config.non_blocking "
     "accelerator_config.even_batches accelerator_config.use_seedable_sampler env.* "
+    "world_size half_precision_backend fp16_backend fp16_opt_level quant_type padding_side "
+    "truncation_side checkpointing_steps "
     "use_habana use_lazy_mode gaudi_config_name sdp_on_bf16 throughput_warmup_steps "
     "adjust_throughput pipelining_fwd_bwd";
 
 constexpr std::string_view kNotModelled =
-    "torch_compile* predict_with_generate bf16_full_eval fp16_full_eval include_for_metrics "
+    "torch_compile* torchdynamo predict_with_generate bf16_full_eval fp16_full_eval "
+    "include_for_metrics "
     "include_inputs_for_metrics use_dora lora_target_parameters optim_target_modules "
     "activation_offloading padding_free use_unsloth parallelism_config* accelerator_config* "
     "use_hpu_graphs* attn_softmax_bf16 fp8 config_overrides model_init_kwargs* "
@@ -58,6 +61,9 @@ void read_evaluation(Reader& reader) {
     reader.document.take("do_eval");
     if (!reader.is_on("do_eval")) reader.set("do_eval", "true", *key);
   }
+  if (const Key* metric = reader.document.find("metric_for_best_model");
+      metric != nullptr && !metric->text.ends_with("loss"))
+    reader.settings.suggest("compute_metrics", "true", "metric_for_best_model needs it");
   reader.doubt_all("do_predict",
                    "asks for prediction, which keeps every sample's logits and is not modelled");
 }

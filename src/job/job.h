@@ -13,7 +13,7 @@
 
 namespace dryfit {
 
-// The enumerators of these follow the order of their setting's choices in job/settings.cpp.
+// The enumerators of these follow the order of their setting's choices in job/setting_table.h.
 enum class Framework : std::uint8_t {
   Transformers,
   Trl,

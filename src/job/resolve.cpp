@@ -45,7 +45,7 @@ void gather_diagnostics(const Settings& settings, Job& job) {
 }  // namespace
 
 std::optional<Assumption> settle_outside_memory(const Settings& settings, std::int64_t ranks,
-                                                Device& card) {
+                                                Device& card, bool has_engine) {
   ByteRange& outside = card.outside;
   if (const auto given = settings.get<Bytes>("outside_memory")) {
     outside = {*given, *given, *given};
@@ -55,14 +55,13 @@ std::optional<Assumption> settle_outside_memory(const Settings& settings, std::i
     return std::nullopt;  // its capacity is already that of the pool
   if (card.runtime == Runtime::Xla)
     return Assumption{"outside_memory", format_bytes(outside.typical), "the compiled program"};
-  if (ranks > 1) {
-    outside = {outside.low + kNcclMemory.low, outside.typical + kNcclMemory.typical,
-               outside.high + kNcclMemory.high};
-  }
-  return Assumption{
-      "outside_memory", format_bytes(outside.typical),
-      fmt::format("the CUDA context{}: {} to {} on this card", ranks > 1 ? " and NCCL" : "",
-                  format_bytes(outside.low), format_bytes(outside.high))};
+  const ByteRange nccl = ranks > 1 ? kNcclMemory : has_engine ? kLoneNcclMemory : ByteRange{};
+  outside = {outside.low + nccl.low, outside.typical + nccl.typical, outside.high + nccl.high};
+  return Assumption{"outside_memory", format_bytes(outside.typical),
+                    fmt::format("the {}{}: {} to {} on this card",
+                                card.shares_host_memory ? "operating system" : "CUDA context",
+                                nccl.high > 0 ? " and NCCL" : "", format_bytes(outside.low),
+                                format_bytes(outside.high))};
 }
 
 Job resolve_job(const Settings& settings, ModelConfig model, Device device, std::int64_t ranks) {
@@ -74,7 +73,8 @@ Job resolve_job(const Settings& settings, ModelConfig model, Device device, std:
   resolve_data(defaults);
   resolve_method(defaults);
   job.alloc_conf = defaults.value<std::string>("alloc_conf");
-  if (const auto assumed = settle_outside_memory(settings, ranks, job.device))
+  const bool has_engine = job.parallel.as<Replicated>() == nullptr;
+  if (const auto assumed = settle_outside_memory(settings, ranks, job.device, has_engine))
     job.assumptions.push_back(*assumed);
   if (job.framework == Framework::Keras && job.device.runtime != Runtime::Xla &&
       !settings.has("outside_memory")) {

@@ -9,8 +9,9 @@ namespace dryfit {
 // contradict each other or the model.
 Job resolve_job(const Settings& settings, ModelConfig model, Device device, std::int64_t ranks = 1);
 
-// Gives `card` the user's --outside_memory, or else the usual range, which is an assumption.
+// Gives `card` the user's --outside_memory, or else the usual range, which is an assumption. An
+// engine such as DeepSpeed starts NCCL even on one device.
 std::optional<Assumption> settle_outside_memory(const Settings& settings, std::int64_t ranks,
-                                                Device& card);
+                                                Device& card, bool has_engine = false);
 
 }  // namespace dryfit

@@ -169,6 +169,14 @@ void evaluation(Defaults& defaults) {
   if (job.contrastive.mini_batch > 0)
     evaluation.batch = std::min(evaluation.batch, job.contrastive.mini_batch);
 
+  // Whether the script trims whole logits, and how many samples it has, is in its code.
+  if (settings.has("compute_metrics") && !settings.is_given("compute_metrics") &&
+      predicts_tokens(job.task)) {
+    defaults.settings.erase("compute_metrics");
+    defaults.settings.doubt("metric_for_best_model",
+                            "metric_for_best_model needs compute_metrics, for which the Trainer "
+                            "piles up logits. Give --compute_metrics and --eval_samples.");
+  }
   const bool collects = job.task != Task::Embedding &&
                         !defaults.value<bool>("prediction_loss_only") &&
                         defaults.flag_or("compute_metrics", settings.is_flag("eval_samples"),

@@ -189,6 +189,10 @@ void attention(Defaults& defaults) {
                                                      "this Transformers' default for the model")
                       : defaults.value_or<Attention>("attn_implementation",
                                                      model.attn_implementation, "from the config");
+  if (!forced && job.attention == Attention::Sdpa && !job.device.fused_attention) {
+    job.sdpa_backend = defaults.value_or<AttentionKernel>(
+        "sdpa_backend", "math", "PyTorch's fused kernels are off or missing on this card");
+  }
   if (!forced) return;
   if (job.attention != Attention::Sdpa) {
     throw Error("--sdpa_backend needs --attn_implementation sdpa. Leave one of them out.");

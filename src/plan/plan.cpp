@@ -67,7 +67,8 @@ Plan plan_settings(const Settings& settings, const ModelConfig& model) {
     job.assumptions.push_back(
         {"gpu", job.device.id, "no card given; its kernels and context stand in"});
   Plan result = has_card ? plan_job(job) : plan_at(job, std::nullopt);
-  if (!has_card) result.cards = cards_that_fit(settings, job, result.peak.allocated);
+  if (!has_card && result.unsure.empty())
+    result.cards = cards_that_fit(settings, job, result.peak.allocated);
   result.unknown_settings = settings.unknown;
   return result;
 }

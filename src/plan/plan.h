@@ -55,8 +55,12 @@ struct Plan : Assessment {
            : on_host != Verdict::Fits ? std::optional(on_host)
                                       : std::nullopt;
   }
-  bool cannot_promise() const { return as_read() == Verdict::Fits && !unsure.empty(); }
-  std::optional<Verdict> overall() const { return cannot_promise() ? Verdict::Tight : as_read(); }
+  bool cannot_promise() const {
+    return as_read().value_or(Verdict::Fits) == Verdict::Fits && !unsure.empty();
+  }
+  std::optional<Verdict> overall() const {
+    return verdict && cannot_promise() ? Verdict::Tight : as_read();
+  }
 };
 
 Plan plan_job(Job job);

@@ -79,11 +79,10 @@ std::string maximum_of(const FitResult& result, const Maximum& maximum) {
   if (maximum.value == 0)
     return wrap(fmt::format("No {} fits. `dryfit fit` without --maximize finds other changes.",
                             maximum.setting));
-  return wrap(
-             fmt::format("{} largest {} that fits is {}{}.",
-                         result.succeeded() ? "The" : "Cannot promise: without what is unsure, the",
-                         maximum.setting, maximum.value,
-                         maximum.is_limit ? ", which is the model's limit" : "")) +
+  return wrap(fmt::format("{} largest {} that fits is {}{}.",
+                          result.succeeded() ? "The" : "Cannot promise: as counted, the",
+                          maximum.setting, maximum.value,
+                          maximum.is_limit ? ", which is the model's limit" : "")) +
          (result.fixes.front().changes.empty() ? "" : entry(result.fixes.front(), 1, result.plan));
 }
 
@@ -126,8 +125,7 @@ std::string fixes_in(const FitResult& result) {
       std::ranges::all_of(result.fixes, [](const Fix& fix) { return fix.plan.unsure.empty(); });
   return wrap(fmt::format(
              "{} fits{}. Step times are estimates, against the job as it is.",
-             sure ? "Each fix"
-                  : "Cannot promise a fix that is marked unsure. Without what is unsure, each",
+             sure ? "Each fix" : "Cannot promise a fix that is marked unsure. As counted, each",
              result.least_need ? "" : spare_of(result))) +
          groups(result);
 }

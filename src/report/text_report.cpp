@@ -29,6 +29,7 @@ std::string headline(const Plan& plan) {
   const std::string need =
       (plan.is_estimate ? "an estimated " : "") + format_bytes(plan.peak.device) + on_each;
   if (!plan.verdict) {
+    if (!plan.unsure.empty()) return fmt::format("As counted it needs {}.", need);
     Names names;
     for (const Device& card : plan.cards) names.push_back(card.name);
     if (names.empty()) return fmt::format("Needs {}, which no common card has.", need);
@@ -39,7 +40,7 @@ std::string headline(const Plan& plan) {
   const std::string has = fmt::format("the {} has {}", card.name, format_bytes(card.capacity));
   switch (*plan.verdict) {
     case Verdict::Fits:
-      if (!plan.unsure.empty()) return fmt::format("Without that it uses {}, and {}.", need, has);
+      if (!plan.unsure.empty()) return fmt::format("As counted it uses {}, and {}.", need, has);
       return fmt::format("Fits{}: uses {}, and {}.",
                          plan.as_read() == Verdict::Fits ? "" : " on the device", need, has);
     case Verdict::Tight:
