@@ -1,6 +1,7 @@
 """A dry run leaves the user's files, processes, model cache, Hub account and trackers alone."""
 
 import contextlib
+import ctypes
 import os
 import signal
 import socket
@@ -102,6 +103,65 @@ def test_a_terminal_keeps_its_mode(tmp_path):
         before = os.stat(name).st_mode
         done = dry.run(tmp_path, "--gpu t4", f"sh -c 'chmod 777 {name} && echo done'")
         assert (done.stdout, os.stat(name).st_mode) == ("done\n", before)
+
+
+@pytest.fixture
+def sleeper():
+    """One of the user's other processes, alone in its group. No test signals any other."""
+    with subprocess.Popen(["sleep", "600"], process_group=0) as process:
+        yield process
+        # It would report the first deadly signal that it got.
+        process.send_signal(signal.SIGUSR2)
+        assert process.wait(60) == -signal.SIGUSR2
+
+
+def test_signals_reach_the_scripts_own_processes_and_no_other(tmp_path, sleeper):
+    signals = """
+        import ctypes, os, signal, subprocess, sys
+        libc, other = ctypes.CDLL(None), int(sys.argv[1])
+
+        def pkill(pid):
+            print(pid, file=open("pid", "w"))
+            return subprocess.call(["pkill", "-F", "pid"])
+
+        senders = [
+            lambda pid: os.kill(pid, 15),
+            lambda pid: os.killpg(pid, 15),
+            lambda pid: os.kill(-pid, 15),
+            lambda pid: libc.sigqueue(pid, 15, None),
+            lambda pid: libc.tgkill(pid, pid, 15),
+            lambda pid: subprocess.call(f"kill {pid}", shell=True),
+            pkill,
+        ]
+        if hasattr(libc, "pidfd_send_signal"):
+            senders.append(lambda pid: libc.pidfd_send_signal(os.pidfd_open(pid), 15, None, 0))
+        for send in senders:
+            own = subprocess.Popen(["sleep", "600"], process_group=0)
+            outcome = send(other) or 0, send(own.pid) or 0, own.wait(60)
+            assert outcome == (0, 0, -15), (senders.index(send), outcome)
+
+        os.kill(other, 0)
+        joined = subprocess.Popen(["sleep", "600"], process_group=other)
+        os.killpg(other, 15)
+        assert joined.wait(60) == -15
+
+        orphan = subprocess.Popen("setsid sleep 600 & echo $!", shell=True, stdout=subprocess.PIPE)
+        pid = int(orphan.stdout.readline())
+        orphan.wait()
+        os.kill(pid, 15)
+        orphan.stdout.read()  # until it has ended
+        sys.exit("done")
+    """
+    done = dry.run(tmp_path, "--gpu t4", f"{dry.script(tmp_path, signals)} {sleeper.pid}")
+    assert done.stderr.startswith("done\n"), done.stderr
+    assert "Signals to other processes were dropped: sleep." in " ".join(done.stderr.split())
+
+
+def test_the_kernel_refuses_a_signal_that_goes_round_libc(tmp_path, sleeper):
+    if ctypes.CDLL(None).syscall(444, 0, 0, 1) < 6:  # landlock_create_ruleset's version
+        pytest.skip("this kernel's Landlock does not cover signals")
+    done = dry.run(tmp_path, "--gpu t4", f"env -i /bin/sh -c 'kill {sleeper.pid}'")
+    assert "not permitted" in done.stderr
 
 
 def has_ended(pid):

@@ -1,6 +1,6 @@
 #pragma once
 
-// The guard's second line: for whatever goes round libc, the kernel itself refuses the write.
+// The guard's second line: for whatever goes round libc, the kernel itself refuses.
 
 #include <filesystem>
 
@@ -10,7 +10,8 @@ namespace dryfit {
 bool has_landlock();
 
 // From now on this process and its descendants can write only below `folder`, to shared memory and
-// to terminals. False, with errno set, if that fails.
+// to terminals. From Linux 6.12 on, they can signal only each other. False, with errno set, if that
+// fails.
 bool confine(const std::filesystem::path& folder);
 
 }  // namespace dryfit

@@ -11,9 +11,17 @@
 namespace dryfit {
 namespace {
 
-// Of Landlock's second and third versions, which older headers lack.
+// Of Landlock's second, third and sixth versions, which older headers lack.
 constexpr std::uint64_t kMoveBetweenFolders = 1 << 13;
 constexpr std::uint64_t kTruncate = 1 << 14;
+constexpr std::uint64_t kScopeSignals = 1 << 1;
+
+// landlock_ruleset_attr. An older kernel takes it too, while the fields that it lacks are 0.
+struct Handled {
+  std::uint64_t files = 0;
+  std::uint64_t network = 0;
+  std::uint64_t scopes = 0;
+};
 
 long version() {
   return syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION);
@@ -38,7 +46,7 @@ bool confine(const std::filesystem::path& folder) {
                                 LANDLOCK_ACCESS_FS_MAKE_REG | LANDLOCK_ACCESS_FS_MAKE_SOCK |
                                 LANDLOCK_ACCESS_FS_MAKE_FIFO | LANDLOCK_ACCESS_FS_MAKE_SYM |
                                 (version() >= 2 ? kMoveBetweenFolders : 0);
-  const landlock_ruleset_attr handled = {changes};
+  const Handled handled = {.files = changes, .scopes = version() >= 6 ? kScopeSignals : 0};
   const auto rules =
       static_cast<int>(syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0));
   if (rules < 0) return false;
