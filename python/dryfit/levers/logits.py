@@ -67,7 +67,7 @@ class Logits(torch.Tensor):
         logits.hidden, logits.steps, logits.no_rows = hidden, steps, no_rows
         if logits.requires_grad:
             # torch.autograd.Function gets its arguments unseen. Their gradient would end here.
-            logits.register_hook(
+            logits.register_hook(  # type: ignore[no-untyped-call]
                 lambda _: refuse("an autograd function of its own takes the logits")
             )
         return logits
@@ -92,7 +92,7 @@ class Logits(torch.Tensor):
     def __torch_dispatch__(cls, func: Any, *_: Any, **__: Any) -> NoReturn:  # type: ignore[override]
         refuse(f"its use of {func.overloadpacket.__name__} needs the whole logits")
 
-    def __repr__(self, *_: Any, **__: Any) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"Logits(shape={tuple(self.shape)}, not computed)"
 
     def then(self, step: Function) -> Logits:
