@@ -12,6 +12,7 @@ import transformers
 from torch import nn
 from torch.nn import functional
 
+import dry
 import dryfit
 from dryfit.levers import logits as chunks
 from test_apply import SMALL, assert_trains_alike, causal_model, saved_bytes
@@ -263,3 +264,25 @@ def test_a_copy_of_a_model_that_another_library_patched_uses_its_own_weights():
     twin = copy.deepcopy(model)
     twin(torch.ones(8)).sum().backward()
     assert twin.weight.grad is not None and model.weight.grad is None
+
+
+@pytest.mark.thorough
+def test_a_dry_run_sees_what_a_custom_loss_saves(tmp_path):
+    script = """
+        import sys, dryfit, torch, transformers
+        config = transformers.LlamaConfig(
+            hidden_size=64, intermediate_size=64, num_hidden_layers=2, num_attention_heads=1
+        )
+        model = transformers.LlamaForCausalLM(config).cuda()
+        usual = model.loss_function
+        model.loss_function = lambda logits, **k: usual(logits, **k) + logits.logsumexp(-1).mean()
+        dryfit.apply(model, chunked_loss=True, checkpoint_blocks="all")
+        optimizer, tokens = torch.optim.SGD(model.parameters()), torch.ones(64, 128).long().cuda()
+        while True:
+            with torch.autocast("cuda"):
+                model(tokens, labels=tokens).loss.backward()
+            optimizer.step()
+    """
+    result = dry.report(tmp_path, "--gpu t4", dry.script(tmp_path, script))
+    whole_logits = 64 * 128 * 32000 * 2
+    assert result["peak"]["allocated_bytes"] < whole_logits
