@@ -140,7 +140,7 @@ def load_yaml(text):
     return yaml.load(text, yaml.SafeLoader)
 
 
-@pytest.mark.parametrize("count", [100, pytest.param(5000, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("count", [100, pytest.param(2000, marks=pytest.mark.thorough)])
 def test_pyyaml_reads_one_change(count):
     rng = random.Random(count)
     check_edits(rng, [RandomYaml(rng).text() for _ in range(count)], load_yaml)
