@@ -81,6 +81,18 @@ def test_public_recipes_are_patched_too(corpus, tmp_path):
         assert assert_each_patch_is_its_fix(tmp_path, "--recipe", name, more), name
 
 
+def test_every_launch_of_a_script_is_patched_and_fits(folder):
+    (folder / "sweep.sh").write_text(
+        f"ARGS=(--model_name_or_path {MODEL} --lora_r 8 --bf16)\nfor LENGTH in 512 1024; do\n"
+        '  python t.py "${ARGS[@]}" --max_length $LENGTH\ndone\n'
+    )
+    flags = f"--gpu rtx4090 {IN_CODE},max_length,deepspeed,load_in_4bit --write out"
+    found = program.report("fit", f"{flags} -- bash sweep.sh", cwd=folder)
+    assert (found["verdict"], "8 x 1,024" in found["job"]) == ("oom", True)
+    fixed = plan("--gpu rtx4090 --launch out", cwd=folder)
+    assert (fixed["verdict"], fixed["peak"]) == ("fits", found["fixes"][0]["peak"])
+
+
 def test_a_recipe_without_a_script_gets_no_python(folder):
     for fix in program.report("fit", "--recipe axolotl.yml --gpu rtx4090 --lock gpu", cwd=folder)[
         "fixes"

@@ -21,7 +21,11 @@ def test_longlora_dies_of_fp32_logits_and_zeros_buckets():
     assert largest_part(planned, "communication") == "ZeRO bucket"
     assert share(planned, "communication")["bytes"] == pytest.approx(2 * 2e9, rel=0.01)
     assert plan(LONGLORA, max_length=16384)["verdict"] == "fits"
-    assert plan(LONGLORA, load_in_4bit=True, use_bnb_nested_quant=True)["verdict"] == "fits"
+    # The reporter's samples stopped short of the cap, where some orders of lengths run out.
+    quantised = f"{LONGLORA} --load_in_4bit --use_bnb_nested_quant"
+    assert plan(quantised, max_length=28100)["verdict"] == "fits"
+    assert plan(quantised, fixed_length=True)["verdict"] == "fits"
+    assert plan(quantised)["verdict"] == "tight"
 
 
 def test_gaudi_qa_is_not_promised_to_fit_without_checkpointing():

@@ -105,7 +105,7 @@ constexpr LineRow kLineRows[] = {
   {any, "bf16", "", "with torch.autocast(\"cuda\", torch.bfloat16):\n    loss = model(**batch).loss", "true"},
   {any, "fp16", "", "with torch.autocast(\"cuda\", torch.float16):  # with a GradScaler\n    loss = model(**batch).loss", "true"},
   {any, "fp16", "", "# Leave the GradScaler out."},
-  {any, "ddp", "", "# Leave DistributedDataParallel out: there is one device."},
+  {any, "ddp", "", "# Start it with python, and leave DistributedDataParallel out: there is one device."},
   {any, "keep_outputs", "", "loss = model(**batch).loss  # and keep no name for the output"},
 };
 // clang-format on

@@ -145,7 +145,7 @@ void Speller::make(const Edit& edit, Spelled& spelled) const {
   const auto& [key, value, only_if_there] = edit.assignment;
   if (edit.file == nullptr) {
     PatchedFile& line = launch_in(spelled);
-    line.after = set_argument(std::move(line.after), key, value);
+    line.after = set_argument(std::move(line.after), key, value, line.path);
     return;
   }
   auto file = std::ranges::find(spelled.files, edit.file->path, &PatchedFile::path);
@@ -175,7 +175,7 @@ Spelled Speller::spell(const Changes& changes, const Changes& also) const {
                                  : "PYTORCH_CUDA_ALLOC_CONF";
     if (launch_ != nullptr) {
       PatchedFile& line = launch_in(spelled);
-      line.after = set_variable(std::move(line.after), name, change.to);
+      line.after = set_variable(std::move(line.after), name, change.to, line.path);
     } else {
       spelled.shell.push_back(fmt::format("export {}={}", name, join_for_shell({change.to})));
     }

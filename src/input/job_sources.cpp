@@ -171,10 +171,15 @@ std::string place_of(const std::string& path) { return path.empty() ? "the launc
 
 JobSources::JobSources(Settings flags, const std::vector<std::string>& command)
     : flags_(std::move(flags)) {
-  const auto file = flags_.get<std::string>("launch");
+  auto file = flags_.get<std::string>("launch");
   const auto line = flags_.get<std::string>("launch_line");
   if (file.has_value() + line.has_value() + !command.empty() > 1)
     throw Error("there are two launch lines. Give one of --launch, --launch_line and --.");
+  // With no arguments of its own, `bash FILE` is that file, which a fix can then be written to.
+  if (command.size() == 2 && is_among(command.front(), "bash sh sbatch")) {
+    file = command.back();
+    flags_.set("launch", *file);
+  }
   if (file && (file->ends_with(".py") || file->ends_with(".ipynb"))) {
     throw Error(
         "{} is Python, and --launch reads a shell's launch line. Use `dryfit run -- python FILE`, "
