@@ -117,7 +117,7 @@ def sleeper():
 
 def test_signals_reach_the_scripts_own_processes_and_no_other(tmp_path, sleeper):
     signals = """
-        import ctypes, os, signal, subprocess, sys
+        import ctypes, os, shutil, subprocess, sys
         libc, other = ctypes.CDLL(None), int(sys.argv[1])
 
         def pkill(pid):
@@ -131,8 +131,9 @@ def test_signals_reach_the_scripts_own_processes_and_no_other(tmp_path, sleeper)
             lambda pid: libc.sigqueue(pid, 15, None),
             lambda pid: libc.tgkill(pid, pid, 15),
             lambda pid: subprocess.call(f"kill {pid}", shell=True),
-            pkill,
         ]
+        if shutil.which("pkill"):
+            senders.append(pkill)
         if hasattr(libc, "pidfd_send_signal"):
             senders.append(lambda pid: libc.pidfd_send_signal(os.pidfd_open(pid), 15, None, 0))
         for send in senders:
