@@ -31,7 +31,7 @@ pid_t number_at(std::string_view text) {
 std::string_view variable(const char* name) {
   const char* value = std::getenv(name);
   const char* copy = value != nullptr ? strdup(value) : nullptr;
-  return copy != nullptr ? copy : "";
+  return copy != nullptr ? copy : "";  // NOLINT(clang-analyzer-unix.Malloc): kept for good
 }
 
 // Every process of the run descends from it, since it adopts the orphans.
