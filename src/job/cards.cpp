@@ -21,6 +21,9 @@ constexpr Bytes kCapacityOf8GB = 7780 * kMiB;
 
 // A log that fits a mainstream card nearly as well as a rarer one is more likely from the first.
 constexpr double kRarerCardHandicap = 0.003;
+// And a rarer card must fit closely. Windows reports a round 8 GiB for any card of that size, which
+// is 1% from a GTX 1070's figure.
+constexpr double kRarerCardTolerance = 0.005;
 
 // A card has few observations, so the range covers the rule's as well. But the rule knows only the
 // context, and not an operating system in the same memory.
@@ -132,10 +135,12 @@ std::optional<Device> card_with_capacity(Runtime runtime, Bytes capacity, double
   double least = 0;
   for (const Card& card : cards()) {
     if (card.device.runtime != runtime) continue;
+    const bool rare = !card.device.mainstream;
+    const double allowed = rare ? std::min(tolerance, kRarerCardTolerance) : tolerance;
     for (const Bytes seen : card.capacities) {
       const double error = std::abs(static_cast<double>(seen) / wanted - 1);
-      const double distance = error + (card.device.mainstream ? 0 : kRarerCardHandicap);
-      if (error > tolerance || (likeliest && distance >= least)) continue;
+      const double distance = error + (rare ? kRarerCardHandicap : 0);
+      if (error > allowed || (likeliest && distance >= least)) continue;
       likeliest = card.device;
       least = distance;
     }
