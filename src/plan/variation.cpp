@@ -27,6 +27,11 @@ std::size_t saved_tensors(const Trace& trace) {
   return alive_at(trace, static_cast<std::size_t>(begins - trace.events.begin())).size();
 }
 
+double mask_bytes(const Job& job) {
+  const auto longest = static_cast<double>(std::max(job.length, job.target_length));
+  return static_cast<double>(job.batch * size_of(job.dtype)) * longest * longest;
+}
+
 // When ZeRO's and FSDP's buffers come back depends on other streams. This is the mean error that
 // the conformance jobs show in their reserved memory.
 Bytes allowance_for_streams(const Job& job, Bytes peak) {
@@ -40,11 +45,9 @@ Bytes allowance_for_streams(const Job& job, Bytes peak) {
 Bytes ample_capacity(const Job& job, const Trace& trace, Bytes reserved) {
   const Replay packed = pack(trace);
   const Bytes weights = packed.allocated_at_peak.at(static_cast<std::size_t>(Category::Weights));
-  const auto longest = static_cast<double>(std::max(job.length, job.target_length));
   const std::int64_t layers =
       job.checkpointing == Checkpointing::Off ? job.model.layers + 2 * job.model.decoder.layers : 2;
-  const double masks =
-      static_cast<double>(layers * job.batch * size_of(job.dtype)) * longest * longest;
+  const double masks = static_cast<double>(layers) * mask_bytes(job);
   return reserved + packed.peak_allocated - weights + job.device.outside.high +
          allowance_for_streams(job, packed.peak_allocated) +
          static_cast<Bytes>(std::min(masks, static_cast<double>(kLargestTotal)));
@@ -114,8 +117,11 @@ ElasticTrace VariedSteps::stretch(const Job& job, const Trace& trace) {
 
   std::array<Trace, 2> halved;
   std::array<ElasticTrace::Shorter, 2> shorter;
-  // A copy that is not saved for backward is no larger than the hole that is allowed for.
-  const bool has_room_for_a_hole = parse_allocator_config(job.alloc_conf) == AllocatorConfig{};
+  // A small copy that is not saved for backward is not worth another simulation.
+  constexpr double kSmallShare = 0.01;
+  const bool is_mask_small =
+      parse_allocator_config(job.alloc_conf) == AllocatorConfig{} &&
+      mask_bytes(job) < kSmallShare * static_cast<double>(pack(trace).peak_allocated);
   bool is_alike = true;
   for (std::size_t axis = 0; axis < kLengthsOfAJob.size(); ++axis) {
     if (!varies(job, axis)) continue;
@@ -124,14 +130,14 @@ ElasticTrace VariedSteps::stretch(const Job& job, const Trace& trace) {
     const auto whole = static_cast<double>(std::exchange(length, length / 2 | 1));
     halved.at(axis) = simulate_at(half);
     shorter.at(axis) = {&halved.at(axis), static_cast<double>(length) / whole};
-    is_alike =
-        is_alike && (has_room_for_a_hole ? saved_tensors(trace) == saved_tensors(halved.at(axis))
-                                         : have_same_tensors(trace, halved.at(axis)));
+    is_alike = is_alike && (is_mask_small ? saved_tensors(trace) == saved_tensors(halved.at(axis))
+                                          : have_same_tensors(trace, halved.at(axis)));
   }
   if (is_odd || is_alike) return {trace, shorter};
   unaligned_ = simulate_at(odd);
-  const bool takes_more = pack(unaligned_).peak_allocated > pack(trace).peak_allocated;
-  return {takes_more ? unaligned_ : trace, shorter};
+  // It lacks the mask of a sliding window that only the full length reaches.
+  const bool has_fewer = unaligned_.tensors.size() < trace.tensors.size();
+  return {has_fewer ? trace : unaligned_, shorter};
 }
 
 JobAssessment assess_job(const Job& job, const Trace& trace, std::optional<Bytes> capacity) {
@@ -179,7 +185,7 @@ std::optional<std::string> with_expandable_segments(const Job& job) {
       parse_allocator_config(job.alloc_conf).expandable_segments) {
     return std::nullopt;
   }
-  Names options = split(job.alloc_conf, ",");
+  std::vector<std::string> options = split(job.alloc_conf, ",");
   std::erase_if(options, [](const std::string& option) {
     return option.starts_with("expandable_segments:");
   });

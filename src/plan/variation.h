@@ -24,7 +24,7 @@ class VariedSteps {
   ElasticTrace stretch(const Job& job, const Trace& trace);
   Trace simulate_at(const Job& job);
 
-  Trace unaligned_;  // where a length that is one token short takes more
+  Trace unaligned_;  // where a length that is one token short makes more tensors
   std::int64_t work_ = 0;
   ElasticTrace elastic_;
 };
