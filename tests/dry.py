@@ -71,3 +71,7 @@ def shares(result, key="breakdown"):
 
 def assumed(result):
     return {entry["setting"]: entry["value"] for entry in result["assumptions"]}
+
+
+def doubted(result):
+    return [doubt["setting"] for doubt in result["unsure"]]

@@ -30,7 +30,9 @@ def test_a_plain_loop_stops_by_itself_and_is_attributed(tmp_path):
             optimizer.step()
             print("allocated", torch.cuda.max_memory_allocated())
     """
-    result = dry.report(tmp_path, "--gpu t4 --snapshot job.pickle", dry.script(tmp_path, script))
+    (tmp_path / "job.pickle").write_text("an older one")
+    flags = "--gpu t4 --snapshot job.pickle --force"
+    result = dry.report(tmp_path, flags, dry.script(tmp_path, script))
     printed = re.findall(r"allocated (\d+)", result["log"])
     assert len(printed) == result["run"]["steps"] == 3
     assert "step 3 of 3" in result["log"]
@@ -84,7 +86,7 @@ def test_a_long_history_is_joined_from_parts(tmp_path):
 
 
 @thorough
-def test_skipping_ahead_reaches_an_evaluation_that_does_not_fit(tmp_path):
+def test_skip_ahead_reaches_an_evaluation_that_does_not_fit(tmp_path):
     epochs = """
         for epoch in range(100):
             model.train()
@@ -97,9 +99,6 @@ def test_skipping_ahead_reaches_an_evaluation_that_does_not_fit(tmp_path):
             model.load_state_dict(torch.load("last.pt"))
     """
     command = dry.script(tmp_path, SETUP, epochs)
-    early = dry.report(tmp_path, "--gpu t4", command)
-    assert early["verdict"] == "fits"
-    assert any("did not reach evaluation or saving" in warning for warning in early["warnings"])
     late = dry.report(tmp_path, "--gpu t4 --skip_ahead", command)
     assert (late["verdict"], late["oom"]["phase"]) == ("oom", "evaluation")
     assert late["run"]["evaluation"] and late["run"]["saving"] and late["warnings"] == []
@@ -239,6 +238,14 @@ def test_bad_input_exits_with_2(words, message):
     done = subprocess.run([BUILD / "dryfit", "run", *words.split()], capture_output=True, text=True)
     assert done.returncode == 2
     assert message in done.stderr
+
+
+def test_a_snapshot_replaces_no_file_unasked(tmp_path):
+    command = dry.script(tmp_path, "print('ran')")
+    done = dry.run(tmp_path, "--gpu t4 --snapshot train.py", command)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "--force" in done.stderr
+    assert (tmp_path / "train.py").read_text() == "print('ran')"
 
 
 @pytest.mark.parametrize(("ending", "status"), [("timeout", 3), ("interrupt", 130)])

@@ -41,6 +41,7 @@ def test_the_trainer_gives_what_plan_does(tmp_path, small_llama, job):
     planned = program.plan(**job, **versions, gpu="a100", padded=False, dtype="auto")
     assert ran["parameters"] == planned["parameters"]
     assert ran["run"]["batches"] == [[2, 2048]]
+    assert (ran["run"]["saving"], ran["unsure"], ran["warnings"]) == (True, [], [])
     assert ran["peak"]["allocated_bytes"] == pytest.approx(
         planned["peak"]["allocated_bytes"], rel=0.001
     )
@@ -60,13 +61,32 @@ def test_the_trainers_evaluation_piles_up_logits(tmp_path, small_llama):
     assert dry.shares(result)["logits"] > 128 * 512 * 128256 * 2
 
 
+@pytest.mark.parametrize(
+    "flags", sample(["--eval_strategy epoch --eval_delay 2 --num_train_epochs 99", "--do_predict"])
+)
+def test_the_trainer_evaluates_and_predicts_by_default(tmp_path, small_llama, flags):
+    command = f"python {SCRIPTS}/trainer.py --model {small_llama} --eval_samples 128 {flags}"
+    command += " --dataloader_num_workers 1 --dataloader_persistent_workers"
+    result = dry.report(tmp_path, "--gpu rtx4090", command)
+    assert (result["verdict"], result["oom"]["phase"]) == ("oom", "evaluation")
+    assert dry.shares(result)["logits"] > 128 * 512 * 128256 * 2
+
+
+@thorough
+def test_a_stream_is_judged_at_the_recipes_cap(tmp_path, small_llama):
+    result = dry.report(
+        tmp_path, "--gpu h100", f"python {SCRIPTS}/trl_trainers.py stream {small_llama}"
+    )
+    assert (result["verdict"], result["run"]["batches"][-1]) == ("fits", [2, 3000])
+
+
 @thorough
 def test_trls_sft_trainer_with_a_worst_case(tmp_path, small_llama):
     command = f"python {SCRIPTS}/trl_trainers.py sft {small_llama}"
     seen = dry.report(tmp_path, "--gpu h100", command)
     longest = max(length for _, length in seen["run"]["batches"])
-    assert 100 < longest <= 512  # the texts, padded as TRL sees fit
-    assert any(f"longer than {longest} tokens" in warning for warning in seen["warnings"])
+    assert 900 < longest <= 1024  # the one long text, padded as TRL sees fit
+    assert (seen["verdict"], seen["method"]) == ("fits", "sft")
     worst = dry.report(tmp_path, "--gpu h100 --max_length 16384", command)
     assert worst["run"]["batches"] == [[2, 16384]]
     assert worst["peak"]["allocated_bytes"] > seen["peak"]["allocated_bytes"] + (2 << 30)
@@ -81,13 +101,12 @@ def test_trls_dpo_trainer_holds_two_models(tmp_path, small_llama):
         2 * 4 * result["parameters"]["total"], rel=0.001
     )
     assert not result["run"]["evaluation"]
+    assert result["method"] == "dpo" and "DPOTrainer" in result["job"]
 
 
 @thorough
 def test_lightning_reaches_validation_and_its_checkpoint(tmp_path):
-    result = dry.report(
-        tmp_path, "--gpu t4 --skip_ahead", f"python {SCRIPTS}/lightning_module.py 1"
-    )
+    result = dry.report(tmp_path, "--gpu t4", f"python {SCRIPTS}/lightning_module.py 1")
     assert result["peak"]["phase"] == "evaluation"
     assert result["run"]["saving"] and result["run"]["steps"] == 3
     assert result["parameters"]["total"] == 1025 * 8192 + 8193 * 10

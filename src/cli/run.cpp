@@ -13,7 +13,7 @@ int run_script(const Arguments& arguments) {
                              arguments.json ? Output::ToStandardError : Output::Unchanged);
   if (!arguments.json) fmt::print("\n");  // after the script's own output
   present(run, arguments);
-  return run.plan.verdict == Verdict::Fits ? kFits : kDoesNotFit;
+  return run.plan.overall() == Verdict::Fits ? kFits : kDoesNotFit;
 }
 
 }  // namespace

@@ -75,7 +75,8 @@ Variables dry_run_variables(const Settings& settings, const Hardware& hardware,
       {"steps", settings.get<std::int64_t>(run_option("steps")).value()},
       {"gpus", hardware.count},
       {"max_length", settings.get<std::int64_t>("max_length").value_or(0)},
-      {"skip_ahead", settings.get<bool>(run_option("skip_ahead")).value_or(false)},
+      {"skip_ahead", settings.get<bool>(run_option("skip_ahead")).value_or(true)},
+      {"evaluate_in_full", settings.get<bool>(run_option("skip_ahead")).value_or(false)},
       {"snapshot", settings.has(run_option("snapshot"))},
   };
   Variables variables = {

@@ -24,16 +24,6 @@ Phase phase_named(std::string_view name) {
   return phase;
 }
 
-std::optional<DType> dtype_named(std::string_view name) {
-  static constexpr std::pair<std::string_view, DType> kNames[] = {
-      {"torch.bool", DType::Bool},         {"torch.uint8", DType::UInt8},
-      {"torch.int8", DType::Int8},         {"torch.int32", DType::Int32},
-      {"torch.int64", DType::Int64},       {"torch.float16", DType::Float16},
-      {"torch.bfloat16", DType::BFloat16}, {"torch.float32", DType::Float32}};
-  const auto* found = std::ranges::find(kNames, name, &std::pair<std::string_view, DType>::first);
-  return found != std::end(kNames) ? std::optional(found->second) : std::nullopt;
-}
-
 // Leading dimensions are merged until it has few enough.
 Shape shape_named(std::string_view text) {
   const std::vector<std::string> sizes = split(text, " ");

@@ -16,6 +16,10 @@ Notes::Notes(const std::filesystem::path& file) {
   }
 }
 
+std::set<std::string> Notes::subjects(const std::string& kind) const {
+  return has(kind) ? subjects_.at(kind) : std::set<std::string>();
+}
+
 std::string Notes::listed(const std::string& kind) const {
   std::vector<std::string> names;
   for (const std::filesystem::path subject : subjects_.at(kind))
@@ -25,10 +29,8 @@ std::string Notes::listed(const std::string& kind) const {
 
 int Notes::ranks() const {
   std::int64_t most = 1;
-  if (has("ranks")) {
-    for (const std::string& count : subjects_.at("ranks"))
-      most = std::max(most, parse_integer(count).value_or(1));
-  }
+  for (const std::string& count : subjects("ranks"))
+    most = std::max(most, parse_integer(count).value_or(1));
   return static_cast<int>(std::min<std::int64_t>(most, std::numeric_limits<int>::max()));
 }
 
@@ -73,12 +75,10 @@ void Notes::refuse_unsupported(int gpus) const {
 
 std::vector<std::string> Notes::warnings() const {
   std::vector<std::string> found;
-  if (has("compile"))
-    found.emplace_back("torch.compile was turned off. Compiled code usually needs less.");
-  if (has("fsdp-state")) {
+  if (has("lost")) {
     found.emplace_back(
-        "FSDP1's gathering of the optimizer's state for a checkpoint was skipped, and is not "
-        "counted.");
+        "The script was stopped once its predictions had overfilled the card, and may need more "
+        "still. --skip_ahead goes on.");
   }
   if (has("blocked")) found.push_back(fmt::format("Uploads were dropped: {}.", listed("blocked")));
   if (has("signal"))

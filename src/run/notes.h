@@ -21,10 +21,11 @@ class Notes {
   int ranks() const;
   std::vector<std::string> warnings() const;
 
- private:
   bool has(const std::string& kind) const { return subjects_.contains(kind); }
+  std::set<std::string> subjects(const std::string& kind) const;
   std::string listed(const std::string& kind) const;
 
+ private:
   std::map<std::string, std::set<std::string>> subjects_;
 };
 

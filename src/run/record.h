@@ -27,6 +27,23 @@ struct Sighting {
   std::int64_t role, module, dtype, shape;  // an operator's result has no role
 };
 
+// How much of the job was run, and the sizes of what the virtual GPU leaves out.
+struct Coverage {
+  bool shortened = false;       // training was ended or stopped early
+  bool shapes_vary = false;     // from step to step
+  bool tried_longest = false;   // the data varies, and its longest batch was found
+  std::vector<Bytes> levels;    // in use after each step
+  Bytes pile_bytes = 0;         // that the skipped part of an evaluation may add
+  Bytes convolution_bytes = 0;  // of the largest one's operands and result
+  Bytes paged_bytes = 0;
+};
+
+// Names as Python has them. Each is empty where there is no such thing.
+struct ScriptJob {
+  std::string model, weights, autocast, adapter, trainer, trl_trainer, strategy;
+  std::int64_t rank = 0;
+};
+
 struct Record {
   Snapshot history;
   std::vector<std::filesystem::path> snapshots;
@@ -44,10 +61,15 @@ struct Record {
   bool guessed_a_shape = false;
   Bytes host_bytes = 0;
   std::string torch;
+  Coverage coverage;
+  ScriptJob job;
 };
 
 // Nothing if no process put a tensor on the GPU.
 std::optional<Record> read_record(const std::filesystem::path& scratch);
+
+// From PyTorch's name, such as "torch.float16".
+std::optional<DType> dtype_named(std::string_view name);
 
 // Gives each tensor of the history its category, module, operator, shape and line, and each event
 // its phase.

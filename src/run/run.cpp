@@ -10,6 +10,9 @@
 #include "core/system.h"
 #include "core/text.h"
 #include "job/resolve.h"
+#include "plan/shared_memory.h"
+#include "run/description.h"
+#include "run/doubts.h"
 #include "run/environment.h"
 #include "run/landlock.h"
 #include "run/notes.h"
@@ -74,43 +77,16 @@ Seen summarise(const Record& record, std::size_t peak_event, int ranks) {
   return seen;
 }
 
-// What the run did not see, and what it had to make up.
-void note_limits(const Settings& settings, const Record& record, const Seen& seen, Plan& plan) {
-  std::vector<std::string>& warnings = plan.warnings;
-  std::int64_t longest = 0;
-  for (const auto& batch : record.token_batches) longest = std::max(longest, batch.back());
-  const auto asked = settings.get<std::int64_t>("max_length");
-  if (asked && longest < *asked) {
-    warnings.emplace_back(
-        "--max_length could not lengthen these batches: it needs a key that ends in input_ids.");
-  } else if (!asked && longest > 0) {
-    warnings.push_back(
-        fmt::format("No batch was longer than {} tokens, and a longer one needs more. --max_length "
-                    "N tries the worst case.",
-                    with_commas(longest)));
-  }
-
-  Names missed;
-  if (!seen.evaluation) missed.emplace_back("evaluation");
-  if (!seen.saving) missed.emplace_back("saving");
-  if (!missed.empty()) {
-    const bool skipped = settings.get<bool>(run_option("skip_ahead")).value_or(false);
-    warnings.push_back(
-        fmt::format("The run did not reach {}.{}", fmt::join(missed, " or "),
-                    skipped ? "" : " --skip_ahead ends training early, to get there."));
-  }
-  if (seen.steps == 1)
-    warnings.emplace_back(
-        "The second step usually needs more than the first, and there was only one.");
-  if (record.guessed_a_shape) {
-    warnings.emplace_back(
-        "A tensor's size depended on float values, which are not computed. It may be larger.");
-  }
-  if (record.history.private_pools)
-    warnings.emplace_back("The script's private memory pools were replayed as one.");
+// What bears on the report and not on the verdict.
+void add_notes(const Record& record, Plan& plan) {
   if (!has_landlock()) {
-    warnings.emplace_back(
+    plan.warnings.emplace_back(
         "This kernel lacks Landlock, so only writes that go through libc were guarded.");
+  }
+  const Coverage& coverage = record.coverage;
+  if (coverage.shortened && !coverage.shapes_vary && !coverage.tried_longest) {
+    plan.assumptions.push_back(
+        {"fixed_length", "true", "every batch that was run, or looked at, had the same shape"});
   }
   if (record.routed) {
     plan.assumptions.push_back(
@@ -148,7 +124,11 @@ DryRun dry_run(Settings settings, const std::vector<std::string>& command, Outpu
   if (ending.kind == Ending::Kind::Interrupted) throw ScriptFailure("interrupted.", true);
   const Notes notes(scratch.notes());
   notes.refuse_unsupported(hardware.count);
-  check_ending(ending, notes);
+  // A script need not expect to be cut short, and what it did until then still counts.
+  const bool failed_late = ending.kind == Ending::Kind::Exited && ending.code != 0 &&
+                           notes.has("steered") && !settings.has(run_option("skip_ahead")) &&
+                           fs::exists(scratch.path() / "record.json");
+  if (!failed_late) check_ending(ending, notes);
 
   std::optional<Record> record = read_record(scratch.path());
   if (!record) {
@@ -170,6 +150,7 @@ DryRun dry_run(Settings settings, const std::vector<std::string>& command, Outpu
   if (const auto assumed = settle_outside_memory(settings, notes.ranks(), plan.device)) {
     plan.assumptions.push_back(*assumed);
   }
+  plan.device = beside_host(plan.device, {.uncertain = record->host_bytes});
   static_cast<Assessment&>(plan) =
       assess(record->history.trace, parse_allocator_config(record->history.alloc_conf),
              plan.device.outside, plan.device.capacity);
@@ -178,7 +159,10 @@ DryRun dry_run(Settings settings, const std::vector<std::string>& command, Outpu
         fmt::format("The command uses {} of the {} GPUs.", notes.ranks(), hardware.count));
   }
   Seen seen = summarise(*record, plan.peak.event, notes.ranks());
-  note_limits(settings, *record, seen, plan);
+  plan.method = method_of(record->job);
+  plan.summary = summary_of(*record, seen, plan.device);
+  add_doubts(settings, *record, notes, failed_late, plan);
+  add_notes(*record, plan);
   plan.trace = std::make_shared<const Trace>(std::move(record->history.trace));
   return {std::move(plan), std::move(seen)};
 }

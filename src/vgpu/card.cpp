@@ -18,7 +18,10 @@ constexpr int kWarp = 32;
 constexpr int kRegisters = 65536;
 constexpr int kStaticSharedMemory = 48 * 1024;
 
-bool is_datacenter() { return card().capability % 10 == 0 && card().capability < 120; }
+bool is_datacenter() {
+  const int capability = card().capability;
+  return capability < 90 ? capability % 10 == 0 : capability < 110;
+}
 
 int threads_per_multiprocessor() {
   if (card().capability == 75) return 1024;

@@ -25,5 +25,10 @@ class Classifier(lightning.LightningModule):
 
 data = torch.utils.data.TensorDataset(torch.randn(16384, 1024), torch.randint(10, (16384,)))
 lightning.Trainer(
-    max_epochs=100, precision="16-mixed", devices=int(sys.argv[1]), num_sanity_val_steps=0
+    min_epochs=50,
+    max_epochs=100,
+    check_val_every_n_epoch=10,
+    precision="16-mixed",
+    devices=int(sys.argv[1]),
+    num_sanity_val_steps=0,
 ).fit(Classifier(), torch.utils.data.DataLoader(data, 64), torch.utils.data.DataLoader(data, 8192))

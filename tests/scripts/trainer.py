@@ -46,3 +46,5 @@ trainer = transformers.Trainer(
 )
 trainer.train()
 trainer.save_model()
+if arguments.do_predict:
+    trainer.predict(trainer.eval_dataset)

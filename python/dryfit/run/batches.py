@@ -10,13 +10,19 @@ import torch
 IDS = "input_ids"
 
 
+def _matrices(batch: Any) -> dict[str, torch.Tensor]:
+    items = batch.items() if isinstance(batch, MutableMapping) else ()
+    return {str(key): x for key, x in items if isinstance(x, torch.Tensor) and x.dim() == 2}
+
+
+def lengths_in(batch: Any) -> list[int]:
+    """Of what `lengthen` can lengthen."""
+    return [x.size(1) for key, x in _matrices(batch).items() if key.endswith(IDS)]
+
+
 def lengthen(batch: Any, length: int) -> None:
     """Repeats a column of each `*input_ids`, and of what has its shape and its prefix."""
-    if not isinstance(batch, MutableMapping):
-        return
-    tensors = {
-        str(key): x for key, x in batch.items() if isinstance(x, torch.Tensor) and x.dim() == 2
-    }
+    tensors = _matrices(batch)
     prefixes = [key[: -len(IDS)] for key in tensors if key.endswith(IDS)]
     for prefix in sorted(prefixes, key=len, reverse=True):
         ids = tensors[prefix + IDS]

@@ -46,6 +46,7 @@ class Census:
         self._counted: set[int] = set()
         self.total = 0
         self.trainable = 0
+        self.paged: dict[int, int] = {}  # bytes of state in managed memory, by address
 
     def _parameters(self) -> Iterator[tuple[str, Any]]:
         for module in (reference() for reference in self._modules):
@@ -105,3 +106,5 @@ class Census:
                 )
                 for tensor in tensors_in(optimizer.state.get(parameter)):
                     self._journal.label(tensor, "state", owner or "")
+                    if getattr(tensor, "is_paged", False):
+                        self.paged[tensor.data_ptr()] = tensor.nbytes

@@ -12,8 +12,10 @@ from typing import NoReturn
 _asked = json.loads(os.environ["DRYFIT_RUN"])
 STEPS: int = _asked["steps"]
 GPUS: int = _asked["gpus"]
+CAPACITY = int(os.environ["DRYFIT_VGPU_CAPACITY"])
 MAX_LENGTH: int = _asked["max_length"]  # 0 leaves batches alone
 SKIP_AHEAD: bool = _asked["skip_ahead"]
+EVALUATE_IN_FULL: bool = _asked["evaluate_in_full"]
 WANTS_SNAPSHOT: bool = _asked["snapshot"]
 SCRATCH = os.environ["DRYFIT_SCRATCH"]
 

@@ -10,7 +10,6 @@ import json
 import os
 import pickle
 import sys
-import sysconfig
 import threading
 from array import array
 from types import CodeType, FrameType
@@ -19,16 +18,11 @@ from typing import Any
 import torch
 
 from dryfit.run import channel
+from dryfit.run.signs import OWN_FOLDER, is_users
 from dryfit.values import has_memory, storage_address
 
 # PyTorch hands its history over as Python objects, at about 2 kB an allocation.
 ALLOCATIONS_IN_A_PART = 50_000
-OWN_FOLDER = os.path.dirname(os.path.dirname(__file__))
-NOT_THE_USERS = (
-    "<frozen",
-    OWN_FOLDER,
-    *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
-)
 PASS_THROUGH = (OWN_FOLDER, "/torch/overrides.py", "/torch/nn/functional.py", "/torch/_tensor.py")
 
 
@@ -72,11 +66,10 @@ class Journal:
             code = frame.f_code
             if code not in self._files:
                 file = code.co_filename
-                is_users = not file.startswith(NOT_THE_USERS) and "-packages/" not in file
-                self._files[code] = is_users, not any(part in file for part in PASS_THROUGH)
-            is_users, works = self._files[code]
+                self._files[code] = is_users(file), not any(part in file for part in PASS_THROUGH)
+            users, works = self._files[code]
             innermost = innermost or (code.co_filename if works else "")
-            if is_users:
+            if users:
                 return f"{code.co_filename}:{frame.f_lineno}", innermost
             frame = frame.f_back
         return "", innermost

@@ -42,6 +42,35 @@ def _wandb(module: Any) -> None:
         return original(*args, **{**kwargs, "mode": "disabled"})
 
 
+@after_import("transformers.modeling_utils")
+def _hub_kernels(module: Any) -> None:
+    load = module.PreTrainedModel.from_pretrained.__func__
+
+    @functools.wraps(load)
+    def from_pretrained(*args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("use_kernels"):
+            channel.note("hub-kernels")
+        return load(*args, **kwargs)
+
+    module.PreTrainedModel.from_pretrained = classmethod(from_pretrained)
+
+
+@after_import("transformers.trainer_pt_utils")
+def _predictions_on_host(module: Any) -> None:
+    """NumPy would write out the logits of a whole evaluation, which host.py only counts."""
+
+    @around(module, "numpy_pad_and_concatenate")
+    def join(original: Function, first: Any, second: Any, *args: Any, **kwargs: Any) -> Any:
+        import torch
+
+        from dryfit.run.host import SMALLEST_SKIPPED
+
+        if first.dtype.kind != "f" or first.ndim < 2 or first.size < SMALLEST_SKIPPED:
+            return original(first, second, *args, **kwargs)
+        shape = len(first) + len(second), max(first.shape[1], second.shape[1]), *first.shape[2:]
+        return torch.empty(shape, dtype=getattr(torch, first.dtype.name), device="cpu").numpy()
+
+
 def turn_off_compiling(torch: Any) -> None:
     """The environment turns it off, because it would take in the watcher too. This tells of it."""
 

@@ -127,6 +127,13 @@ def _process_groups(module: Any) -> None:
     # These would wait for what the other ranks send.
     module.gather_object, module.scatter_object_list = gather_object, scatter_object_list
 
+    def exchange(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        channel.note("pipeline")
+        return original(*args, **kwargs)
+
+    for name in ("send", "recv", "isend", "irecv"):
+        around(module, name)(exchange)
+
     @around(module, "_new_process_group_helper")
     def new_group(original: Function, *args: Any, **kwargs: Any) -> Any:
         call = inspect.signature(original).bind(*args, **kwargs)

@@ -1,56 +1,47 @@
-"""Ends training early, so that the script goes on to evaluate and to save."""
+"""Tells the trainers that count steps that training is over, so that they evaluate and save."""
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Any
 
-import torch
-
-from dryfit.run import channel
+from dryfit.run.pace import pace
 from dryfit.run.patches import Function, after_import, around
 
+LIGHTNINGS = ("lightning.pytorch", "pytorch_lightning")
 
-class EpochCutter:
-    """The first epoch ends after the steps that were asked for, and each later one after one."""
 
-    def __init__(self, steps: Callable[[], int]) -> None:
-        self._last_served = 0
-        self._training_sets: set[int] = set()
-
-        @around(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__")
-        def next_batch(original: Function, iterator: Any) -> Any:
-            last_step = iterator.__dict__.setdefault(
-                "_dryfit_last_step", max(channel.STEPS, steps() + 1)
-            )
-            self._last_served = id(iterator._dataset)
-            if self._last_served in self._training_sets and steps() >= last_step:
-                raise StopIteration
-            return original(iterator)
-
-        # These two count steps, and would not take a short epoch for the end.
-        @after_import("transformers.trainer_callback")
-        def trainer(module: Any) -> None:
-            @around(module.DefaultFlowCallback, "on_step_end")
-            def on_step_end(
+def install() -> None:
+    @after_import("transformers.trainer_callback")
+    def trainer(module: Any) -> None:
+        def end_at(moment: str, event: str) -> None:
+            @around(module.DefaultFlowCallback, event)
+            def on_end(
                 original: Function, flow: Any, args: Any, state: Any, control: Any, **kwargs: Any
             ) -> Any:
-                if steps() >= channel.STEPS:
+                if not control.should_training_stop:
+                    pace.lead()
+                if pace.is_done and state.global_step < state.max_steps:
+                    pace.steer()
                     control.should_training_stop = True
-                    control.should_evaluate = args.eval_strategy == "steps"
-                    control.should_save = args.save_strategy == "steps"
+                    control.should_evaluate |= args.eval_strategy == moment
+                    control.should_save |= args.save_strategy == moment
                 return original(flow, args, state, control, **kwargs)
 
-        @after_import(
-            *(
-                f"{package}.loops.training_epoch_loop"
-                for package in ("lightning.pytorch", "pytorch_lightning")
-            )
-        )
-        def lightning(module: Any) -> None:
-            @around(module._TrainingEpochLoop, "on_advance_end")
-            def on_advance_end(original: Function, loop: Any, *args: Any) -> Any:
-                loop.trainer.should_stop |= steps() >= channel.STEPS
-                return original(loop, *args)
+        end_at("steps", "on_step_end")
+        end_at("epoch", "on_epoch_end")
 
-    def on_backward(self) -> None:
-        self._training_sets.add(self._last_served)
+    @after_import(*(f"{package}.loops.training_epoch_loop" for package in LIGHTNINGS))
+    def lightning(module: Any) -> None:
+        @around(module._TrainingEpochLoop, "on_advance_end")
+        def on_advance_end(original: Function, loop: Any, *args: Any) -> Any:
+            trainer = loop.trainer
+            if not trainer.should_stop:
+                pace.lead()
+            if pace.is_done and not loop._should_accumulate():
+                pace.steer()
+                trainer.should_stop = True
+                trainer.fit_loop.min_epochs = loop.min_steps = None
+                trainer.check_val_every_n_epoch = 1
+                for checkpoint in trainer.checkpoint_callbacks:
+                    checkpoint._every_n_epochs = 1
+            return original(loop, *args)

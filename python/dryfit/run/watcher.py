@@ -1,25 +1,25 @@
-"""Follows the script through its phases, and stops it when it would train one step too many."""
+"""Follows the script through its phases, and stops it if it trains on and on."""
 
 from __future__ import annotations
 
 import atexit
 import os
 import threading
-from collections import Counter
 from typing import Any, NoReturn
 
 import torch
 from torch.optim import optimizer as optimizers
 
 from dryfit import values
-from dryfit.run import batches, channel, host, saving
+from dryfit.run import batches, channel, host, job, saving, signs
 from dryfit.run.census import Census
 from dryfit.run.journal import Journal
+from dryfit.run.loaders import Loaders, bytes_in_use
+from dryfit.run.pace import pace
 from dryfit.run.patches import Function, around
-from dryfit.run.skipping import EpochCutter
+from dryfit.run.shapes import Shapes
 
-MOST_PASSES_IN_A_STEP = 4096
-MOST_STEPS_SKIPPING_AHEAD = 30
+LARGEST_READ_BACK = 1 << 30  # bytes
 LATER_PHASES = {"evaluation", "saving"}
 MAKE_NOTHING = {"__get__", "__set__", "size", "dim", "numel", "stride", "backward", "grad"}
 
@@ -29,21 +29,21 @@ class Watcher(values.TruthfulValues):
         super().__init__()
         self.journal = Journal()
         self.census = Census(self.journal)
-        self.steps = 0
+        self.loaders = Loaders(lambda: self.journal.allocations.value)
+        self.shapes = Shapes()
         self.reached: set[str] = set()
         self.vocabulary = 0
-        self.batch_shapes: dict[str, set[tuple[int, ...]]] = {"tokens": set(), "inputs": set()}
-        self._depth = 0  # of modules and backward passes
-        self._passes = 0  # backward
-        self._passes_at_step: dict[int, int] = {}  # by optimizer
-        self._steps_by_optimizer: Counter[int] = Counter()
+        self._levels: list[int] = []  # bytes in use after each step
+        self._convolution = 0  # bytes of the largest one's operands and result
+        self._was_stopped = False
         self._trained: dict[int, bool] = {}  # a model's `training`, when it last recorded a graph
         self._embedded = False
-        self._cutter = EpochCutter(lambda: self.steps) if channel.SKIP_AHEAD else None
 
     def call(self, name: str, func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if name in MAKE_NOTHING:
             return func(*args, **kwargs)
+        if name == "numpy":
+            self._stop_if_lost(args[0])
         skipped = host.skip(name, func, args, kwargs)
         if skipped is not host.NOT_SKIPPED:
             self.journal.account(name)
@@ -60,35 +60,49 @@ class Watcher(values.TruthfulValues):
                     journal.label(output)
                 if name == "embedding":
                     self._see_tokens(*args[:2])
+                elif name.startswith("conv"):
+                    sizes = (x.nbytes for x in values.tensors_in((args, result)))
+                    self._convolution = max(self._convolution, sum(sizes))
+                elif name == "linear" and torch.is_autocast_enabled():
+                    job.facts["autocast"] = str(result.dtype)
         return result
 
     def _see_tokens(self, ids: torch.Tensor, table: torch.Tensor) -> None:
         self.vocabulary = max(self.vocabulary, table.size(0))
         if not self._embedded and ids.dim() == 2 and self.journal.phase == "forward":
-            self.batch_shapes["tokens"].add(tuple(ids.shape))
+            self.shapes.add("tokens", ids.shape)
         self._embedded = True
 
     def enter(self, phase: str) -> None:
         self.journal.account()
         self.journal.phase = phase
-        self.journal.step = self.steps + (phase not in LATER_PHASES)
+        self.journal.step = pace.steps + (phase not in LATER_PHASES)
         if phase == "evaluation":
+            self.loaders.on_evaluation()
             self._reach(phase)
 
     def _reach(self, phase: str) -> None:
         # What comes before the first step lacks the optimizer's state, and does not count.
-        if phase not in self.reached and self.steps > 0:
+        if phase not in self.reached and pace.steps > 0:
             channel.progress(phase)
             self.reached.add(phase)
 
     def _stop_if_done(self) -> None:
-        covered = self.reached == LATER_PHASES
-        extra = MOST_STEPS_SKIPPING_AHEAD if channel.SKIP_AHEAD and not covered else 0
-        idle = self._passes - max(self._passes_at_step.values(), default=0)
-        if self.steps >= channel.STEPS + extra or idle >= MOST_PASSES_IN_A_STEP:
+        if pace.is_stuck(self.reached == LATER_PHASES) or (pace.is_done and not channel.SKIP_AHEAD):
+            for phase in signs.phases_ahead(self.reached):
+                channel.note("unreached", phase)
+            self._stop()
+
+    def _stop_if_lost(self, tensor: torch.Tensor) -> None:
+        """Metrics on a pile of predictions take real RAM and minutes, and cannot save the job."""
+        if channel.EVALUATE_IN_FULL or pace.steps == 0 or tensor.nbytes <= LARGEST_READ_BACK:
+            return
+        if torch.cuda.max_memory_allocated() > channel.CAPACITY:
+            channel.note("lost")
             self._stop()
 
     def _stop(self) -> NoReturn:
+        self._was_stopped = True
         self.write()
         channel.stop()
 
@@ -101,6 +115,8 @@ class Watcher(values.TruthfulValues):
         if torch.is_grad_enabled() and trained in (None, model.training):
             if trained is not None:
                 self._stop_if_done()
+            else:
+                job.describe(model)
             self._trained[id(model)] = model.training
             self.census.count(model)
             self.enter("forward")
@@ -109,13 +125,15 @@ class Watcher(values.TruthfulValues):
             self.enter("evaluation" if self.journal.phase == "evaluation" else "forward")
         else:
             self.enter("forward" if model.training else "evaluation")
+        pace.forwards += 1
+        self.shapes.begin(model, torch.is_grad_enabled())
         self.census.meet(model)
         self.journal.bound_history()
         self._embedded = False
         if channel.MAX_LENGTH:
             batches.lengthen(kwargs, channel.MAX_LENGTH)
         if inputs and self.journal.phase == "forward" and not inputs[0].requires_grad:
-            self.batch_shapes["inputs"].add(tuple(inputs[0].shape))
+            self.shapes.add("inputs", inputs[0].shape)
         for tensor in inputs:
             if not tensor.requires_grad and self.journal.phase == "forward":
                 self.journal.label(tensor, "input")
@@ -124,33 +142,32 @@ class Watcher(values.TruthfulValues):
         self, original: Function, module: torch.nn.Module, /, *args: Any, **kwargs: Any
     ) -> Any:
         journal = self.journal
-        if threading.current_thread() is not threading.main_thread() and self._depth == 0:
+        if threading.current_thread() is not threading.main_thread() and pace.depth == 0:
             return original(module, *args, **kwargs)
-        if self._depth == 0:
+        if pace.depth == 0:
             self._begin_forward(module, args, kwargs)
         journal.account()
         outer, journal.module = journal.module, self.census.names.get(id(module), journal.module)
-        self._depth += 1
+        pace.depth += 1
         try:
             return original(module, *args, **kwargs)
         finally:
-            self._depth -= 1
+            pace.depth -= 1
             journal.account()
             journal.module = outer
 
     def run_backward(self, original: Function, *args: Any, **kwargs: Any) -> Any:
-        if self._depth > 0:
+        if pace.depth > 0:
             return original(*args, **kwargs)
         self._stop_if_done()
-        self._passes += 1
-        if self._cutter:
-            self._cutter.on_backward()
+        pace.passes += 1
+        self.loaders.on_backward()
         self.enter("backward")
-        self._depth += 1
+        pace.depth += 1
         try:
             return original(*args, **kwargs)
         finally:
-            self._depth -= 1
+            pace.depth -= 1
             self.enter("optimizer")
             with torch._C.DisableTorchFunction():
                 self.census.label_gradients()
@@ -158,17 +175,12 @@ class Watcher(values.TruthfulValues):
     def after_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         with torch._C.DisableTorchFunction():
             self.census.label_state(optimizer)
-        # ZeRO steps once for each group, and a GAN has two optimizers.
-        if self._passes_at_step.get(id(optimizer), 0) == self._passes:
-            return
-        self._passes_at_step[id(optimizer)] = self._passes
-        self._steps_by_optimizer[id(optimizer)] += 1
-        if self._steps_by_optimizer[id(optimizer)] > self.steps:
-            self.steps += 1
-            channel.progress(f"step {self.steps} of {max(self.steps, channel.STEPS)}")
+        if pace.count_update(optimizer):
+            self._levels.append(bytes_in_use())
+            channel.progress(f"step {pace.steps} of {max(pace.steps, pace.target)}")
 
     def on_state_dict(self) -> None:
-        if self.steps > 0 and self._depth == 0:
+        if pace.steps > 0 and pace.depth == 0:
             self.enter("saving")
 
     def on_save(self) -> None:
@@ -178,11 +190,20 @@ class Watcher(values.TruthfulValues):
     def write(self) -> None:
         self.journal.write(
             {
-                "steps": self.steps,
+                "steps": pace.steps,
                 "reached": sorted(self.reached),
                 "vocabulary": self.vocabulary,
-                "token_batches": sorted(self.batch_shapes["tokens"]),
-                "input_batches": sorted(self.batch_shapes["inputs"]),
+                "token_batches": self.shapes.seen("tokens"),
+                "input_batches": self.shapes.seen("inputs"),
+                "shapes_vary": pace.lengths_vary
+                or self.shapes.vary(rows_count=not self.loaders.are_used),
+                "tried_longest": pace.tried_longest,
+                "shortened": pace.is_steered or self._was_stopped,
+                "levels": self._levels,
+                "convolution_bytes": self._convolution,
+                "paged_bytes": sum(self.census.paged.values()),
+                "pile_bytes": self.loaders.pile,
+                "job": job.facts,
                 "parameters": [self.census.total, self.census.trainable],
                 "routed": self.routed,
                 "guessed_a_shape": self.guessed_a_shape,
@@ -217,11 +238,3 @@ def start() -> None:
     def run_thread(original: Function, thread: threading.Thread) -> None:
         with watcher:
             original(thread)
-
-    if channel.MAX_LENGTH:
-
-        @around(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__")
-        def next_batch(original: Function, iterator: Any) -> Any:
-            batch = original(iterator)
-            batches.lengthen(batch, channel.MAX_LENGTH)
-            return batch

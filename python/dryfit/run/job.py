@@ -1,0 +1,111 @@
+"""What the script says of its job: the names for the report's summary, and its cap on length."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from dryfit.run import channel
+from dryfit.run.patches import Function, after_import, around
+from dryfit.run.skipping import LIGHTNINGS
+
+CAPS = (
+    "max_length",
+    "max_seq_length",
+    "cutoff_len",
+    "sequence_len",
+    "model_max_length",
+    "block_size",
+)
+
+facts: dict[str, Any] = {}
+_caps = {0}
+
+
+def length_cap() -> int:
+    """0 if none is known."""
+    return max(_caps)
+
+
+def _note_caps(*holders: Any) -> None:
+    values = (getattr(holder, name, None) for holder in holders for name in CAPS)
+    _caps.update(value for value in values if isinstance(value, int))
+
+
+def _strategy_of(module: Any) -> str:
+    name = type(module).__name__
+    if name == "DeepSpeedEngine":
+        return f"ZeRO-{int(module.zero_optimization_stage())}"
+    wrappers = {"DistributedDataParallel": "DDP", "FullyShardedDataParallel": "FSDP1"}
+    return wrappers.get(name, "FSDP2" if hasattr(type(module), "reshard") else "")
+
+
+def describe(model: Any) -> None:
+    """A model that is starting its first forward pass of training."""
+    modules = [*model.modules()]
+    facts["strategy"] = facts.get("strategy") or next(filter(None, map(_strategy_of, modules)), "")
+    sizes: Counter[str] = Counter()
+    for parameter in model.parameters():
+        packed = {"Params4bit": "4-bit", "Int8Params": "8-bit"}.get(type(parameter).__name__)
+        sizes[packed or str(parameter.dtype)] += getattr(parameter, "ds_numel", parameter.numel())
+    if sum(sizes.values()) <= facts.get("elements", 0):
+        return  # the largest names the job
+    configs = (vars(module).get("config") for module in modules)
+    sources = (getattr(config, "_name_or_path", "") for config in configs)
+    own = (
+        type(x).__name__
+        for x in modules
+        if not type(x).__module__.startswith(("torch.", "deepspeed.", "peft."))
+    )
+    adapters = [config for x in modules for config in vars(x).get("peft_config", {}).values()]
+    facts.update(
+        elements=sum(sizes.values()),
+        model=str(next(filter(None, sources), None) or next(own, type(model).__name__)),
+        weights=sizes.most_common(1)[0][0],
+        adapter=str(getattr(adapters[0].peft_type, "value", "")) if adapters else "",
+        rank=int(getattr(adapters[0], "r", 0)) if adapters else 0,
+    )
+
+
+@after_import("transformers.trainer")
+def _trainer(module: Any) -> None:
+    @around(module.Trainer, "train")
+    def train(original: Function, trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        kinds = type(trainer).__mro__
+        facts["trainer"] = kinds[0].__name__
+        of_trl = (x.__name__ for x in kinds if x.__module__.startswith("trl."))
+        facts["trl_trainer"] = next(of_trl, "")
+        _note_caps(trainer.args, trainer.data_collator)
+        if trainer.args.auto_find_batch_size:
+            channel.note("shrinks")
+        return original(trainer, *args, **kwargs)
+
+
+@after_import("transformers.hf_argparser")
+def _recipes(module: Any) -> None:
+    def parse(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        parsed = original(*args, **kwargs)
+        _note_caps(*parsed)
+        return parsed
+
+    around(module.HfArgumentParser, "parse_args_into_dataclasses")(parse)
+    around(module.HfArgumentParser, "parse_dict")(parse)
+
+
+@after_import("transformers.tokenization_utils_base")
+def _truncation(module: Any) -> None:
+    @around(module.PreTrainedTokenizerBase, "_get_padding_truncation_strategies")
+    def strategies(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        chosen = original(*args, **kwargs)
+        if kwargs.get("max_length") and chosen[1] != "do_not_truncate":
+            _caps.add(int(kwargs["max_length"]))
+        return chosen
+
+
+@after_import(*(f"{package}.loops.fit_loop" for package in LIGHTNINGS))
+def _lightning(module: Any) -> None:
+    @around(module._FitLoop, "run")
+    def run(original: Function, loop: Any) -> Any:
+        facts["trainer"] = "Lightning"
+        describe(loop.trainer.lightning_module)
+        return original(loop)
