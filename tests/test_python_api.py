@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import warnings
 
 import peft
 import pytest
@@ -70,15 +71,43 @@ def test_a_live_model_and_its_arguments_are_the_same_job(tmp_path):
     assert planned.parameters.trainable == model.get_nb_trainable_parameters()[0]
 
 
-def tiny_trainer(folder, check):
-    config = transformers.GPT2Config(n_embd=32, n_layer=2, n_head=2)
-    data = [{"input_ids": [5] * 64, "labels": [5] * 64}] * 8
-    arguments = transformers.TrainingArguments(
-        folder, max_steps=1, report_to=[], save_strategy="no"
+def rows(length, count=8):
+    return [{"input_ids": [5] * length, "labels": [5] * length}] * count
+
+
+def tiny_trainer(folder, check, kind=transformers.Trainer, change=None, options=None, **parts):
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_embd=32, n_layer=2, n_head=2))
+    options = {"max_steps": 1, "report_to": [], "save_strategy": "no"} | (options or {})
+    return kind(
+        change(model) if change else model,
+        transformers.TrainingArguments(folder, **options),
+        callbacks=[check],
+        **{"train_dataset": rows(64)} | parts,
     )
-    return transformers.Trainer(
-        transformers.GPT2LMHeadModel(config), arguments, train_dataset=data, callbacks=[check]
-    )
+
+
+class Begun(Exception):
+    pass
+
+
+def checked(folder, settings=None, **job):
+    """FitCheck's plan, and whether it let the job begin."""
+
+    def stop(*_, **__):
+        raise Begun
+
+    check = dryfit.FitCheck(**{"gpu": "t4", "suggest_fix": False} | (settings or {}))
+    check.on_epoch_begin = stop
+    with (
+        warnings.catch_warnings(record=True) as shown,
+        pytest.raises((Begun, dryfit.DoesNotFit)) as end,
+    ):
+        warnings.simplefilter("always")
+        tiny_trainer(folder, check, **job).train()
+    said = [str(warning.message) for warning in shown if "dryfit" in str(warning.message)]
+    assert check.plan, said
+    assert bool(said) == (end.type is Begun and not check.plan.fits)
+    return check.plan, end.type is Begun
 
 
 def test_the_callback_stops_a_doomed_job_and_lets_another_train(tmp_path):
@@ -93,6 +122,106 @@ def test_the_callback_stops_a_doomed_job_and_lets_another_train(tmp_path):
     assert trainer.state.global_step == 1
 
 
+class OwnLoss(transformers.Trainer):
+    def compute_loss(self, *args, **kwargs):
+        return super().compute_loss(*args, **kwargs)
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return iter(rows(64))
+
+
+def with_own_loss(model):
+    model.loss_function = lambda *_, **__: None
+    return model
+
+
+def with_own_forward(model):
+    model.transformer.h[1].mlp.forward = lambda x: x
+    return model
+
+
+def with_dora(model):
+    return peft.get_peft_model(model, peft.LoraConfig(r=128, use_dora=True, fan_in_fan_out=True))
+
+
+UNSTATED = {
+    "trainer": {"kind": OwnLoss},
+    "compute_loss_func": {"compute_loss_func": print},
+    "loss_function": {"change": with_own_loss},
+    "forward": {"change": with_own_forward},
+    "use_dora": {"change": with_dora},
+    "label_smoothing_factor": {"options": {"label_smoothing_factor": 0.1}},
+    "torch_compile": {"change": lambda model: model.compile(backend="eager") or model},
+    "do_predict": {"options": {"do_predict": True}},
+    "optim": {"options": {"optim": "rmsprop"}},
+    "max_length": {"train_dataset": Stream()},
+}
+
+
+@pytest.mark.parametrize("setting", UNSTATED)
+def test_the_callback_is_unsure_of_what_it_cannot_state(tmp_path, setting):
+    plan, begun = checked(tmp_path, **UNSTATED[setting])
+    assert (plan.verdict, [x.setting for x in plan.unsure], begun) == ("tight", [setting], True)
+    assert checked(tmp_path, {"ignore": [setting]}, **UNSTATED[setting])[0].fits
+
+
+def test_the_callback_sees_the_scripts_own_optimizer(tmp_path):
+    own = torch.optim.Adamax, {}
+    plan, _ = checked(tmp_path, optimizer_cls_and_kwargs=own)
+    assert [doubt.setting for doubt in plan.unsure] == ["optim"]
+
+
+def test_the_callback_is_quiet_about_what_takes_no_memory(tmp_path):
+    options = {"learning_rate": 1, "logging_steps": 3, "seed": 1, "save_total_limit": 1}
+    plan, _ = checked(tmp_path, options=options | {"lr_scheduler_type": "cosine", "run_name": "x"})
+    assert (plan.verdict, plan.unsure, plan.method) == ("fits", [], "sft")
+    assert "8 x 64 tokens" in plan.job
+
+
+def test_the_callback_finds_the_one_long_sample_as_it_is_padded(tmp_path):
+    def pad(samples):
+        length = -(-max(len(sample["input_ids"]) for sample in samples) // 100) * 100
+        return {"input_ids": torch.ones(len(samples), length, dtype=torch.long)}
+
+    data = rows(8, 30_001) + rows(901, 1) + rows(8, 30_000)
+    assert "8 x 1,000 tokens" in checked(tmp_path, train_dataset=data, data_collator=pad)[0].job
+
+
+def test_the_callback_counts_evaluation(tmp_path):
+    job = {"options": {"eval_strategy": "epoch"}, "eval_dataset": rows(64, 2000)}
+    assert checked(tmp_path, **job)[0].fits
+    plan, begun = checked(tmp_path, **job, compute_metrics=print)
+    assert (plan.oom.phase, begun) == ("evaluation", False)
+
+    job = {"options": {"do_eval": True, "per_device_eval_batch_size": 64}}
+    plan, _ = checked(tmp_path, **job, eval_dataset=rows(1024, 64))
+    assert [doubt.setting for doubt in plan.unsure] == ["eval_dataset"]
+
+
+def test_another_method_is_unsure(tmp_path):
+    import trl
+
+    options = {"bf16": False, "max_length": 64}
+    planned = dryfit.plan(MODEL, trl.DPOConfig(tmp_path, **options), gpu="b200", lora_r=8)
+    assert (planned.verdict, planned.unsure[0].setting) == ("tight", "method")
+    assert dryfit.plan(MODEL, trl.SFTConfig(tmp_path, **options), gpu="b200", lora_r=8).fits
+
+
+def test_a_report_that_does_not_say_how_its_job_was_read_still_loads():
+    def without_reading(entry):
+        return {key: x for key, x in entry.items() if key not in ("unsure", "method", "job")}
+
+    planned, found = dryfit.plan(MODEL, **JOB, suggest_fix=False), dryfit.fit(MODEL, **JOB)
+    older = dryfit.Plan.from_json(without_reading(planned.json))
+    assert (older.peak, older.unsure, older.method, older.job) == (planned.peak, [], "sft", "")
+    fixes = [without_reading(fix) for fix in found.json["fixes"]]
+    assert (
+        dryfit.Fixes.from_json(without_reading(found.json) | {"fixes": fixes}).fixes == found.fixes
+    )
+
+
 @thorough
 def test_the_callback_finds_the_card_and_a_quantised_model(tmp_path, small_llama):
     command = dry.script(
@@ -105,13 +234,17 @@ def test_the_callback_finds_the_card_and_a_quantised_model(tmp_path, small_llama
         model = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM"))
         data = [dict(input_ids=[5] * 900, labels=[5] * 900)] * 64
         check = dryfit.FitCheck()
-        check.on_step_begin = lambda *_, **__: print("planned", check.plan.peak.allocated_bytes)
+        check.on_step_begin = lambda *_, **__: print(
+            "planned", check.plan.peak.allocated_bytes, check.plan.capacity_bytes,
+            check.plan.verdict
+        )
         arguments = transformers.TrainingArguments("out", bf16=True, report_to=[])
         transformers.Trainer(model, arguments, train_dataset=data, callbacks=[check]).train()
         """,
     )
-    result = dry.report(tmp_path, "--gpu rtx4090", command)
-    allocated = result["log"].split("planned ")[1].split()[0]
+    result = dry.report(tmp_path, "--gpu 22000MiB", command)
+    allocated, capacity, verdict = result["log"].split("planned ")[1].split()[:3]
+    assert (int(capacity), verdict) == (result["capacity_bytes"], "fits")
     assert int(allocated) == pytest.approx(result["peak"]["allocated_bytes"], rel=0.01)
 
 

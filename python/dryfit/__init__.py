@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from dryfit.applying import apply
     from dryfit.callback import FitCheck
     from dryfit.planning import fit, plan
-    from dryfit.results import DoesNotFit, Fix, Fixes, Plan
+    from dryfit.results import DoesNotFit, Doubt, Fix, Fixes, Plan
 
-__all__ = ["DoesNotFit", "FitCheck", "Fix", "Fixes", "Plan", "apply", "fit", "plan"]
+__all__ = ["DoesNotFit", "Doubt", "FitCheck", "Fix", "Fixes", "Plan", "apply", "fit", "plan"]
 _HOMES = {"apply": "applying", "FitCheck": "callback", "fit": "planning", "plan": "planning"}
 
 

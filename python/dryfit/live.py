@@ -7,8 +7,11 @@ import json
 from collections import Counter
 from typing import Any
 
+from dryfit import doubts
+from dryfit.results import Doubt
+
 ARGUMENTS = """per_device_train_batch_size gradient_accumulation_steps bf16 fp16 optim max_grad_norm
-use_liger_kernel max_length max_seq_length packing loss_type deepspeed"""
+use_liger_kernel use_cache max_length max_seq_length packing loss_type deepspeed"""
 EVALUATION = (
     "per_device_eval_batch_size eval_accumulation_steps batch_eval_metrics prediction_loss_only"
 )
@@ -29,8 +32,14 @@ def plain(value: Any) -> Any:
     )
 
 
+def evaluates(args: Any) -> bool:
+    return (
+        plain(args.eval_strategy) != "no" or args.do_eval or getattr(args, "eval_on_start", False)
+    )
+
+
 def settings_of_arguments(args: Any) -> dict[str, Any]:
-    names = ARGUMENTS.split() + (EVALUATION.split() if plain(args.eval_strategy) != "no" else [])
+    names = ARGUMENTS.split() + (EVALUATION.split() if evaluates(args) else [])
     settings = {name: plain(getattr(args, name, None)) for name in names}
     settings |= releases("transformers", "torch", *(["deepspeed"] if args.deepspeed else []))
     # The Trainer has two names for this.
@@ -87,16 +96,11 @@ def settings_of_adapters(model: Any, named: dict[str, Any]) -> dict[str, Any]:
     if not configs:
         return {}
     config = configs[0]
-    if (
-        len(configs) > 1
-        or plain(config.peft_type) != "LORA"
-        or config.use_dora
-        or config.rank_pattern
-    ):
-        raise ValueError("only one plain LoRA adapter is modelled. Use `dryfit run`.")
+    if plain(config.peft_type) != "LORA":
+        raise ValueError(f"{plain(config.peft_type)} adapters are not modelled. Use `dryfit run`.")
     adapters = {name: p for name, p in named.items() if ".lora_" in name}
     return {
-        "lora_r": config.r,
+        "lora_r": max([config.r, *config.rank_pattern.values()]),
         "lora_dropout": config.lora_dropout,
         "lora_target_modules": sorted(
             {name.split(".lora_")[0].split(".")[-1] for name in adapters}
@@ -125,12 +129,29 @@ def trained_in_place(named: dict[str, Any]) -> list[str] | None:
     return sorted(ends) or None
 
 
-def settings_of_model(wrapped: Any) -> dict[str, Any]:
+def transformer_in(wrapped: Any) -> Any:
     from dryfit import levers  # needs PyTorch, which a Hub id does without
 
     model: Any = next(levers.outermost_transformers(wrapped), None)
     if model is None:
         raise ValueError(f"{type(wrapped).__name__} holds no Transformers model. Use `dryfit run`.")
+    return model
+
+
+def doubts_about(wrapped: Any, args: Any) -> list[Doubt]:
+    found: list[Doubt] = []
+    if args is not None:
+        found += doubts.about_arguments(args, ARGUMENTS.split() + EVALUATION.split())
+    if wrapped is not None:
+        has_liger = getattr(args, "use_liger_kernel", False)
+        found += doubts.about_model(wrapped, transformer_in(wrapped), has_liger)
+    return found
+
+
+def settings_of_model(wrapped: Any) -> dict[str, Any]:
+    from dryfit import levers
+
+    model = transformer_in(wrapped)
     config = trimmed(json.loads(model.config.to_json_string()))
     config |= {"architectures": [type(model).__name__], "num_labels": model.config.num_labels}
     named = dict(model.named_parameters())

@@ -8,17 +8,32 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from dryfit import _core, live
-from dryfit.results import Fixes, Plan
+from dryfit.results import Doubt, Fixes, Plan
 
-REPEATED = ("recipe", "lock")
+REPEATED = ("recipe", "lock", "ignore", "unsure")
+# A live job may have a value of these that dryfit has no model of.
+CHOICES = ("optim", "attn_implementation", "loss_type")
+
+
+def as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, (list, tuple, set, frozenset)) else [value]
 
 
 def as_flags(settings: dict[str, Any]) -> Iterator[str]:
     for name, value in settings.items():
-        items = list(value) if isinstance(value, (list, tuple, set, frozenset)) else [value]
+        items = as_list(value)
         if value is not None:
             for item in items if name in REPEATED else [",".join(map(str, items))]:
                 yield f"--{name}={item}"
+
+
+def accepts(**settings: Any) -> bool:
+    """Whether the values are known, whatever the job."""
+    try:
+        _core.plan(["--model=gpt2", "--dtype=bf16", "--max_length=2", *as_flags(settings)])
+    except ValueError:
+        return False
+    return True
 
 
 def ask(
@@ -28,10 +43,18 @@ def ask(
         report, text = command([*as_flags(settings), *model])
         return json.loads(report), text
     found = {} if args is None else live.settings_of_arguments(args)
-    if isinstance(model, (str, os.PathLike)):
+    is_named = isinstance(model, (str, os.PathLike))
+    if is_named:
         found["model"] = model
     elif model is not None:
         found = live.settings_of_model(model) | found
+    unsure = live.doubts_about(None if is_named else model, args)
+    for name in CHOICES:
+        if found.get(name) and not accepts(**{name: found[name]}):
+            unsure.append(Doubt(name, f"{name}={found[name]} is not modelled."))
+            del found[name]
+    # Of two doubts about one setting, one is enough; a keyword settles it.
+    found["unsure"] = [*{x.setting: x for x in unsure if settings.get(x.setting) is None}.values()]
     report, text = command([*as_flags(found), *as_flags(settings)])
     return json.loads(report), text
 

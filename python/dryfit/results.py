@@ -50,6 +50,26 @@ class Assumption:
 
 
 @dataclass(frozen=True)
+class Doubt:
+    """What may move memory, and was not understood, modelled or reached."""
+
+    setting: str
+    why: str
+
+    def __str__(self) -> str:
+        return f"{self.setting}: {self.why}"
+
+
+def reading_of(report: Mapping[str, Any]) -> dict[str, Any]:
+    """How the job was read. The first release's reports do not say, and all its jobs are SFT."""
+    return {
+        "unsure": [Doubt(**known(Doubt, entry)) for entry in report.get("unsure", ())],
+        "method": report.get("method", "sft"),
+        "job": report.get("job", ""),
+    }
+
+
+@dataclass(frozen=True)
 class Plan:
     verdict: Verdict | None
     capacity_bytes: int | None
@@ -61,6 +81,9 @@ class Plan:
     warnings: list[str]
     json: Mapping[str, Any] = field(repr=False)
     text: str = field(repr=False)
+    unsure: list[Doubt] = field(default_factory=list)
+    method: str | None = "sft"
+    job: str = ""
 
     @classmethod
     def from_json(cls, report: Mapping[str, Any], text: str = "") -> Plan:
@@ -75,6 +98,7 @@ class Plan:
             report["warnings"],
             report,
             text,
+            **reading_of(report),
         )
 
     @property
@@ -100,12 +124,21 @@ class Fix:
     peak: Peak
     args: list[str]
     how: str
+    unsure: list[Doubt] = field(default_factory=list)
 
     @classmethod
     def from_json(cls, fix: Mapping[str, Any]) -> Fix:
         changes = [Change(entry["setting"], entry["from"], entry["to"]) for entry in fix["changes"]]
         peak = Peak(**known(Peak, fix["peak"]))
-        return cls(fix["effect"], changes, fix["relative_cost"], peak, fix["args"], fix["how"])
+        return cls(
+            fix["effect"],
+            changes,
+            fix["relative_cost"],
+            peak,
+            fix["args"],
+            fix["how"],
+            reading_of(fix)["unsure"],
+        )
 
     @property
     def settings(self) -> dict[str, Value]:
@@ -120,12 +153,15 @@ class Fixes:
     maximum: int | None
     json: Mapping[str, Any] = field(repr=False)
     text: str = field(repr=False)
+    unsure: list[Doubt] = field(default_factory=list)
+    method: str | None = "sft"
+    job: str = ""
 
     @classmethod
     def from_json(cls, report: Mapping[str, Any], text: str = "") -> Fixes:
         fixes, speedups = ([*map(Fix.from_json, report[key])] for key in ("fixes", "speedups"))
         maximum = report["maximum"] and report["maximum"]["value"]
-        return cls(report["verdict"], fixes, speedups, maximum, report, text)
+        return cls(report["verdict"], fixes, speedups, maximum, report, text, **reading_of(report))
 
     @property
     def best(self) -> Fix | None:
