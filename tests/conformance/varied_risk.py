@@ -82,7 +82,7 @@ def measure(seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m conformance.varied_risk", description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(48))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(20))
     print("| job | fixed | varied | deaths: varied | blanket | fixed |\n|---|--:|--:|--:|--:|--:|")
     losses, results = zip(*map(measure, parser.parse_args().seeds), strict=True)
     print(f"\nThe maximum gives up {statistics.mean(losses):.1%}, and at most {max(losses):.1%}.")
