@@ -13,8 +13,16 @@ class Rewriter {
  public:
   explicit Rewriter(Text script)
       : script_(std::move(script)), view_(to_lower(string_of(script_))) {}
+  virtual ~Rewriter() = default;
+
+  Text rewrite() && {
+    while (!at_end()) statement();
+    return std::move(out_);
+  }
 
  protected:
+  virtual void statement() = 0;
+
   std::string_view rest() const { return std::string_view(view_).substr(at_); }
   char peek() const { return at_ < view_.size() ? view_[at_] : '\n'; }
   bool at_end() const { return at_ >= view_.size(); }
@@ -90,17 +98,12 @@ class Rewriter {
   int blocks_ = 0;  // that are open
 };
 
-class PowerShell : Rewriter {
+class PowerShell : public Rewriter {
  public:
   using Rewriter::Rewriter;
 
-  Text rewrite() && {
-    while (!at_end()) statement();
-    return std::move(out_);
-  }
-
  private:
-  void statement() {
+  void statement() override {
     skip_blanks();
     if (take("<#")) return skip_to("#>");
     if (peek() == '#' || rest().starts_with("```")) return skip_to("\n");
@@ -234,17 +237,12 @@ class PowerShell : Rewriter {
   }
 };
 
-class Cmd : Rewriter {
+class Cmd : public Rewriter {
  public:
   using Rewriter::Rewriter;
 
-  Text rewrite() && {
-    while (!at_end()) statement();
-    return std::move(out_);
-  }
-
  private:
-  void statement() {
+  void statement() override {
     skip_blanks();
     if (take("\n") || take("&")) return write("\n");
     if (take("@")) return;
