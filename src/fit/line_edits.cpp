@@ -244,7 +244,7 @@ class ArgumentEdit : public LaunchEdit {
       spellings.insert(spellings.begin(), mark + values_[0] + mark);
     for (const std::size_t end : ends_of_value(value, last, script)) {
       for (const std::string& spelling : spellings)
-        splices.push_back({begin, end, name + gap + spelling});
+        splices.push_back({begin, end, fmt::format("{}{}{}", name, gap, spelling)});
     }
   }
 

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "input/key_signs.h"
 #include "input/launch_variables.h"
 #include "input/launchers.h"
 #include "job/device.h"
@@ -75,7 +76,7 @@ class LineReader {
       const std::filesystem::path path = (folder / name).lexically_normal();
       if (std::error_code ignored;
           word.unresolved || name.empty() ||
-          !std::filesystem::exists(is_config_file(name) ? path : path / "config.json", ignored))
+          !std::filesystem::exists(names_a_config(name) ? path : path / "config.json", ignored))
         continue;
       return {word.text.substr(0, start) + path.string()};
     }

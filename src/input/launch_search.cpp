@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "input/files.h"
+#include "input/key_signs.h"
 #include "input/launch_line.h"
 #include "input/launch_variables.h"
 #include "input/launchers.h"
@@ -54,7 +55,7 @@ bool only_training_takes(const ShellWord& word) {
 
 bool describes_a_job(const ShellWord& word) {
   const std::string name = flag_name(word);
-  return is_config_file(word.text) || name == "config" ||
+  return names_a_config(word.text) || name == "config" ||
          (!name.empty() && look_up_setting(name) != nullptr);
 }
 

@@ -183,8 +183,4 @@ bool is_trainer(std::string_view name) {
       "lmflow unsloth nemo automodel fabric lightning colossalai");
 }
 
-bool is_config_file(std::string_view word) {
-  return word.ends_with(".yaml") || word.ends_with(".yml") || word.ends_with(".json");
-}
-
 }  // namespace dryfit

@@ -37,6 +37,5 @@ LaunchParts take_apart(std::span<const ShellWord> words);
 std::string program_name(std::string_view path);
 // The command of a training framework, such as trl or swift.
 bool is_trainer(std::string_view name);
-bool is_config_file(std::string_view word);
 
 }  // namespace dryfit

@@ -93,8 +93,8 @@ class Interpreter {
   std::optional<std::string> key_of(const std::string& name, const Value& array, const Text& index);
   Expanded expand_assignment(const Assignment& assignment);
   void assign(const Expanded& assignment);
-  void assign(const std::string& name, Text text, const std::optional<Text>& index = std::nullopt,
-              bool appends = false);
+  void assign(const std::string& name, const Text& text,
+              const std::optional<Text>& index = std::nullopt, bool appends = false);
   void export_variable(const std::string& name, Text text);
 
   // conditions.cpp

@@ -105,7 +105,7 @@ std::optional<std::string> Interpreter::key_of(const std::string& name, const Va
 // A result that is set and has no item stands for an unknown one, unless it is a list.
 Interpreter::Parameter Interpreter::look_up(const std::string& name,
                                             const std::optional<Text>& index) {
-  const Parameter unknown = {.items = {text_of('$' + name, kUnknown)}};
+  Parameter unknown = {.items = {text_of('$' + name, kUnknown)}};
   if (name == "?") return {.items = {text_of(std::to_string(paths_.number(kStatus)))}};
   if (name == "$" || name == "!" || name == "-") return unknown;
   if (name == "PWD") return {.items = {text_of(folder().string())}};
@@ -141,8 +141,8 @@ Interpreter::Parameter Interpreter::look_up(const Part& part) {
   Parameter found = look_up(part.name, index);
   const bool is_open_ended =
       found.state == State::Inherited || (found.is_list && may_be_longer(found.items));
-  const Parameter unknown = {.items = {with_marks(part.text, kUnknown | kSplits)},
-                             .is_list = found.is_list};
+  Parameter unknown = {.items = {with_marks(part.text, kUnknown | kSplits)},
+                       .is_list = found.is_list};
   if (part.prefix == '#') {
     const Text text = join(found.items, "");
     if (is_open_ended || (!found.is_list && has_mark(text, kUnknown)))
@@ -288,8 +288,8 @@ void Interpreter::assign(const Expanded& assignment) {
   paths_.set(written.name, std::move(array));
 }
 
-void Interpreter::assign(const std::string& name, Text text, const std::optional<Text>& index,
-                         bool appends) {
+void Interpreter::assign(const std::string& name, const Text& text,
+                         const std::optional<Text>& index, bool appends) {
   // Reading the old value would split the path, so it is read only where it shows in the new one.
   const std::vector<Value> olds =
       index || appends ? std::vector{paths_.get(name)} : paths_.possible(paths_.tree(name));

@@ -30,7 +30,10 @@ struct ShellSpan {
   std::size_t begin = 0;
   std::size_t end = 0;
 
-  auto operator<=>(const ShellSpan&) const = default;
+  bool operator==(const ShellSpan&) const = default;
+  bool operator<(const ShellSpan& other) const {
+    return begin != other.begin ? begin < other.begin : end < other.end;
+  }
 };
 
 // A program's start, without the likes of nohup, srun or `docker run` before it.

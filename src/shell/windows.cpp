@@ -177,7 +177,7 @@ class PowerShell : public Rewriter {
       const char c = peek();
       const std::size_t start = at_;
       const bool continues = take_continuation('`');
-      if (continues) {
+      if (continues || (is_list && take(","))) {
         write(" ");
       } else if (c == '#' && starts) {
         skip_to("\n");
@@ -190,8 +190,6 @@ class PowerShell : public Rewriter {
         write_unknown(start);
       } else if (c == '{' && !is_list) {
         return;  // a block, as after ForEach-Object
-      } else if (is_list && take(",")) {
-        write(" ");
       } else if (!is_list && std::string_view("|&>").find(c) != std::string_view::npos) {
         copy_sign();
       } else {
