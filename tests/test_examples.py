@@ -40,7 +40,7 @@ def test_it_dies_and_then_fits_with_the_same_training(tmp_path, mock_hub, name):
     broken = dry.report(tmp_path, card, command, **mock_hub.variables)
     assert (broken["verdict"], broken["parameters"]["trainable"]) == ("oom", trainable)
 
-    fix = program.report("fit", f"{job} {card}")["fixes"][0]
+    fix = program.report("fit", f"{job} {card} --fixed_length")["fixes"][0]
     assert fix["effect"] == "same-training"
     for change in fix["changes"]:
         flag = f" --{change['setting']}" + ("" if change["to"] is True else f"={change['to']}")
