@@ -86,11 +86,22 @@ def test_every_launch_of_a_script_is_patched_and_fits(folder):
         f"ARGS=(--model_name_or_path {MODEL} --lora_r 8 --bf16)\nfor LENGTH in 512 1024; do\n"
         '  python t.py "${ARGS[@]}" --max_length $LENGTH\ndone\n'
     )
-    flags = f"--gpu rtx4090 {IN_CODE},max_length,deepspeed,load_in_4bit --write out"
+    flags = f"--gpu rtx4090 {IN_CODE},attn_implementation,deepspeed,load_in_4bit --write out"
     found = program.report("fit", f"{flags} -- bash sweep.sh", cwd=folder)
     assert (found["verdict"], "8 x 1,024" in found["job"]) == ("oom", True)
     fixed = plan("--gpu rtx4090 --launch out", cwd=folder)
     assert (fixed["verdict"], fixed["peak"]) == ("fits", found["fixes"][0]["peak"])
+
+
+def test_a_fix_does_not_give_every_job_of_a_sweep_one_value(folder):
+    (folder / "sweep.sh").write_text(
+        f"for B in 4 8; do python t.py --model_name_or_path {MODEL} --lora_r 8 --max_length 512 "
+        "--per_device_train_batch_size $B; done"
+    )
+    locked = f"{IN_CODE},attn_implementation,use_liger_kernel,gradient_checkpointing,max_length"
+    fix = program.report("fit", f"--launch sweep.sh --gpu 16GB {locked}", cwd=folder)["fixes"][0]
+    assert "# In this job of the script: per_device_train_batch_size" in fix["how"]
+    assert "--gradient_accumulation_steps" not in fix["how"]
 
 
 def test_a_recipe_without_a_script_gets_no_python(folder):

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/error.h"
 #include "core/secrets.h"
 #include "core/text.h"
 #include "fit/python_lines.h"
@@ -35,6 +36,32 @@ std::string with_zero_changes(std::string config, const Changes& changes, const 
   return config;
 }
 
+// The settings in which a script's other jobs differ from this one, as in a sweep.
+Names swept_settings(const Trials& trials) {
+  const std::vector<JobSources> launches = trials.sources().each_launch();
+  if (launches.size() == 1) return {};
+  const auto text_in = [](const Settings& settings, const Setting& setting) {
+    return settings.has(setting) ? settings.find(setting)->text : "";
+  };
+  Names swept;
+  for (const JobSources& launch : launches) {
+    try {
+      const Settings other = launch.read();
+      for (const Setting& setting : all_settings()) {
+        if (text_in(other, setting) != text_in(trials.start().settings, setting))
+          swept.emplace_back(setting.name);
+      }
+    } catch (const Error&) {
+      continue;  // it is a doubt already
+    }
+  }
+  // These two keep a step the same only together.
+  const Names pair = {"per_device_train_batch_size", "gradient_accumulation_steps"};
+  if (std::ranges::find_first_of(swept, pair) != swept.end())
+    swept.insert(swept.end(), pair.begin(), pair.end());
+  return swept;
+}
+
 }  // namespace
 
 std::string Spelled::diffs() const {
@@ -61,7 +88,10 @@ std::string Spelled::code() const {
 }
 
 Speller::Speller(const Trials& trials)
-    : trials_(trials), job_(trials.start().job), launch_(trials.sources().launch()) {
+    : trials_(trials),
+      job_(trials.start().job),
+      launch_(trials.sources().launch()),
+      swept_(swept_settings(trials)) {
   trials.sources().read({}, &recipes_);
   has_script_ = trials.start().settings.program.empty();
 }
@@ -105,13 +135,17 @@ std::vector<Speller::Edit> Speller::edits_for(const Change& change, bool& is_sai
   return edits;
 }
 
+bool Speller::is_swept(const Change& change) const {
+  return std::ranges::count(swept_, change.setting.name()) > 0;
+}
+
 bool Speller::starts_zero(const Change& change) const {
   return is_of_zero(change) && job_.parallel.as<Zero>() == nullptr;
 }
 
 Place Speller::place_of(const Change& change) const {
   if (change.setting == "gpu" || change.setting == "num_processes" ||
-      change.setting == "global_batch_size")
+      change.setting == "global_batch_size" || is_swept(change))
     return Place::Environment;
   if (change.setting == "alloc_conf") return launch_ != nullptr ? Place::File : Place::Environment;
   if (starts_zero(change)) return place_of({"deepspeed", "", "{}"});
@@ -164,6 +198,12 @@ Spelled Speller::spell(const Changes& changes, const Changes& also) const {
   all.insert(all.end(), also.begin(), also.end());
   for (const Change& change : all) {
     if (change.from == change.to) continue;
+    // One value for every job would undo the sweep.
+    if (is_swept(change)) {
+      spelled.shell.push_back(fmt::format("# In this job of the script: {} {}",
+                                          change.setting.name(), printable(change.to)));
+      continue;
+    }
     bool is_said = false;
     for (const Edit& edit : edits_for(change, is_said)) make(edit, spelled);
     if (place_of(change) == Place::Code && std::ranges::count(also, change) == 0)

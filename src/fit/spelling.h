@@ -42,6 +42,7 @@ class Speller {
   struct Edit;
 
   std::vector<Edit> edits_for(const Change& change, bool& is_said) const;
+  bool is_swept(const Change& change) const;
   bool starts_zero(const Change& change) const;
   Changes with_new_deepspeed_config(const Changes& changes) const;
   void make(const Edit& edit, Spelled& spelled) const;
@@ -50,6 +51,7 @@ class Speller {
   const Trials& trials_;
   const Job& job_;
   const JobSources::Launch* launch_;
+  Names swept_;
   std::vector<JobSources::Recipe> recipes_;
   bool has_script_ = true;  // as against a trainer that is driven by its recipe alone
 };
