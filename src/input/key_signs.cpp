@@ -30,6 +30,7 @@ constexpr std::string_view kQuiet =
     "cache resume";
 constexpr std::string_view kPerhapsOfMemory =
     "size sizes seq sequence context window tokens rank r dim hidden width depth layers layer "
+    "embed embedding embeddings head "
     "heads "
     "image images img crop patch chunk memory "
     "method mode stage task type strategy algorithm algo objective loss trainer tuner finetune "
@@ -45,7 +46,7 @@ std::string_view other_training(std::string_view word) {
       {"dpo kto orpo cpo simpo ipo bco mpo tpo sdpo onlinedpo", "preference training"},
       {"grpo gspo dapo ppo rloo xpo nash nashmd reinforce rl rlhf rlvr", "reinforcement training"},
       {"reward rm prm", "a reward model"},
-      {"distill distillation kd gkd gold minillm sdft ssd", "distillation"},
+      {"distill distillation kd gkd minillm sdft", "distillation"},
       {"dreambooth controlnet diffusion sdxl flux", "a diffusion model"}};
   for (const auto& [words, kind] : kKinds) {
     if (is_among(word, words)) return kind;

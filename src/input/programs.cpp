@@ -48,7 +48,7 @@ void check_source(const std::string& text, const Origin& origin, const std::stri
     const Names words = split(line.substr(0, line.find('#')), " .=,");
     if (words.size() > 1 && is_among(words[0], "import from") &&
         is_among(words[1], kOtherFrameworks))
-      refuse_program(origin.place, name, "a script for " + words[1]);
+      refuse_program(origin.place, name, "a script for the framework " + words[1]);
     for (const std::string& word : words) {
       const std::size_t end = word.find("Trainer(");
       if (end == std::string::npos) continue;
@@ -67,7 +67,8 @@ void refuse_others(const Origin& origin, const Names& parts, Files& files,
   // The top of an absolute path is someone's disk, and says nothing.
   if (!origin.key.starts_with('/')) signs.push_back(parts.front());
   for (const std::string& word : signs) {
-    if (is_among(word, kOtherFrameworks)) refuse_program(origin.place, name, "a job of " + word);
+    if (is_among(word, kOtherFrameworks))
+      refuse_program(origin.place, name, "part of the framework " + word);
   }
   if (const std::string_view kind = kind_by_name(parts); !kind.empty())
     refuse_program(origin.place, name, kind);

@@ -81,6 +81,8 @@ void read_trainer(Reader& reader);
 void read_training_arguments(Reader& reader);
 // The length that these keys cut to is null, and nothing else sets one.
 void doubt_no_limit(Reader& reader, std::string_view names);
+// Takes the keys that describe the data, of which only a length can move memory.
+void doubt_lengths_of_data(Reader& reader);
 // fsdp_config.cpp: the keys under `fsdp_config`, and `fsdp` itself. Axolotl spells them as
 // Accelerate does.
 void read_fsdp(Reader& reader, Dialect spelling);

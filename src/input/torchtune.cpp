@@ -132,6 +132,7 @@ void read_torchtune(Reader& reader) {
   if (const auto batch = document.take("batch_size_val"))
     reader.set("per_device_eval_batch_size", batch->text, *batch);
   reader.copy("torchtune");
+  doubt_lengths_of_data(reader);
   doubt_no_limit(reader, "tokenizer.max_seq_len");
   if (const Settings::Entry* batch = reader.settings.find("per_device_train_batch_size"))
     reader.suggest("torchtune", {{"per_device_eval_batch_size", batch->text}});
@@ -153,7 +154,7 @@ void read_torchtune(Reader& reader) {
       "compile compile.* enable_activation_offloading model.use_dora "
       "loss.num_output_chunks enable_fp8_training quantizer._component_");
   document.drop(
-      "output_dir tokenizer.* dataset* checkpointer.* resume_from_checkpoint save_* seed shuffle "
+      "output_dir tokenizer.* checkpointer.* resume_from_checkpoint save_* seed shuffle "
       "epochs max_steps_per_epoch optimizer.* lr_scheduler.* "
       "loss.* device metric_logger.* log_* profiler.* model.lora_alpha "
       "data_parallel_shard_dim quantizer.* tensor_parallel_plan.* low_cpu_ram");

@@ -25,8 +25,9 @@ constexpr std::string_view kWithoutEffect =
     "greater_is_better ignore_data_skip restore_* resume_* debug skip_memory_metrics "
     "include_num_input_tokens_seen include_tokens_per_second enable_jit_checkpoint "
     // Which texts there are, and their order.
-    "dataset* data_path data_dir train_file validation_file test_file *_column *_column_name "
-    "max_train_samples max_predict_samples streaming test_split_size preprocessing_* "
+    "data_path data_dir train_file validation_file test_file *_column *_column_name "
+    "max_train_samples max_predict_samples streaming train_size sample_size test_split_size "
+    "preprocessing_* "
     "validation_split_percentage keep_linebreaks line_by_line mlm_probability task_name "
     "dataloader_* remove_unused_columns label_names train_sampling_strategy group_by_length "
     "sortish_sampler doc_stride n_best_size max_answer_length version_2_with_negative source_lang "
@@ -107,6 +108,10 @@ void read_lora_switch(Reader& reader, bool is_trl) {
     return is_lora_switch(key.first) && (key.second.unresolved || parse_boolean(key.second.text));
   });
   const Key* rank = document.find("lora_r");
+  if (rank != nullptr && parse_integer(rank->text) == 0) {  // many a script's way to turn it off
+    if (found != document.keys.end()) document.keys.erase(found);
+    return document.drop("lora_*");
+  }
   if (found == document.keys.end()) {
     // A script of the user's own may have no switch.
     if (rank == nullptr || !is_trl ||
@@ -155,7 +160,8 @@ void read_script_spellings(Reader& reader) {
 
 void refuse_other_training(Reader& reader) {
   reader.refuse(
-      "beta max_prompt_length max_completion_length num_generations use_vllm reward_* dpo_* kto_* "
+      "beta max_prompt_length max_completion_length num_generations *_samples_per_prompt use_vllm "
+      "reward_* dpo_* kto_* "
       "grpo_* ppo_* rlhf_* precompute_ref_* actor_rollout_ref.*",
       "preference or reinforcement training");
   reader.refuse("teacher_model* ref_model*", "a second model");
@@ -181,6 +187,15 @@ void doubt_no_limit(Reader& reader, std::string_view names) {
   }
 }
 
+void doubt_lengths_of_data(Reader& reader) {
+  for (const auto& [name, key] : reader.document.extract("dataset*").keys) {
+    const Names words = words_in(name);
+    if (!words.empty() && is_among(words.back(), "len length seqlen tokens") &&
+        parse_integer(key.text) > reader.settings.get<std::int64_t>("max_length"))
+      reader.doubt(key, "is not known, and looks like a longer length", Code::UnknownKey);
+  }
+}
+
 void read_training_arguments(Reader& reader) {
   Document& document = reader.document;
   reader.refuse("use_cpu no_cuda", "training with no accelerator");
@@ -192,6 +207,7 @@ void read_training_arguments(Reader& reader) {
   read_usual_values(reader);
   reader.doubt_all("label_smoothing_factor",
                    "makes the Trainer take the loss itself, from all logits. That is not modelled");
+  doubt_lengths_of_data(reader);
   document.drop(kWithoutEffect);
   reader.doubt_all(kNotModelled);
 }
