@@ -23,5 +23,5 @@ GEMMA_TPU = (
 DONUT = (
     "--model naver-clova-ix/donut-base --framework lightning --ddp --gpu t4 --dtype fp32 --fp16 "
     "--attn_implementation eager --max_grad_norm 0.25 --batch_size 1 --image_size 2560x1920 "
-    "--max_length 128 --max_position_embeddings 128"
+    "--max_length 128 --max_position_embeddings 128 --fixed_length"
 )

@@ -115,7 +115,7 @@ def test_warns_of_what_would_fail_for_another_reason(flags, warning):
 
 
 def test_an_ordinary_job_gets_no_warning():
-    assert program.plan(model="Qwen/Qwen3-0.6B", gpu="h100", bf16=True)["warnings"] == []
+    assert program.plan(model="Qwen/Qwen3-0.6B", gpu="h100", batch_size=4)["warnings"] == []
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ DOUBTS = [
     (f"{LINE} --do_train $MORE", "$MORE"),
     (f"{SCRIPT.replace('train.py', 'train.py 4096')} {SIZES}", "4096"),
     (f"{LINE} --do_eval --metric_for_best_model accuracy", "metric_for_best_model"),
-    (SCRIPT, "max_length"),
+    (f"{SCRIPT} --per_device_train_batch_size 1", "max_length"),
     (f"{SCRIPT} --packing", "max_length"),
     (f"trl sft --model_name_or_path {MODEL} --max_length None", "--max_length"),
     (f"model_name_or_path: {MODEL}\nper_device_train_batch_size: 1\n", "max_length"),
@@ -282,7 +282,7 @@ def test_every_argument_of_the_trainer_and_of_trl_is_decided(job):
 
 def test_a_file_is_read_once_so_a_pipe_will_do():
     config = json.dumps({"zero_optimization": {"stage": 2}, "bf16": {"enabled": True}})
-    flags = f"--model {MODEL} --gpu 2xt4 --max_length 1024 --lock gpu,max_length,lora_r,optim --deepspeed"
+    flags = f"--model {MODEL} --gpu 2xt4 --fixed_length --lock gpu,max_length,lora_r --deepspeed"
     piped = dryfit("fit", "--json", *flags.split(), "/dev/stdin", text=config)
     expected = report("fit", f"{flags} '{config}'")
     assert json.loads(piped.stdout)["fixes"][0]["peak"] == expected["fixes"][0]["peak"]

@@ -58,9 +58,10 @@ Trial Trials::judge(Job job, const SimulatedJob& simulated) const {
   trial.fits = host_need(job.parallel, simulated.host).verdict() == Verdict::Fits &&
                trial.peak + card.outside.high + margin <= card.capacity;
   if (!trial.fits || is_estimated(job)) return trial;
-  const JobFit fit = fit_of(job, trace, margin);
-  trial.fits = fit.fits;
-  trial.work += fit.work;
+  trial.fits = job_fits(job, trace, margin);
+  // The replays at other lengths are not counted. They come with the trials near the limit, which
+  // are the ones that a search must not run out of patience for.
+  trial.work *= 2;
   return trial;
 }
 

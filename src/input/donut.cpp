@@ -25,6 +25,8 @@ void read_donut(Reader& reader) {
                            {"framework", "lightning"},
                            {"dtype", "fp32"},
                            {"ddp", "true"},
+                           {"fixed_length", "true"},  // DonutDataset pads to max_length
+
                            {"optim", "adamw_torch"},
                            {"attn_implementation", "eager"}});
   reader.settings.diagnostics.push_back(

@@ -70,13 +70,10 @@ class Training {
   }
 
   std::int64_t steps() const { return steps_; }
-  std::int64_t work() const { return work_; }
 
   // What walk() asks of a player.
   bool play(std::size_t begin, std::size_t end) {
-    const std::span<const Request> requests = elastic_.requests(begin, end);
-    work_ += std::ssize(requests);
-    for (const Request& request : requests) {
+    for (const Request& request : elastic_.requests(begin, end)) {
       if (request.kind == Event::Kind::Free) {
         allocator_.free(request.tensor);
       } else if (request.kind == Event::Kind::Alloc) {
@@ -113,7 +110,6 @@ class Training {
   std::function<Lengths()> next_batch_;
   OnRefusal on_refusal_;
   std::int64_t steps_ = 0;
-  std::int64_t work_ = 0;
 };
 
 class Orders {
@@ -149,11 +145,9 @@ class Orders {
       if (batches_ == before) next_batch();  // none of the step's tensors is large
     }
     training.evaluate();
-    work_ += training.work();
   }
 
   std::int64_t batches() const { return batches_; }
-  std::int64_t work() const { return work_; }
   std::size_t event() const { return device_ > with_largest_hole_ ? refused_ : largest_hole_at_; }
 
   // More orders can only raise it.
@@ -220,7 +214,6 @@ class Orders {
   Bytes other_holes_ = 0;
   std::size_t refused_ = 0;
   std::int64_t batches_ = 0;
-  std::int64_t work_ = 0;
 };
 
 }  // namespace
@@ -237,7 +230,7 @@ VariedNeed varied_need(const ElasticTrace& elastic, const AllocatorConfig& confi
     if (orders.batches() >= kFewestBatches)
       need = std::min(need, orders.need() + orders.allowance_for_the_rest());
   }
-  return {need, orders.event(), orders.work()};
+  return {need, orders.event()};
 }
 
 std::int64_t steps_survived(const ElasticTrace& elastic, const AllocatorConfig& config, Bytes room,

@@ -29,7 +29,6 @@ namespace dryfit {
 struct VariedNeed {
   Bytes room = 0;         // that cudaMalloc must be able to hand out
   std::size_t event = 0;  // the request that needs most
-  std::int64_t work = 0;  // events replayed
 };
 
 enum class Wanted : std::uint8_t {

@@ -42,7 +42,7 @@ bool fits_its_card(Job job) {
   if (is_estimated(job)) return plan_job(job).verdict == Verdict::Fits;
   const SimulatedJob simulated = simulate(job);
   job.device = beside_host(job.device, simulated.host);
-  return fit_of(job, simulated.trace).fits;
+  return job_fits(job, simulated.trace);
 }
 
 std::string why_tight(Job job, const Trace& trace) {
@@ -51,7 +51,7 @@ std::string why_tight(Job job, const Trace& trace) {
       "cache and run out.";
   if (const std::optional<std::string> expandable = with_expandable_segments(job)) {
     job.alloc_conf = *expandable;
-    if (fit_of(job, trace).fits)
+    if (job_fits(job, trace))
       text += fmt::format(" With PYTORCH_CUDA_ALLOC_CONF={} it fits.", *expandable);
   }
   return text + " If every batch is padded to the full length, give --fixed_length.";

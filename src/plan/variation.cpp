@@ -99,12 +99,6 @@ Failure failure_like(const Job& job, const Trace& trace, const Trace& varied, st
 
 VariedSteps::VariedSteps(const Job& job, const Trace& trace) : elastic_(stretch(job, trace)) {}
 
-Trace VariedSteps::simulate_at(const Job& job) {
-  Trace trace = simulate(job).trace;
-  work_ += std::ssize(trace.events);
-  return trace;
-}
-
 // Most batches have a length that is no multiple of 8, for which the memory-efficient kernel pads a
 // copy of the mask. So the shorter traces have odd lengths, and the longest may get one too.
 ElasticTrace VariedSteps::stretch(const Job& job, const Trace& trace) {
@@ -128,13 +122,13 @@ ElasticTrace VariedSteps::stretch(const Job& job, const Trace& trace) {
     Job half = job;
     std::int64_t& length = half.*kLengthsOfAJob.at(axis);
     const auto whole = static_cast<double>(std::exchange(length, length / 2 | 1));
-    halved.at(axis) = simulate_at(half);
+    halved.at(axis) = simulate(half).trace;
     shorter.at(axis) = {&halved.at(axis), static_cast<double>(length) / whole};
     is_alike = is_alike && (is_mask_small ? saved_tensors(trace) == saved_tensors(halved.at(axis))
                                           : have_same_tensors(trace, halved.at(axis)));
   }
   if (is_odd || is_alike) return {trace, shorter};
-  unaligned_ = simulate_at(odd);
+  unaligned_ = simulate(odd).trace;
   // It lacks the mask of a sliding window that only the full length reaches.
   const bool has_fewer = unaligned_.tensors.size() < trace.tensors.size();
   return {has_fewer ? trace : unaligned_, shorter};
@@ -160,23 +154,21 @@ JobAssessment assess_job(const Job& job, const Trace& trace, std::optional<Bytes
   return result;
 }
 
-JobFit fit_of(const Job& job, const Trace& trace, Bytes margin) {
+bool job_fits(const Job& job, const Trace& trace, Bytes margin) {
   const AllocatorConfig config = parse_allocator_config(job.alloc_conf);
-  const std::int64_t events = std::ssize(trace.events);
-  if (!job.varied_lengths) return {fits(trace, config, job.device, margin), events};
+  if (!job.varied_lengths) return fits(trace, config, job.device, margin);
 
   const Bytes capacity = job.device.capacity - margin;
   const Replay tightest =
       replay(trace, config, std::max<Bytes>(capacity - job.device.outside.high, 0));
-  if (tightest.oom) return {false, events};
+  if (tightest.oom) return false;
   if (tightest.retries == 0 && ample_capacity(job, trace, tightest.peak_reserved) <= capacity)
-    return {true, events};
+    return true;
 
   const VariedSteps steps(job, trace);
   const VariedNeed need = capacity_needed(job, steps.elastic(), capacity, Wanted::Verdict);
-  return {
-      need.room <= capacity && (tightest.retries == 0 || fits(trace, config, job.device, margin)),
-      events + steps.work() + need.work};
+  return need.room <= capacity &&
+         (tightest.retries == 0 || fits(trace, config, job.device, margin));
 }
 
 std::optional<std::string> with_expandable_segments(const Job& job) {

@@ -18,14 +18,11 @@ class VariedSteps {
   ~VariedSteps() = default;
 
   const ElasticTrace& elastic() const { return elastic_; }
-  std::int64_t work() const { return work_; }
 
  private:
   ElasticTrace stretch(const Job& job, const Trace& trace);
-  Trace simulate_at(const Job& job);
 
   Trace unaligned_;  // where a length that is one token short makes more tensors
-  std::int64_t work_ = 0;
   ElasticTrace elastic_;
 };
 
@@ -37,14 +34,9 @@ struct JobAssessment {
 // The peaks and the breakdown are those of batches of the full length.
 JobAssessment assess_job(const Job& job, const Trace& trace, std::optional<Bytes> capacity);
 
-struct JobFit {
-  bool fits = false;
-  std::int64_t work = 0;  // events simulated and replayed
-};
-
 // Whether assess_job's verdict is Fits, also with `margin` less of the job's card. Lengths are
 // varied only for a job that is near the limit.
-JobFit fit_of(const Job& job, const Trace& trace, Bytes margin = 0);
+bool job_fits(const Job& job, const Trace& trace, Bytes margin = 0);
 
 // The job's alloc_conf with expandable segments. None where it has them, or cannot have them.
 std::optional<std::string> with_expandable_segments(const Job& job);

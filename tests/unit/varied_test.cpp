@@ -116,7 +116,7 @@ TEST(VariedLengths, ATrialAgreesWithThePlanAndTheRangeHoldsNearTheLimit) {
 
     const auto [assessment, only_variation_fails] = assess_job(job, trace, capacity);
     const bool fits = assessment.verdict == Verdict::Fits;
-    RC_ASSERT(fit_of(job, trace).fits == fits);
+    RC_ASSERT(job_fits(job, trace) == fits);
     RC_ASSERT(fits == (assessment.peak.needs_at_most <= capacity));
     RC_ASSERT(fits != assessment.failure.has_value());
     RC_ASSERT(!only_variation_fails || capacity < roomy.needs_at_most);
