@@ -285,7 +285,10 @@ def test_catalog_rows_agree_with_real_configs(real_configs):
     assert modelled
     for path in modelled:
         name = "naver-clova-ix/donut-base" if "donut" in path.stem else path.stem.replace("--", "/")
-        listed, real = load(name), load(path)
+        real = load(path)
+        if "/" not in name:  # of no published model, so the catalog has no row
+            continue
+        listed = load(name)
         apart = {"name", "origin", "notes"}
         if listed["task"] == "masked-lm" and real["task"] == "embedding":  # saved without its head
             apart |= {"task", "parameters"}

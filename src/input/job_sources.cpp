@@ -50,8 +50,9 @@ class Reading {
 
   std::vector<Recipe> finish() && {
     // Accelerate's defaults depend on what the others say.
-    std::ranges::stable_partition(
-        recipes_, [](const Recipe& recipe) { return recipe.dialect != Dialect::Accelerate; });
+    std::stable_partition(recipes_.begin(), recipes_.end(), [](const Recipe& recipe) {
+      return recipe.dialect != Dialect::Accelerate;
+    });
     std::vector<Recipe> all;
     const auto take = [&](Recipe recipe) {
       read_document(recipe.dialect, recipe.document, settings_);

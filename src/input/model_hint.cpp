@@ -51,8 +51,9 @@ std::optional<std::string> same_model(std::string_view typed, const std::vector<
     const auto is_meant = [](const std::string& word, const std::string& as_typed) {
       return is_slip_for(as_typed, word);
     };
-    if (std::ranges::search(words, wanted, is_meant).empty() || (best && words.size() >= fewest))
-      continue;
+    const auto found =
+        std::search(words.begin(), words.end(), wanted.begin(), wanted.end(), is_meant);
+    if (found == words.end() || (best && words.size() >= fewest)) continue;
     best = id;
     fewest = words.size();
   }

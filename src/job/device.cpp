@@ -117,7 +117,7 @@ std::vector<std::pair<std::string, std::string>> counts_and_names(std::string_vi
 
 // The digits in their order, then the letters in the alphabet's.
 std::string shuffled(std::string name) {
-  std::ranges::sort(std::ranges::stable_partition(name, is_digit));
+  std::sort(std::stable_partition(name.begin(), name.end(), is_digit), name.end());
   return name;
 }
 

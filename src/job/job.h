@@ -96,7 +96,6 @@ struct Job {
 
   Version trl;
   Framework framework = Framework::Transformers;
-  std::string program;  // what builds on that framework, such as Axolotl; else empty
   KeepOutputs keep_outputs = KeepOutputs::No;
   std::int64_t batch = 0;
   std::int64_t accumulation = 0;
@@ -129,6 +128,7 @@ struct Job {
   bool steps_in_backward = false;  // an optimizer for each parameter
 
   std::string alloc_conf;
+  std::string program;  // what builds on the framework, such as Axolotl; else empty
 
   std::vector<Assumption> assumptions;
   Diagnostics diagnostics;

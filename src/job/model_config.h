@@ -150,6 +150,7 @@ struct ModelConfig {
   bool attention_softcap = false;  // as the family's forward pass applies it
   bool logit_softcap = false;
   bool use_cache = true;
+  bool has_remote_code = false;  // its auto_map names some
   bool causal = true;  // false under `is_causal: false`, which never comes with sliding layers
 
   std::string attn_implementation;  // the config's own choice, which replaces the default; or empty
@@ -167,8 +168,7 @@ struct ModelConfig {
 
   // Things the user should know about this config, such as remote code that is not what runs.
   std::vector<std::string> notes;
-  bool has_remote_code = false;  // its auto_map names some
-  std::string unknown_class;     // where `architectures` names a head that is not modelled
+  std::string unknown_class;  // where `architectures` names a head that is not modelled
 };
 
 inline bool has_position_bias(const ModelConfig& model) {

@@ -16,7 +16,8 @@ stage3_max_reuse_distance"""
 
 def install_patches():
     """Those by which `dryfit run` makes one process a rank of many."""
-    request = {"steps": 0, "gpus": 1 << 16, "max_length": 0, "skip_ahead": False, "snapshot": False}
+    request = {"steps": 0, "gpus": 1 << 16, "max_length": 0}
+    request |= dict.fromkeys(["skip_ahead", "evaluate_in_full", "snapshot"], False)
     os.environ.update(DRYFIT_RUN=json.dumps(request), DRYFIT_SCRATCH="")
     importlib.import_module("dryfit.run.channel").note = lambda *_: None
     for name in ("libraries", "ranks"):
