@@ -56,8 +56,8 @@ quick: SELECTION := not slow and not thorough
 test: SELECTION := not thorough
 test test-all: browser
 quick test test-all: test-build
-	ctest --test-dir build --output-on-failure
-	.venv/bin/pytest -q -n 2 --dist loadfile -m '$(SELECTION)'
+	ctest --test-dir build --output-on-failure & \
+	  .venv/bin/pytest -q -n 2 --dist loadfile -m '$(SELECTION)'; status=$$?; wait $$! && exit $$status
 
 check-install: test-build
 	scripts/check-install
@@ -72,9 +72,9 @@ lint: test-build
 	@clang-format --dry-run --Werror $(CXX_FILES)
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
-	.venv/bin/mypy
-	run-clang-tidy -p build -quiet '$(CURDIR)/(build/.*/Unity|src|tests|bench)/' >build/tidy.log 2>&1 || \
-	  { cat build/tidy.log; exit 1; }
+	.venv/bin/mypy & \
+	  run-clang-tidy -p build -quiet '$(CURDIR)/(build/.*/Unity|src|tests|bench)/' >build/tidy.log 2>&1; \
+	  status=$$?; [ $$status = 0 ] || cat build/tidy.log; wait $$! && exit $$status
 	clang-tidy --quiet $(wildcard src/run/elsewhere/*.cpp tests/install/*/*.cpp) -- -std=c++20 -Iinclude -Isrc
 
 # As on a system that is not Linux: without the virtual GPU.

@@ -17,6 +17,7 @@ file(GLOB tool_sources CONFIGURE_DEPENDS tools/*.cpp)
 foreach(source IN LISTS tool_sources)
   get_filename_component(tool "${source}" NAME_WE)
   add_executable(${tool} "${source}")
+  target_compile_options(${tool} PRIVATE -O0)
   target_link_libraries(${tool} dryfit_core)
 endforeach()
 

@@ -36,7 +36,7 @@ def test_a_job_that_fits_exits_with_0():
 
 def test_a_tight_job_exits_with_1():
     job = {"model": "Qwen/Qwen3-0.6B", "gpu": "40GB", "alloc_conf": "expandable_segments:True"}
-    job |= {"batch_size": 4, "max_length": 1024}
+    job |= {"batch_size": 4, "max_length": 1024, "fixed_length": True}
     verdicts = [
         program.plan(**job | {"gpu": f"{mib}MiB"})["verdict"] for mib in range(20000, 30000, 50)
     ]
@@ -195,11 +195,13 @@ def test_every_listed_model_plans_with_its_listed_size():
     modelled = [model for model in models if model["parameters"]]
     assert len(modelled) >= 40
     for model in modelled:
-        report = program.plan(model=model["id"], gpu="h100")
+        report = program.plan(model=model["id"], gpu="h100", fixed_length=True)
         assert report["parameters"]["total"] == model["parameters"], model["id"]
 
 
 def test_every_listed_device_is_accepted():
+    listed = dryfit("devices").stdout
     for name, card in program.devices().items():
-        assert name in dryfit("devices").stdout
-        assert program.plan(model="gpt2", gpu=name)["capacity_bytes"] == card["capacity_bytes"]
+        assert name in listed
+        planned = program.plan(model="gpt2", gpu=name, fixed_length=True)
+        assert planned["capacity_bytes"] == card["capacity_bytes"]

@@ -65,7 +65,7 @@ def assert_each_patch_is_its_fix(folder, flag, name, more):
 def test_the_patched_copy_plans_as_the_fix(folder, name, card):
     flag = "--launch" if name.endswith(".sh") else "--recipe"
     more = f"--gpu {card}" if name.endswith(".sh") else f"--gpu 2x{card}"
-    assert assert_each_patch_is_its_fix(folder, flag, name, more)
+    assert assert_each_patch_is_its_fix(folder, flag, name, f"{more} --fixed_length")
 
 
 @thorough
