@@ -78,6 +78,7 @@ def test_public_recipes_are_patched_too(corpus, tmp_path):
         ("torchtune-llama3_1-8b-lora-single-device.yaml", "--gpu 20GB"),
         ("donut-train-cord.yaml", "--gpu rtx4090"),
     ]:
+        (tmp_path / "out").unlink(missing_ok=True)
         assert assert_each_patch_is_its_fix(tmp_path, "--recipe", name, more), name
 
 
