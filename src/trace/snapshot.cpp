@@ -309,13 +309,14 @@ Snapshot parse_snapshot(const std::function<std::string()>& read, std::string_vi
               fmt::join(devices, ", "));
 }
 
-Snapshot join_snapshots(std::span<const std::filesystem::path> paths) {
-  Snapshot snapshot;
+Snapshot join_snapshots(std::span<const std::filesystem::path> paths, int index) {
+  Snapshot snapshot{.device = index};
   Converter converter(snapshot);
   for (const std::filesystem::path& path : paths) {
     Pickle pickle(read_file(path));
     const SnapshotRecord record = read_record(pickle);
-    const Device& device = record.devices.at(0);
+    if (!record.devices.contains(index)) continue;
+    const Device& device = record.devices.at(index);
     converter.convert(pickle, device);
     snapshot.alloc_conf = effective_conf(record.alloc_conf, device.expandable);
     snapshot.private_pools |= device.private_pools;

@@ -52,8 +52,8 @@ Snapshot load_snapshot(const std::filesystem::path& path, std::optional<int> dev
 Snapshot parse_snapshot(const std::function<std::string()>& read, std::string_view file,
                         std::optional<int> device = {});
 
-// Joins snapshots of device 0 whose histories follow on from each other, from an empty allocator.
+// Joins snapshots of one device whose histories follow on from each other, from an empty allocator.
 // Only `trace`, `addresses`, `alloc_conf` and `private_pools` are filled.
-Snapshot join_snapshots(std::span<const std::filesystem::path> paths);
+Snapshot join_snapshots(std::span<const std::filesystem::path> paths, int index = 0);
 
 }  // namespace dryfit
