@@ -185,9 +185,13 @@ class _Rewriter(ast.NodeTransformer):
         return test
 
 
+def rewrite(tree: ast.Module, file: str) -> ast.Module:
+    rewritten: ast.Module = _Rewriter(file).visit(tree)
+    return ast.fix_missing_locations(rewritten)
+
+
 def _compile(source: bytes, file: str) -> CodeType:
-    tree = _Rewriter(file).visit(ast.parse(source, file))
-    return compile(ast.fix_missing_locations(tree), file, "exec", dont_inherit=True)
+    return compile(rewrite(ast.parse(source, file), file), file, "exec", dont_inherit=True)
 
 
 def _run_main(code: CodeType) -> NoReturn:
