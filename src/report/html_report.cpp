@@ -113,6 +113,19 @@ std::string html_report(const DryRun& run) {
   json page = page_of("run", mood_of(run.plan), text_report(run));
   lead_with(page, run.plan);
   page["source"] = "Run on the virtual GPU";
+  page["headline"] = headline_of(run.plan, where_of(run));
+  for (const auto& [plan, seen] : run.gpus) {
+    if (run.gpus.size() < 2) break;
+    // The worst card's chart is the page's own.
+    page["gpus"].push_back({{"name", fmt::format("GPU {}", seen.gpu)},
+                            {"outcome", outcome_of(plan)},
+                            {"mood", mood_of(plan)},
+                            {"need", plan.peak.device},
+                            {"chart", seen.gpu == run.seen.gpu ? json() : chart_of(plan)}});
+  }
+  std::vector<Share> models;
+  for (const SeenModel& model : run.seen.models) models.push_back({summary_of(model), model.bytes});
+  if (models.size() > 1) add_shares(page, "Weights, by model", models);
   add_shares(page, "At the peak, by line", run.seen.lines);
   add_plan(page, run.plan);
   return filled(page);

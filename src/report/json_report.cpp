@@ -229,6 +229,25 @@ std::string json_report(const PlannedJob& job) { return printed(report_of(job.pl
 std::string json_report(const DryRun& run) {
   Json report = report_of(run.plan);
   report.update(facts_of(run.seen));
+  report["models"] = Json::array();
+  for (const auto& [name, kind, copy_of, parameters, bytes] : run.seen.models) {
+    report["models"].push_back({{"name", name},
+                                {"class", kind},
+                                {"parameters", parameters.total},
+                                {"trainable", parameters.trainable},
+                                {"bytes", bytes},
+                                {"copy_of", or_null(copy_of)}});
+  }
+  report["gpu"] = run.seen.gpu;
+  for (const auto& [plan, seen] : run.gpus) {
+    report["gpus"].push_back({{"index", seen.gpu},
+                              {"verdict", verdict_of(plan.overall())},
+                              {"peak", peak_of(plan.peak)},
+                              {"breakdown", shares_of(plan.breakdown)},
+                              {"oom", failure_of(plan)},
+                              {"modules", shares_of(seen.modules)},
+                              {"lines", shares_of(seen.lines)}});
+  }
   return printed(report);
 }
 

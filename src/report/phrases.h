@@ -10,14 +10,27 @@ namespace dryfit {
 std::string_view moment_of(Phase phase);
 // "linear in layers.25.mlp.up_proj".
 std::string tensor_name(const Failure& failure);
-// The verdict and the need.
-std::string headline_of(const Plan& plan);
-// That, the job as it was read, and every doubt.
-std::string verdict_on(const Plan& plan);
+// The verdict and the need. `where` is such as " on GPU 1".
+std::string headline_of(const Plan& plan, std::string_view where = "");
+std::string where_of(const DryRun& run);
+// "fits", "tight" or "does not fit".
+std::string_view outcome_of(const Plan& plan);
+// "ema (ResNet), a copy of model".
+std::string summary_of(const SeenModel& model);
+// The headline, the job as it was read, and every doubt.
+std::string verdict_on(const Plan& plan, std::string_view where = "");
 std::string where_it_dies(const Plan& plan, const Failure& failure);
-// All but the fix. A dry run adds lines before the figures, and after them.
-std::string account_of(const Plan& plan, std::string_view places = "",
-                       std::string_view coverage = "");
+
+// What a dry run adds to an account.
+struct RunLines {
+  std::string where;
+  std::string gpus;      // before the breakdown
+  std::string places;    // after it
+  std::string coverage;  // after the figures
+};
+
+// All but the fix.
+std::string account_of(const Plan& plan, const RunLines& run = {});
 
 std::string_view title_of(Effect effect);
 std::string summary_of(const Changes& changes);

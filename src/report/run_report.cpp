@@ -6,10 +6,12 @@
 namespace dryfit {
 namespace {
 
-std::string largest(std::string_view title, const std::vector<Share>& shares) {
-  constexpr std::size_t kShown = 4;
+constexpr std::size_t kMostModels = 8;
+
+std::string largest(std::string_view title, const std::vector<Share>& shares,
+                    std::size_t most = 4) {
   std::string rows;
-  for (std::size_t i = 0; i < std::min(kShown, shares.size()); ++i) {
+  for (std::size_t i = 0; i < std::min(most, shares.size()); ++i) {
     if (shares[i].bytes < kMiB) break;
     rows +=
         after(fmt::format("  {:<15}{:>9}  ", i == 0 ? title : "", format_bytes(shares[i].bytes)),
@@ -39,13 +41,58 @@ std::string coverage(const Seen& seen) {
   return text + ".\n";
 }
 
+std::string gpu_rows(const DryRun& run) {
+  constexpr std::size_t kShown = 3;
+  if (run.gpus.size() < 2) return "";
+  std::string rows;
+  for (const auto& [plan, seen] : run.gpus) {
+    Names shares;
+    for (std::size_t i = 0; i < std::min(kShown, plan.breakdown.size()); ++i)
+      shares.push_back(plan.breakdown[i].name + ' ' + format_bytes(plan.breakdown[i].bytes));
+    rows += after(fmt::format("  GPU {:<11}{:>9}  {:<12}  ", seen.gpu,
+                              format_bytes(plan.peak.device), outcome_of(plan)),
+                  fmt::format("{}", fmt::join(shares, ", ")));
+  }
+  return fmt::format("{}\nGPU {} at its peak:\n", rows, run.seen.gpu);
+}
+
+std::string model_rows(const std::vector<SeenModel>& models) {
+  std::vector<Share> shares;
+  for (const SeenModel& model : models) {
+    if (model.bytes >= kMiB) shares.push_back({summary_of(model), model.bytes});
+  }
+  return shares.size() > 1 ? largest("weights of", shares, kMostModels) : "";
+}
+
 }  // namespace
+
+std::string where_of(const DryRun& run) {
+  return run.gpus.size() > 1 ? fmt::format(" on GPU {}", run.seen.gpu) : "";
+}
+
+std::string_view outcome_of(const Plan& plan) {
+  return plan.cannot_promise()            ? "unsure"
+         : plan.verdict == Verdict::Fits  ? "fits"
+         : plan.verdict == Verdict::Tight ? "tight"
+                                          : "does not fit";
+}
+
+std::string summary_of(const SeenModel& model) {
+  return fmt::format("{}{}, {}", model.name,
+                     model.kind == model.name ? "" : " (" + model.kind + ')',
+                     model.parameters.trainable > 0 ? "trained"
+                     : model.copy_of.empty()        ? "frozen"
+                                                    : "a copy of " + model.copy_of);
+}
 
 std::string text_report(const DryRun& run) {
   const Seen& seen = run.seen;
   return account_of(run.plan,
-                    largest("by module", seen.modules) + largest("by line", seen.lines) + '\n',
-                    coverage(seen));
+                    {.where = where_of(run),
+                     .gpus = gpu_rows(run),
+                     .places = model_rows(seen.models) + largest("by module", seen.modules) +
+                               largest("by line", seen.lines) + '\n',
+                     .coverage = coverage(seen)});
 }
 
 }  // namespace dryfit

@@ -23,9 +23,9 @@ std::string host_headline(const HostNeed& host) {
                      range(host.least, host.most), format_bytes(host.capacity.value_or(0)));
 }
 
-std::string headline(const Plan& plan) {
+std::string headline(const Plan& plan, std::string_view where) {
   const std::string on_each =
-      plan.devices > 1 ? fmt::format(" on each of {} devices", plan.devices) : "";
+      plan.devices > 1 ? fmt::format(" on each of {} devices", plan.devices) : std::string(where);
   const std::string need =
       (plan.is_estimate ? "an estimated " : "") + format_bytes(plan.peak.device) + on_each;
   if (!plan.verdict) {
@@ -159,14 +159,14 @@ std::string tensor_name(const Failure& failure) {
   return module.empty() ? failure.op : fmt::format("{} in {}", failure.op, module);
 }
 
-std::string headline_of(const Plan& plan) {
+std::string headline_of(const Plan& plan, std::string_view where) {
   const bool host_fails = plan.host && plan.host->verdict() != Verdict::Fits;
   return (plan.cannot_promise() ? wrap("Cannot promise: " + plan.unsure.front().why) : "") +
-         (host_fails ? wrap(host_headline(*plan.host)) : "") + wrap(headline(plan));
+         (host_fails ? wrap(host_headline(*plan.host)) : "") + wrap(headline(plan, where));
 }
 
-std::string verdict_on(const Plan& plan) {
-  std::string text = headline_of(plan);
+std::string verdict_on(const Plan& plan, std::string_view where) {
+  std::string text = headline_of(plan, where);
   if (!plan.summary.empty()) text += wrap(fmt::format("Job: {}.", plan.summary));
   const std::size_t said = plan.cannot_promise() ? 1 : 0;
   if (plan.unsure.size() > said)
@@ -200,11 +200,11 @@ std::string where_it_dies(const Plan& plan, const Failure& failure) {
          after("  ", what + '.');
 }
 
-std::string account_of(const Plan& plan, std::string_view places, std::string_view coverage) {
-  std::string text = verdict_on(plan);
+std::string account_of(const Plan& plan, const RunLines& run) {
+  std::string text = verdict_on(plan, run.where);
   if (plan.failure) text += where_it_dies(plan, *plan.failure);
-  text += '\n' + table(plan.breakdown) + '\n';
-  text += fmt::format("{}{}{}", places, figures(plan), coverage);
+  text += '\n' + run.gpus + table(plan.breakdown) + '\n';
+  text += fmt::format("{}{}{}", run.places, figures(plan), run.coverage);
   for (const std::string& warning : plan.warnings) text += wrap("Warning: " + warning);
 
   if (!plan.unknown_settings.empty()) {

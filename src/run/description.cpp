@@ -40,12 +40,15 @@ std::string method_of(const ScriptJob& job) {
   return to_lower(job.trl_trainer.substr(0, job.trl_trainer.size() - kSuffix.size()));
 }
 
-std::string summary_of(const Record& record, const Seen& seen, const Device& card) {
+std::string summary_of(const Record& record, const Seen& seen, const Device& card, int cards) {
   const ScriptJob& job = record.job;
   return fmt::format("{}, {}, {}, {}, {}, {} x {}{}", printable(job.model), what_is_trained(record),
                      precision_of(job), largest_batch(seen),
-                     job.trainer.empty() ? "plain loop" : printable(job.trainer), seen.ranks,
-                     card.name, job.strategy.empty() ? "" : " under " + job.strategy);
+                     job.trainer.empty() ? "plain loop" : printable(job.trainer),
+                     seen.ranks * cards, card.name,
+                     !job.strategy.empty() ? " under " + job.strategy
+                     : cards > 1           ? " in one process"
+                                           : "");
 }
 
 }  // namespace dryfit

@@ -17,6 +17,16 @@ bool contains_any(std::string_view text, Words parts) {
   return std::ranges::any_of(parts, [&](auto part) { return text.find(part) != text.npos; });
 }
 
+// A path is given from the working folder, or from its package.
+std::string shown(std::string word, std::string_view here) {
+  constexpr std::string_view kPackages = "-packages/";
+  if (const std::size_t at = word.rfind(kPackages); at != word.npos)
+    word.erase(0, at + kPackages.size());
+  if (word.starts_with(here)) word.erase(0, here.size());
+  std::erase_if(word, [](unsigned char letter) { return letter < ' '; });
+  return word;
+}
+
 Phase phase_named(std::string_view name) {
   auto phase = Phase::Loading;
   while (phase != Phase::Unknown && name_of(phase) != name)
@@ -50,8 +60,20 @@ class Labeller {
  public:
   Labeller(Record& record, bool distributed)
       : record_(record), trace_(record.history.trace), distributed_(distributed) {
-    trace_.modules = record.words;  // so a word's index is its ModuleId
-    for (const std::string& word : record.words) words_.push_back(trace_.intern(word));
+    const std::string here = std::filesystem::current_path().string() + '/';
+    trace_.modules.clear();  // so that a word's index is its ModuleId
+    for (const std::string& word : record.words) {
+      const auto module = record.modules.find(word);
+      trace_.modules.push_back(
+          shown(module != record.modules.end() ? module->second.path : word, here));
+      words_.push_back(trace_.intern(shown(word, here)));
+    }
+    // A line such as `trainer.train()` does everything, and so explains nothing.
+    for (const Span& span : record.spans) {
+      if (word(span.phase) == name_of(Phase::Forward) &&
+          std::ranges::count(record.step_lines, span.line) > 0)
+        opaque_lines_.insert(span.line);
+    }
   }
 
   void run() {
@@ -152,7 +174,7 @@ class Labeller {
     tensor.op = span.op != 0               ? words_.at(span.op)
                 : phase == Phase::Backward ? "gradient"
                                            : "buffer";
-    trace_.lines[id] = words_.at(span.line);
+    trace_.lines[id] = words_.at(opaque_lines_.contains(span.line) ? span.source : span.line);
     const bool of_loss = tensor.category == Category::Logits ||
                          contains_any(word(span.op), {"loss", "cross_entropy"});
     return phase == Phase::Forward && of_loss ? Phase::Loss : phase;
@@ -162,6 +184,7 @@ class Labeller {
   Trace& trace_;
   bool distributed_;
   std::vector<const char*> words_;
+  std::set<std::int64_t> opaque_lines_ = {0};
   std::set<Bytes> logits_sizes_;
   std::vector<bool> freed_;
 };

@@ -5,16 +5,19 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "core/text.h"
 
 namespace dryfit {
 namespace {
 
 template <typename Row>
-std::vector<Row> read_table(const std::filesystem::path& path) {
+std::vector<Row> read_table(std::filesystem::path path, const char* table, int device) {
+  path.replace_extension(table);
   std::vector<Row> rows(std::filesystem::file_size(path) / sizeof(Row));
   std::ifstream(path, std::ios::binary)
       .read(reinterpret_cast<char*>(rows.data()),
             static_cast<std::streamsize>(rows.size() * sizeof(Row)));
+  std::erase_if(rows, [&](const Row& row) { return row.device != device; });
   return rows;
 }
 
@@ -39,6 +42,51 @@ ScriptJob job_in(const nlohmann::json& job) {
           .rank = job.value("rank", 0)};
 }
 
+Record record_in(const std::filesystem::path& file, const nlohmann::json& facts, int device) {
+  const std::vector<std::string> reached = facts.at("reached");
+  Record record = {
+      .file = file,
+      .device = device,
+      .seconds = facts.at("seconds"),
+      .words = facts.at("words"),
+      .spans = read_table<Span>(file, "spans", device),
+      .sightings = read_table<Sighting>(file, "tensors", device),
+      .step_lines = facts.at("step_lines"),
+      .steps = facts.at("steps"),
+      .evaluation = std::ranges::count(reached, name_of(Phase::Evaluation)) > 0,
+      .saving = std::ranges::count(reached, name_of(Phase::Saving)) > 0,
+      .vocabulary = facts.at("vocabulary"),
+      .length_cap = facts.at("length_cap"),
+      .token_batches = facts.at("token_batches"),
+      .input_batches = facts.at("input_batches"),
+      .parameters = {facts.at("parameters").at(0), facts.at("parameters").at(1)},
+      .routed = facts.at("routed"),
+      .guessed_a_shape = facts.at("guessed_a_shape"),
+      .host_bytes =
+          facts.at("host_tensor_bytes").get<Bytes>() + facts.at("host_resident_bytes").get<Bytes>(),
+      .torch = facts.at("torch"),
+      .coverage = coverage_in(facts),
+      .job = job_in(facts.at("job")),
+  };
+  for (const auto& [name, module] : facts.at("modules").items())
+    record.modules[name] = {module.at("path"), module.at("classes"), module.at("parent")};
+  for (const nlohmann::json& model : facts.at("models")) {
+    record.models.push_back({.name = printable(model.at("name").get<std::string>()),
+                             .kind = printable(model.at("class").get<std::string>()),
+                             .copy_of = printable(model.at("copy_of").get<std::string>()),
+                             .parameters = {model.at("total"), model.at("trainable")},
+                             .bytes = model.at("bytes")});
+  }
+  for (const std::string name : facts.at("history"))
+    record.snapshots.push_back(file.parent_path() / name);
+  record.history = join_snapshots(record.snapshots, device);
+  if (record.history.addresses.size() != facts.at("allocations").at(device)) {
+    throw Error(
+        "the script reset PyTorch's memory history, which dryfit needs whole. Take that call out.");
+  }
+  return record;
+}
+
 }  // namespace
 
 std::optional<DType> dtype_named(std::string_view name) {
@@ -51,37 +99,27 @@ std::optional<DType> dtype_named(std::string_view name) {
   return found != std::end(kNames) ? std::optional(found->second) : std::nullopt;
 }
 
-std::optional<Record> read_record(const std::filesystem::path& scratch) {
-  std::ifstream file(scratch / "record.json");
-  if (!file) return std::nullopt;
-  const nlohmann::json facts = nlohmann::json::parse(file);
-  const std::vector<std::string> reached = facts.at("reached");
-  Record record = {
-      .words = facts.at("words"),
-      .spans = read_table<Span>(scratch / "spans"),
-      .sightings = read_table<Sighting>(scratch / "tensors"),
-      .steps = facts.at("steps"),
-      .evaluation = std::ranges::count(reached, name_of(Phase::Evaluation)) > 0,
-      .saving = std::ranges::count(reached, name_of(Phase::Saving)) > 0,
-      .vocabulary = facts.at("vocabulary"),
-      .token_batches = facts.at("token_batches"),
-      .input_batches = facts.at("input_batches"),
-      .parameters = {facts.at("parameters").at(0), facts.at("parameters").at(1)},
-      .routed = facts.at("routed"),
-      .guessed_a_shape = facts.at("guessed_a_shape"),
-      .host_bytes =
-          facts.at("host_tensor_bytes").get<Bytes>() + facts.at("host_resident_bytes").get<Bytes>(),
-      .torch = facts.at("torch"),
-      .coverage = coverage_in(facts),
-      .job = job_in(facts.at("job")),
-  };
-  for (const std::string name : facts.at("history")) record.snapshots.push_back(scratch / name);
-  record.history = join_snapshots(record.snapshots);
-  if (record.history.addresses.size() != facts.at("allocations")) {
-    throw Error(
-        "the script reset PyTorch's memory history, which dryfit needs whole. Take that call out.");
+std::vector<Record> read_records(const std::filesystem::path& scratch) {
+  std::vector<Record> records;
+  for (const auto& entry : std::filesystem::directory_iterator(scratch)) {
+    const std::filesystem::path& file = entry.path();
+    if (file.extension() != ".record") continue;
+    const nlohmann::json facts = nlohmann::json::parse(std::ifstream(file));
+    for (int device = 0; device < std::ssize(facts.at("allocations")); ++device) {
+      if (facts.at("allocations").at(device) != 0)
+        records.push_back(record_in(file, facts, device));
+    }
   }
-  return record;
+  std::ranges::stable_sort(records, {}, &Record::seconds);
+  return records;
+}
+
+TensorId tensor_numbered(const Record& record, std::int64_t allocations) {
+  const auto next = std::ranges::upper_bound(record.spans, allocations, {}, &Span::overall);
+  if (next == record.spans.begin()) return 0;
+  const std::int64_t end =
+      next == record.spans.end() ? std::ssize(record.history.addresses) : next->first;
+  return static_cast<TensorId>(std::min(end, next[-1].first + allocations - next[-1].overall));
 }
 
 }  // namespace dryfit

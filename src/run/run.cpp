@@ -1,20 +1,14 @@
 #include "run/run.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <cstring>
-#include <numeric>
 
 #include "core/error.h"
 #include "core/system.h"
-#include "core/text.h"
 #include "job/resolve.h"
-#include "plan/shared_memory.h"
-#include "run/description.h"
-#include "run/doubts.h"
+#include "run/cards.h"
 #include "run/environment.h"
-#include "run/landlock.h"
+#include "run/notebook.h"
 #include "run/notes.h"
 #include "run/options.h"
 #include "run/record.h"
@@ -23,6 +17,17 @@ namespace dryfit {
 namespace {
 
 namespace fs = std::filesystem;
+
+// What dryfit changed, which may be why there is no verdict.
+std::string remarks_on(const Notes& notes) {
+  std::string text;
+  for (const std::string& warning : notes.warnings()) text += ' ' + warning;
+  for (const std::string& warning : notebook_warnings(notes)) text += ' ' + warning;
+  for (const Doubt& doubt : notebook_doubts(notes)) {
+    if (doubt.setting != "cells") text += ' ' + doubt.why;
+  }
+  return text;
+}
 
 void check_ending(const Ending& ending, const Notes& notes) {
   using enum Ending::Kind;
@@ -36,64 +41,7 @@ void check_ending(const Ending& ending, const Notes& notes) {
     message =
         fmt::format("the script failed with exit status {}; its own output is above.", ending.code);
   if (message.empty()) return;
-  message += " There is no verdict.";
-  for (const std::string& warning : notes.warnings()) message += ' ' + warning;
-  throw ScriptFailure(message);
-}
-
-void shorten_paths(std::vector<std::string>& words) {
-  const std::string here = fs::current_path().string() + '/';
-  for (std::string& word : words) {
-    if (word.starts_with(here)) word.erase(0, here.size());
-    std::erase_if(word, [](unsigned char letter) { return letter < ' '; });
-  }
-}
-
-Seen summarise(const Record& record, std::size_t peak_event, int ranks) {
-  const Trace& trace = record.history.trace;
-  // Where there are images too, they matter more.
-  const bool tokens = !record.token_batches.empty() &&
-                      std::ranges::none_of(record.input_batches,
-                                           [](const auto& sizes) { return sizes.size() > 2; });
-  Seen seen = {
-      .steps = record.steps,
-      .evaluation = record.evaluation,
-      .saving = record.saving,
-      .ranks = ranks,
-      .ranks_on_host = cards_on_host(ranks),
-      .batches = tokens ? record.token_batches : record.input_batches,
-      .batches_are_tokens = tokens,
-      .host_bytes = record.host_bytes,
-      .modules = shares_by(
-          trace, peak_event,
-          [&](TensorId id) { return family_of_module(trace.modules[trace.tensors[id].module]); }),
-      .lines = shares_by(
-          trace, peak_event,
-          [&](TensorId id) { return *trace.lines[id] != '\0' ? trace.lines[id] : "(no line)"; }),
-  };
-  std::ranges::stable_sort(seen.batches, {}, [](const std::vector<std::int64_t>& sizes) {
-    return std::reduce(sizes.begin(), sizes.end(), std::int64_t{1}, std::multiplies());
-  });
-  return seen;
-}
-
-// What bears on the report and not on the verdict.
-void add_notes(const Record& record, Plan& plan) {
-  if (!has_landlock()) {
-    plan.warnings.emplace_back(
-        "This kernel lacks Landlock, so only writes that go through libc were guarded.");
-  }
-  const Coverage& coverage = record.coverage;
-  if (coverage.shortened && !coverage.shapes_vary && !coverage.tried_longest) {
-    plan.assumptions.push_back(
-        {"fixed_length", "true", "every batch that was run, or looked at, had the same shape"});
-  }
-  if (record.routed) {
-    plan.assumptions.push_back(
-        {"routing", "balanced", "top-k gives every expert the same number of tokens"});
-  }
-  plan.assumptions.push_back(
-      {"torch_version", printable(record.torch), "the one that the script imported"});
+  throw ScriptFailure(message + " There is no verdict." + remarks_on(notes));
 }
 
 }  // namespace
@@ -118,53 +66,36 @@ DryRun dry_run(Settings settings, const std::vector<std::string>& command, Outpu
   const Scratch scratch;
   Hardware imitated = hardware;
   settle_outside_memory(settings, hardware.count, imitated.device);
-  const Ending ending =
-      supervise({command, dry_run_variables(settings, imitated, scratch), scratch.path(), output,
-                 settings.get<double>(run_option("timeout"))});
+  Launch launch = {command, dry_run_variables(settings, imitated, scratch), scratch.path(), output,
+                   settings.get<double>(run_option("timeout"))};
+  if (const auto notebook = notebook_command(command)) launch_notebook(*notebook, launch);
+  const Ending ending = supervise(launch);
   if (ending.kind == Ending::Kind::Interrupted) throw ScriptFailure("interrupted.", true);
   const Notes notes(scratch.notes());
   notes.refuse_unsupported(hardware.count);
+  std::vector<Record> records = read_records(scratch.path());
   // A script need not expect to be cut short, and what it did until then still counts.
   const bool failed_late = ending.kind == Ending::Kind::Exited && ending.code != 0 &&
                            notes.has("steered") && !settings.has(run_option("skip_ahead")) &&
-                           fs::exists(scratch.path() / "record.json");
+                           !records.empty();
   if (!failed_late) check_ending(ending, notes);
 
-  std::optional<Record> record = read_record(scratch.path());
-  if (!record) {
+  if (records.empty()) {
     throw Error(
         "the script never touched the GPU, so there is nothing to measure. Check that it moves its "
-        "model to cuda.");
+        "model to cuda.{}",
+        remarks_on(notes));
   }
+  const Record& most_trained = *std::ranges::max_element(records, {}, &Record::steps);
   if (snapshot)
-    fs::copy_file(record->snapshots.front(), *snapshot, fs::copy_options::overwrite_existing);
-  if (record->steps == 0) {
+    fs::copy_file(most_trained.snapshots.front(), *snapshot, fs::copy_options::overwrite_existing);
+  if (most_trained.steps == 0) {
     throw Error(
         "the script used the GPU but never took an optimizer step, so there is no verdict. A step "
-        "is a backward pass and then step() of a torch.optim.Optimizer.");
+        "is a backward pass and then step() of a torch.optim.Optimizer.{}",
+        remarks_on(notes));
   }
-  shorten_paths(record->words);
-  label_history(*record, notes.ranks() > 1);
-
-  Plan plan = {{}, hardware.device, record->parameters, {}, notes.warnings()};
-  if (const auto assumed = settle_outside_memory(settings, notes.ranks(), plan.device)) {
-    plan.assumptions.push_back(*assumed);
-  }
-  plan.device = beside_host(plan.device, {.uncertain = record->host_bytes});
-  static_cast<Assessment&>(plan) =
-      assess(record->history.trace, parse_allocator_config(record->history.alloc_conf),
-             plan.device.outside, plan.device.capacity);
-  if (notes.ranks() < hardware.count) {
-    plan.warnings.push_back(
-        fmt::format("The command uses {} of the {} GPUs.", notes.ranks(), hardware.count));
-  }
-  Seen seen = summarise(*record, plan.peak.event, notes.ranks());
-  plan.method = method_of(record->job);
-  plan.summary = summary_of(*record, seen, plan.device);
-  add_doubts(settings, *record, notes, failed_late, plan);
-  add_notes(*record, plan);
-  plan.trace = std::make_shared<const Trace>(std::move(record->history.trace));
-  return {std::move(plan), std::move(seen)};
+  return judge_cards({settings, hardware, notes, failed_late}, records);
 }
 
 }  // namespace dryfit

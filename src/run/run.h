@@ -7,6 +7,15 @@
 
 namespace dryfit {
 
+// A model that was on the GPU.
+struct SeenModel {
+  std::string name;     // the script's variable, where one was found
+  std::string kind;     // its class
+  std::string copy_of;  // the name of a trained one with the same shapes, or empty
+  ParameterCount parameters;
+  Bytes bytes = 0;  // of its weights, on all cards
+};
+
 // What a dry run adds to a plan.
 struct Seen {
   int steps = 0;
@@ -19,11 +28,18 @@ struct Seen {
   Bytes host_bytes = 0;        // for this rank
   std::vector<Share> modules;  // at the peak; like blocks are summed, as "layers.*.mlp"
   std::vector<Share> lines;
+  std::vector<SeenModel> models;  // the trained first
+  int gpu = 0;                    // the index of the card
 };
 
-struct DryRun {
+struct CardRun {
   Plan plan;
   Seen seen;
+};
+
+// Of the card that fares worst, with the doubts of all.
+struct DryRun : CardRun {
+  std::vector<CardRun> gpus;  // each that the process used, in order
 };
 
 // The script did not get far enough, for a reason of its own.

@@ -2,91 +2,163 @@
 
 from __future__ import annotations
 
-import math
 import weakref
 from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.nn import Module
 
+from dryfit.run import channel, job, models, replicas
 from dryfit.run.journal import Journal
+from dryfit.run.pace import pace
 from dryfit.values import tensors_in
 
 
-def _companions(parameter: Any) -> Iterator[Any]:
-    """Where bitsandbytes and ZeRO keep the rest of a weight."""
-    yield from (getattr(parameter, name, None) for name in ("SCB", "ds_tensor", "_local_shard"))
-    state = getattr(parameter, "quant_state", None)
-    while state is not None:
-        yield state.absmax
-        state = state.state2
-
-
-def _logical_elements(parameter: Any) -> int:
-    state = getattr(parameter, "quant_state", None)
-    if state is not None:
-        return int(math.prod(state.shape))
-    if hasattr(parameter, "_numels"):  # FSDP1's flat parameter
-        return int(sum(parameter._numels))
-    return int(getattr(parameter, "ds_numel", parameter.numel()))
-
-
-def _own_parameters(module: torch.nn.Module) -> Iterator[Any]:
-    handle = module.__dict__.get("_handle")
-    if hasattr(handle, "flat_param"):
-        yield handle.flat_param  # type: ignore[union-attr]
-    yield from (p for p in module._parameters.values() if p is not None)
+def _classes_of(module: Module) -> str:
+    """Its own, and the layer of PyTorch's that it is built on."""
+    kinds = type(module).__mro__
+    layers = (x.__name__ for x in kinds if x.__module__.startswith("torch.nn.modules."))
+    return f"{kinds[0].__name__} {next(layers)}"
 
 
 class Census:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self.names: dict[int, str] = {}  # of modules, by id
-        self._modules: list[weakref.ref[torch.nn.Module]] = []
-        self._counted: set[int] = set()
-        self.total = 0
-        self.trainable = 0
+        self.names: dict[int, str] = {}  # of modules, by id. No two have the same.
+        self._modules: dict[int, weakref.ref[Module]] = {}
+        self._table: dict[str, dict[str, str]] = {}  # by name; see ScriptModule in run/record.h
+        self._counted: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._stepped: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._copies: set[str] = set()
+        self._called: dict[str, dict[str, Any]] = {}  # models that may be gone by the first step
+        self._is_stale = False
+        self._parameter_counts = 0, 0
         self.paged: dict[int, int] = {}  # bytes of state in managed memory, by address
+        journal.facts.update(modules=self._table, models=[])
+        replicas.install(journal, self.names)
+
+    @property
+    def total(self) -> int:
+        """Of the models that are trained."""
+        self._take_stock()
+        return self._parameter_counts[0]
+
+    @property
+    def trainable(self) -> int:
+        self._take_stock()
+        return self._parameter_counts[1]
+
+    def _alive(self) -> list[Module]:
+        return [x for x in (ref() for ref in [*self._modules.values()]) if x is not None]
 
     def _parameters(self) -> Iterator[tuple[str, Any]]:
-        for module in (reference() for reference in self._modules):
-            if module is not None:
-                yield from ((self.names[id(module)], p) for p in _own_parameters(module))
+        for module in self._alive():
+            yield from ((self.names[id(module)], p) for p in models.own_parameters(module))
 
-    def meet(self, root: torch.nn.Module) -> None:
-        if id(root) in self.names:
-            return
-        for name, module in root.named_modules():
-            if id(module) not in self.names:
-                self._modules.append(weakref.ref(module))
-            self.names[id(module)] = name or type(module).__name__
+    def _name(self, module: Module, wanted: str) -> str:
+        key = id(module)
+        if key not in self.names:
+            self.names[key] = (
+                wanted if wanted not in self._table else f"{wanted}#{len(self._table)}"
+            )
+            self._modules[key] = weakref.ref(
+                module, lambda _: (self.names.pop(key), self._modules.pop(key))
+            )
+        return self.names[key]
+
+    def _enter(self, root: Module, prefix: str = "") -> None:
+        by_path: dict[str, str] = {}
+        for path, module in root.named_modules(prefix=prefix):
+            name = self._name(module, path or type(module).__name__)
+            self._table[name] = {
+                "path": path or type(module).__name__,
+                "classes": _classes_of(module),
+                "parent": "" if module is root else by_path.get(path.rpartition(".")[0], ""),
+            }
+            by_path[path] = name
             for buffer in module._buffers.values():
                 self._journal.label(buffer, "weight", name)
-        self.label_weights()
 
-    def count(self, root: torch.nn.Module) -> None:
-        """Adds a model that is being trained to the totals."""
-        if id(root) in self._counted:
+    def meet(self, root: Module) -> None:
+        if id(root) in self.names:
             return
-        self._counted.add(id(root))
-        for parameter in (p for module in root.modules() for p in _own_parameters(module)):
-            originals = getattr(parameter, "_params", None)  # FSDP1, with use_orig_params
-            if id(parameter) in self._counted:
-                continue
-            self._counted.update(map(id, [parameter, *(originals or [])]))
-            self.total += _logical_elements(parameter)
-            if originals:
-                sizes = zip(originals, parameter._numels)
-                self.trainable += sum(size for p, size in sizes if p.requires_grad)
-            elif parameter.requires_grad:
-                self.trainable += _logical_elements(parameter)
+        self._enter(root)
+        self.label_weights()
+        self._is_stale = bool(self._stepped)
+        if not self._stepped:
+            model = models.Model(root, models.parameters_of(root))
+            models.name_all([model])
+            self._called[self.names[id(root)]] = model.facts()
+
+    def count(self, root: Module) -> None:
+        """A model is recording a graph."""
+        self._take_stock()
+        if id(root) not in self._counted:
+            self._counted.update({id(x): x for x in (root, *models.parameters_of(root))})
 
     def is_trained(self, parameter: torch.Tensor) -> bool:
-        return id(parameter) in self._counted
+        return id(parameter) in self._counted or id(parameter) in self._stepped
+
+    def is_copy(self, model: Module) -> bool:
+        """Of one that is trained, as an average or a reference is."""
+        self.meet(model)
+        self._take_stock()
+        return self.names[id(model)] in self._copies
+
+    def _trainable_in(self, parameter: Any) -> int:
+        if originals := getattr(parameter, "_params", None):  # FSDP1, with use_orig_params
+            sizes = zip(originals, parameter._numels)
+            return sum(size for p, size in sizes if id(p) in self._stepped)
+        return models.logical_elements(parameter) if id(parameter) in self._stepped else 0
+
+    def _note_stepped(self, held: list[Any], owned: list[Any]) -> None:
+        """Trainable is what an optimizer holds, itself or through a master copy."""
+        before = len(self._stepped)
+        self._stepped.update({id(p): p for p in held if p.requires_grad or p.grad is not None})
+        if not any(map(self._trainable_in, owned)):
+            wanted = [p for p in owned if p.requires_grad and id(p) in self._counted]
+            is_sharded = job.facts.get("strategy", "") not in ("", "DDP", "DataParallel")
+            if is_sharded or sum(p.numel() for p in held) >= sum(p.numel() for p in wanted):
+                self._stepped.update({id(p): p for p in wanted})
+        self._is_stale |= len(self._stepped) > before or pace.steps == channel.STEPS - 1
+
+    def _take_stock(self) -> None:
+        if not self._is_stale:
+            return
+        self._is_stale = False
+        found = models.find(self._alive(), self._trainable_in)
+        for model in found:
+            if not isinstance(model.owner, Module):
+                for tensor in model.parameters:
+                    self._journal.label(tensor, "weight", model.name)
+                continue
+            if model is not found[0]:
+                self._enter(model.owner, model.name)
+            elif id(model.owner) not in self.names and not any(
+                id(x) in self.names for x in model.owner.modules()
+            ):
+                self._enter(model.owner)
+            names = {self.names.get(id(x), "") for x in model.owner.modules()}
+            self._called = {name: x for name, x in self._called.items() if name not in names}
+            self._copies |= names if model.original else set()
+        self.label_weights()
+
+        trained = [model for model in found if model.trainable]
+        counts = sum(x.total for x in trained), sum(x.trainable for x in trained)
+        if not trained:  # only tensors of the script's own, such as a soft prompt
+            loose = sum(p.numel() for p in self._stepped.values())
+            counts = loose + sum(x.total for x in found), loose
+        if counts[1] >= self._parameter_counts[1]:  # of several stages, the largest
+            self._parameter_counts = counts
+            self._journal.facts["models"] = [x.facts() for x in found] + [*self._called.values()]
+        for model in trained:
+            if isinstance(model.owner, Module):
+                job.describe(model.owner, is_stepped=True)
 
     def label_weights(self) -> None:
         for name, parameter in self._parameters():
-            for tensor in (parameter, *_companions(parameter)):
+            for tensor in (parameter, *models.companions(parameter)):
                 self._journal.label(tensor, "weight", name)
 
     def label_gradients(self) -> None:
@@ -95,6 +167,13 @@ class Census:
                 self._journal.label(parameter.grad, "gradient", name)
 
     def label_state(self, optimizer: torch.optim.Optimizer) -> None:
+        self._journal.note_step()
+        is_first = not self._stepped
+        held = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        self._note_stepped(held, [parameter for _, parameter in self._parameters()])
+        # Some scripts have an optimizer for each layer, and a search for each would take minutes.
+        if is_first:
+            self._take_stock()
         owners = {id(parameter): name for name, parameter in self._parameters()}
         for group in optimizer.param_groups:
             for parameter in group["params"]:

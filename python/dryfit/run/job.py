@@ -17,6 +17,8 @@ CAPS = (
     "model_max_length",
     "block_size",
 )
+LONGEST_CAP = 1 << 24  # a tokenizer with no limit says 10^30
+WRAPPED = ("module", "model", "base_model", "_orig_mod", "_fsdp_wrapped_module")
 
 facts: dict[str, Any] = {}
 _caps = {0}
@@ -24,7 +26,7 @@ _caps = {0}
 
 def length_cap() -> int:
     """0 if none is known."""
-    return max(_caps)
+    return max(cap for cap in _caps if cap <= LONGEST_CAP)
 
 
 def _note_caps(*holders: Any) -> None:
@@ -36,31 +38,42 @@ def _strategy_of(module: Any) -> str:
     name = type(module).__name__
     if name == "DeepSpeedEngine":
         return f"ZeRO-{int(module.zero_optimization_stage())}"
-    wrappers = {"DistributedDataParallel": "DDP", "FullyShardedDataParallel": "FSDP1"}
+    wrappers = {
+        "DataParallel": "DataParallel" if len(vars(module).get("device_ids", ())) > 1 else "",
+        "DistributedDataParallel": "DDP",
+        "FullyShardedDataParallel": "FSDP1",
+    }
     return wrappers.get(name, "FSDP2" if hasattr(type(module), "reshard") else "")
 
 
-def describe(model: Any) -> None:
-    """A model that is starting its first forward pass of training."""
+def class_of(model: Any) -> str:
+    """Inside its wrappers."""
+    wrappers = "torch.", "deepspeed.", "peft."
+    while type(model).__module__.startswith(wrappers):
+        inner = (model._modules.get(name) for name in WRAPPED)
+        if (wrapped := next((x for x in inner if x is not None), None)) is None:
+            break
+        model = wrapped
+    return type(model).__name__
+
+
+def describe(model: Any, is_stepped: bool = False) -> None:
+    """A model that is starting its first forward pass of training, or that an optimizer holds."""
     modules = [*model.modules()]
     facts["strategy"] = facts.get("strategy") or next(filter(None, map(_strategy_of, modules)), "")
     sizes: Counter[str] = Counter()
     for parameter in model.parameters():
         packed = {"Params4bit": "4-bit", "Int8Params": "8-bit"}.get(type(parameter).__name__)
         sizes[packed or str(parameter.dtype)] += getattr(parameter, "ds_numel", parameter.numel())
-    if sum(sizes.values()) <= facts.get("elements", 0):
-        return  # the largest names the job
+    claim = is_stepped, sum(sizes.values())
+    if claim <= facts.get("claim", (False, 0)):
+        return  # the largest that is trained names the job
     configs = (vars(module).get("config") for module in modules)
     sources = (getattr(config, "_name_or_path", "") for config in configs)
-    own = (
-        type(x).__name__
-        for x in modules
-        if not type(x).__module__.startswith(("torch.", "deepspeed.", "peft."))
-    )
     adapters = [config for x in modules for config in vars(x).get("peft_config", {}).values()]
     facts.update(
-        elements=sum(sizes.values()),
-        model=str(next(filter(None, sources), None) or next(own, type(model).__name__)),
+        claim=claim,
+        model=str(next(filter(None, sources), None) or class_of(model)),
         weights=sizes.most_common(1)[0][0],
         adapter=str(getattr(adapters[0].peft_type, "value", "")) if adapters else "",
         rank=int(getattr(adapters[0], "r", 0)) if adapters else 0,

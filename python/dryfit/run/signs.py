@@ -13,6 +13,8 @@ from types import FrameType
 OWN_FOLDER = os.path.dirname(os.path.dirname(__file__))
 NOT_THE_USERS = (
     "<frozen",
+    "<eval_with_key",  # torch.fx's
+    os.environ.get("DRYFIT_SCRATCH", OWN_FOLDER),  # where compilers put their code
     OWN_FOLDER,
     *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
 )
@@ -32,7 +34,7 @@ def phases_named(names: Iterable[str]) -> set[str]:
     return {phase for name in names for phase, sign in SIGNS.items() if sign.search(name)}
 
 
-def _callers() -> Iterator[FrameType]:
+def callers() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe()
     while frame:
         file = frame.f_code.co_filename
@@ -44,7 +46,7 @@ def _callers() -> Iterator[FrameType]:
 def phases_ahead(reached: set[str]) -> set[str]:
     """What the functions that are running now would still come to."""
     ahead: set[str] = set()
-    for frame in _callers():
+    for frame in callers():
         code = frame.f_code
         ahead |= phases_named(code.co_names) - reached
         if is_users(code.co_filename):

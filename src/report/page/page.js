@@ -2,7 +2,7 @@
 
 const page = JSON.parse(document.getElementById("data").textContent);
 
-// The chart and the tree, for the job as it is or with one fix.
+// The chart and the tree, for the job as it is, with one fix, or on one of its GPUs.
 function makeViewer() {
   const title = html("h2");
   const back = html("button", {}, "Show the job as it is");
@@ -22,14 +22,14 @@ function makeViewer() {
       tree.replaceChildren(...drawTree(chart, moment, opened));
     };
     width = figure.clientWidth;
-    figure.replaceChildren(...drawChart({ chart, before: fix && page.chart, width, moment, choose }));
+    figure.replaceChildren(...drawChart({ chart, before: fix?.changes && page.chart, width, moment, choose }));
   };
   const show = (chosen, card) => {
     fix = chosen;
     const chart = (fix ?? page).chart;
     moment = chart.peak;
-    title.textContent = fix ? `With ${fix.changes}` : "Memory over the step";
-    back.hidden = !fix;
+    title.textContent = fix?.changes ? `With ${fix.changes}` : `Memory over the step${fix ? ` on ${fix.name}` : ""}`;
+    back.hidden = !fix?.changes;
     note.textContent = `${page.source}. Time runs by allocation. Point at the chart for its tensors, and click to ` +
       "list them below." + (chart.unused > 0
       ? ` The allocator reserves ${size(chart.unused)} more than the peak, so a job can fail below the line.` : "");
@@ -66,6 +66,19 @@ function drawFixes(viewer) {
     fix.group !== page.fixes[i - 1]?.group && html("h3", {}, fix.group), drawFix(fix, i + 1, viewer)]));
 }
 
+function drawGpus(viewer) {
+  const scale = Math.max(page.chart.capacity, ...page.gpus.map((gpu) => gpu.need));
+  return html("section", {}, html("h2", {}, "Each GPU"), page.gpus.map((gpu) => {
+    const button = html("button", {}, "Show in the chart");
+    const card = html("div", { class: "fix" },
+      html("div", { class: "heading" }, html("strong", {}, `${gpu.name}: ${gpu.outcome}`), button),
+      row("at its peak", gpu.need, bar(gpu.need / scale, `var(--${gpu.mood})`,
+        html("div", { class: "limit", style: `left:calc(${(100 * page.chart.capacity) / scale}% - 2px)` }))));
+    button.addEventListener("click", () => viewer.show({ name: gpu.name, chart: gpu.chart ?? page.chart }, card));
+    return card;
+  }));
+}
+
 function drawList({ title, items, shares }) {
   const largest = shares?.reduce((most, share) => Math.max(most, share.bytes), 1);
   return html("section", {}, html("h2", {}, title),
@@ -80,10 +93,12 @@ fill(document.querySelector("main"), {}, [
   html("h1", { class: page.mood }, page.headline),
   page.lead.map((line) => html("p", {}, line)),
   page.job && html("p", { class: "faint" }, `The job that is drawn: ${page.job}`),
+  page.gpus && drawGpus(viewer),
   viewer?.node,
   page.fixes.length > 0 && drawFixes(viewer),
   page.lists.map(drawList),
   html("details", { class: "report" }, html("summary", {}, "The report as text"), html("pre", {}, page.text)),
   html("p", { class: "faint" }, `Made by dryfit ${page.version}.`),
 ]);
-viewer?.show();
+const worst = page.gpus?.find((gpu) => !gpu.chart);
+viewer?.show(worst && { name: worst.name, chart: page.chart });
