@@ -12,18 +12,23 @@ import torch
 
 import vgpu
 from program import ROOT
-from sampling import thorough
+from sampling import sample, thorough
 
 pytestmark = pytest.mark.slow
 
 CARD = vgpu.Card("Test GPU", 8 << 30, 86, 46, outside=1 << 30)
+PRELUDE = """
+import pytest, torch
+from dryfit import values
+values.install(mode := values.Values())
+GIB = 1 << 30
+"""
 
 
 def run(script, scratch, **variables):
     """Runs a script, whose own assertions are the test."""
     path = scratch / "script.py"
-    prelude = "import pytest, torch\nfrom dryfit import values\nvalues.install()\nGIB = 1 << 30\n"
-    path.write_text(prelude + textwrap.dedent(script))
+    path.write_text(PRELUDE + textwrap.dedent(script))
     env = vgpu.environment(CARD, scratch) | variables
     done = subprocess.run([sys.executable, path], env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -73,41 +78,43 @@ def test_the_card_fills_up_with_pytorchs_own_message(tmp_path, conf):
     run(script, tmp_path, PYTORCH_CUDA_ALLOC_CONF=conf)
 
 
-def test_small_integer_tensors_have_true_values(tmp_path):
+@pytest.mark.parametrize("seeds", sample(["0 150", "150 5000"], 0))
+def test_chains_of_operators_give_what_the_cpu_gives(tmp_path, seeds):
+    command = [sys.executable, ROOT / "tests" / "scripts" / "operator_chains.py", *seeds.split()]
+    subprocess.run(command, env=vgpu.environment(CARD, tmp_path), check=True)
+
+
+def test_what_depends_on_weights_is_guessed_validly(tmp_path):
     script = """
-        from torch.utils.checkpoint import checkpoint
-        mask = torch.tensor([[1, 1, 0], [1, 1, 1]]).cuda()
-        assert mask.sum(-1).tolist() == [2, 3] and not mask.bool().all()
-        assert torch.arange(4, device="cuda").flip(0).cumsum(0).tolist() == [3, 5, 6, 6]
-        assert mask.nonzero().shape == (5, 2)
-        x = torch.randn(2, 3, 7, device="cuda", requires_grad=True)
-        assert x[mask == 1].shape == (5, 7)
-        labels = mask.clone()
-        labels[mask == 0] = -100
-        assert labels.tolist() == [[1, 1, -100], [1, 1, 1]]
-
-        seen = []
-        def block(x):
-            seen.append(int((mask + 1).sum()))
-            return x.sin()
-        loss = checkpoint(block, x, use_reentrant=False).sum()
-        loss.backward()
-        assert seen == [11, 11] and loss.item() == 0
-    """
-    run(script, tmp_path)
-
-
-def test_what_cannot_be_computed_is_guessed_safely(tmp_path):
-    script = """
-        scores = torch.randn(64, 8, device="cuda", requires_grad=True)
+        from dryfit.values import guesses
+        scores = torch.nn.Linear(4, 8).cuda()(torch.ones(64, 4).cuda())
+        assert scores.sum().item() == 0
         chosen = scores.topk(2).indices.flatten()
         assert chosen.bincount().tolist() == chosen.int().histc(8, 0, 7).tolist() == [16] * 8
         assert scores.argsort(0)[:, 0].sort().values.tolist() == list(range(64))
-        assert scores.isfinite().all() and not scores.isnan().any()
         assert scores.repeat_interleave(torch.full((64,), 3).cuda(), 0).shape == (192, 8)
-        mask = torch.ones(64, 8, dtype=torch.bool).cuda()
-        torch.zeros_like(scores).masked_scatter(mask, scores).sum().backward()
-        assert scores.grad.shape == scores.masked_select(mask).view(64, 8).shape
+        assert torch.stack([scores.sum(), scores.new_tensor(7)]).tolist() == [0, 7]
+        assert torch.distributions.Categorical(scores.softmax(-1)).sample().max() < 8
+
+        # A mask may be expanded far beyond what is computed, in backward too.
+        large = scores.repeat(1, 10_000)
+        mask = (torch.arange(64, device="cuda") < 5)[:, None].expand_as(large)
+        source = large[:5].detach().requires_grad_()
+        large.masked_scatter(mask, source).sum().backward()
+        assert large[mask].numel() == source.grad.numel() == 5 * 80_000
+
+        for tensor in (scores, large[:20], large):
+            assert tensor.isfinite().all() and not tensor.isnan().any()
+        guesses.token = 11
+        assert large.softmax(-1).multinomial(1).unique().tolist() == [11]
+        assert large.multinomial(3)[0].tolist() == [0, 1, 2]
+        assert not mode.guessed_a_shape
+        assert len(scores[scores > 0]) == 0 and mode.guessed_a_shape
+
+        # What a freed block held does not show in the next one.
+        del chosen
+        assert not any(scores.long().flatten().sum(0, keepdim=True).tolist())
+        assert not any((scores.flatten()[:128] * 2).double().tolist())
     """
     run(script, tmp_path)
 

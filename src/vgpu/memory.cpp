@@ -1,12 +1,12 @@
 // Device memory is host address space that is never backed unless it is touched. Device pointers
-// are therefore valid host pointers: small copies really happen, and large ones are skipped.
+// are therefore valid host pointers. contents.h says what is kept there.
 
 #include "memory.h"
 
 #include <pthread.h>
 #include <sys/mman.h>
 
-#include <atomic>
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -15,23 +15,14 @@
 
 #include "abi.h"
 #include "card.h"
+#include "contents.h"
 
 using namespace dryfit::vgpu;
 
+extern "C" int cudaGetDevice(int* out);
+
 namespace {
 
-// What Python knows of the operator that is running.
-enum class Values : int {
-  Unseen = 0,  // it was called from C++
-  Absent = 1,  // never computed: nothing is worth copying, and what is read back is zero
-  True = 2,    // copies of any size matter
-  Mixed = 3,
-};
-thread_local Values values = Values::Unseen;
-// What autograd's own operators read back is a count that a kernel should have left.
-std::atomic<int> backward_passes = 0;
-
-bool is_skipped(std::size_t bytes) { return bytes > kLargestCopy && values != Values::True; }
 constexpr std::size_t kPage = std::size_t{2} << 20;
 
 // cudaMemoryType, in which pageable host memory is unregistered, and addresses reserved for
@@ -41,12 +32,13 @@ enum class Space : int { Unregistered = 0, Host = 1, Device = 2, Managed = 3, Re
 struct Region {
   std::size_t bytes;
   Space space;
+  int device;
 };
 
 struct Ledger {
   std::mutex lock;
   std::map<std::uintptr_t, Region> regions;
-  std::size_t used = 0;  // on the device
+  std::map<int, std::size_t> used;  // by device
   std::size_t on_host = 0;
   std::size_t peak_on_host = 0;
 };
@@ -68,34 +60,42 @@ thread_local int last_error = kSuccess;
 
 std::size_t in_pages(std::size_t bytes) { return (bytes + kPage - 1) / kPage * kPage; }
 
-bool take(std::size_t bytes) {
+int current_device() {
+  int device = 0;
+  cudaGetDevice(&device);
+  return device;
+}
+
+bool take(int device, std::size_t bytes) {
   const std::lock_guard guard(ledger().lock);
   static const bool kBottomless = std::getenv("DRYFIT_VGPU_BOTTOMLESS") != nullptr;
-  if (!kBottomless && card().outside + ledger().used + bytes > card().capacity) return false;
-  ledger().used += bytes;
+  std::size_t& used = ledger().used[device];
+  if (!kBottomless && card().outside + used + bytes > card().capacity) return false;
+  used += bytes;
   return true;
 }
 
-void give_back(std::size_t bytes) {
+void give_back(int device, std::size_t bytes) {
   const std::lock_guard guard(ledger().lock);
-  ledger().used -= bytes;
+  ledger().used[device] -= bytes;
 }
 
 int allocate(void** pointer, std::size_t bytes, Space space) {
   *pointer = nullptr;
   if (bytes == 0) return kSuccess;
   const std::size_t counted = space == Space::Device ? in_pages(bytes) : 0;
-  if (counted != 0 && !take(counted)) return last_error = kOutOfMemory;
+  const int device = current_device();
+  if (counted != 0 && !take(device, counted)) return last_error = kOutOfMemory;
   void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (address == MAP_FAILED) {
-    give_back(counted);
+    give_back(device, counted);
     return last_error = kOutOfMemory;
   }
   // A huge page would back 2 MiB for every scalar written.
   madvise(address, bytes, MADV_NOHUGEPAGE);
   const std::lock_guard guard(ledger().lock);
-  ledger().regions[reinterpret_cast<std::uintptr_t>(address)] = {bytes, space};
+  ledger().regions[reinterpret_cast<std::uintptr_t>(address)] = {bytes, space, device};
   if (is_on_host(space))
     ledger().peak_on_host = std::max(ledger().peak_on_host, ledger().on_host += bytes);
   *pointer = address;
@@ -107,30 +107,23 @@ int release(void* pointer) {
   const auto node = ledger().regions.extract(reinterpret_cast<std::uintptr_t>(pointer));
   if (node.empty()) return pointer == nullptr ? kSuccess : kInvalidValue;
   const Region region = node.mapped();
-  if (region.space == Space::Device) ledger().used -= in_pages(region.bytes);
+  if (region.space == Space::Device) ledger().used[region.device] -= in_pages(region.bytes);
   if (is_on_host(region.space)) ledger().on_host -= region.bytes;
   munmap(pointer, region.bytes);
   return kSuccess;
 }
 
-Space space_of(const void* pointer) {
+Region region_of(const void* pointer) {
   const auto address = reinterpret_cast<std::uintptr_t>(pointer);
   const std::lock_guard guard(ledger().lock);
   auto found = ledger().regions.upper_bound(address);
-  if (found == ledger().regions.begin()) return Space::Unregistered;
+  if (found == ledger().regions.begin()) return {};
   --found;
-  if (address - found->first >= found->second.bytes) return Space::Unregistered;
-  return found->second.space == Space::Reserved ? Space::Device : found->second.space;
+  return address - found->first < found->second.bytes ? found->second : Region{};
 }
 
-// Storing what is already there would make the kernel back the page, and most data here is zeros.
-void copy_changes(char* to, const char* from, std::size_t bytes) {
-  constexpr std::size_t kStride = 4096;
-  for (std::size_t at = 0; at < bytes; at += kStride) {
-    const std::size_t count = std::min(kStride, bytes - at);
-    if (std::memcmp(to + at, from + at, count) != 0) std::memmove(to + at, from + at, count);
-  }
-}
+// A physical allocation's handle is its size, which is in whole pages, plus its device.
+int device_of(std::size_t handle) { return static_cast<int>(handle % kPage); }
 
 }  // namespace
 
@@ -145,9 +138,6 @@ bool dryfit::vgpu::release_pageable(void* pointer) {
   return reinterpret_cast<std::uintptr_t>(pointer) % kSmallestPage == 0 &&
          release(pointer) == kSuccess;
 }
-
-DRYFIT_EXPORT void dryfit_set_values(Values known) { values = known; }
-DRYFIT_EXPORT void dryfit_count_backward(int change) { backward_passes += change; }
 
 // Of large tensors, pinned memory and managed memory together.
 DRYFIT_EXPORT std::size_t dryfit_peak_on_host() { return ledger().peak_on_host; }
@@ -178,57 +168,57 @@ DRYFIT_EXPORT int cudaFreeHost(void* pointer) { return release(pointer); }
 DRYFIT_EXPORT int cudaMemGetInfo(std::size_t* free, std::size_t* total) {
   const std::lock_guard guard(ledger().lock);
   *total = card().capacity;
-  *free = card().capacity - std::min(card().capacity, card().outside + ledger().used);
+  *free =
+      card().capacity - std::min(card().capacity, card().outside + ledger().used[current_device()]);
   return kSuccess;
 }
 
-DRYFIT_EXPORT int cudaMemcpy(char* to, const char* from, std::size_t bytes, int kind) {
-  constexpr int kDeviceToHost = 2;
-  if (is_skipped(bytes)) return kSuccess;
-  if (values != Values::Absent && !(values == Values::Unseen && backward_passes > 0)) {
-    copy_changes(to, from, bytes);
-  } else if (kind == kDeviceToHost) {
-    std::memset(to, 0, bytes);
-  }
+DRYFIT_EXPORT int cudaMemcpy(void* to, const void* from, std::size_t bytes) {
+  copy_contents(to, from, bytes);
   return kSuccess;
 }
-DRYFIT_EXPORT int cudaMemcpyAsync(char* to, const char* from, std::size_t bytes, int kind) {
-  return cudaMemcpy(to, from, bytes, kind);
+DRYFIT_EXPORT int cudaMemcpyAsync(void* to, const void* from, std::size_t bytes) {
+  return cudaMemcpy(to, from, bytes);
+}
+DRYFIT_EXPORT int cudaMemcpyPeerAsync(void* to, int, const void* from, int, std::size_t bytes) {
+  return cudaMemcpy(to, from, bytes);
+}
+DRYFIT_EXPORT int cudaMemcpyPeer(void* to, int, const void* from, int, std::size_t bytes) {
+  return cudaMemcpy(to, from, bytes);
 }
 
-DRYFIT_EXPORT int cudaMemset(char* to, int value, std::size_t bytes) {
-  if (is_skipped(bytes)) return kSuccess;
-  for (std::size_t at = 0; at < bytes; ++at) {
-    if (to[at] != static_cast<char>(value)) to[at] = static_cast<char>(value);
-  }
+DRYFIT_EXPORT int cudaMemset(void* to, int value, std::size_t bytes) {
+  fill_contents(to, value, bytes);
   return kSuccess;
 }
-DRYFIT_EXPORT int cudaMemsetAsync(char* to, int value, std::size_t bytes) {
+DRYFIT_EXPORT int cudaMemsetAsync(void* to, int value, std::size_t bytes) {
   return cudaMemset(to, value, bytes);
 }
 
 DRYFIT_EXPORT int cudaPointerGetAttributes(void* out, const void* pointer) {
+  const Region region = region_of(pointer);
   const struct {
     Space type;
     int device;
     const void* on_device;
     const void* on_host;
-  } attributes = {space_of(pointer), 0, pointer, pointer};
+  } attributes = {region.space == Space::Reserved ? Space::Device : region.space, region.device,
+                  pointer, pointer};
   std::memcpy(out, &attributes, sizeof attributes);
   return kSuccess;
 }
 
-// Expandable segments. A physical allocation's handle is its size.
+// Expandable segments.
 DRYFIT_EXPORT int cuMemAddressReserve(void** out, std::size_t bytes) {
   return allocate(out, bytes, Space::Reserved);
 }
 DRYFIT_EXPORT int cuMemAddressFree(void* pointer) { return release(pointer); }
 DRYFIT_EXPORT int cuMemCreate(std::size_t* handle, std::size_t bytes) {
-  *handle = bytes;
-  return take(bytes) ? kSuccess : kOutOfMemory;
+  *handle = bytes + current_device();
+  return take(current_device(), bytes) ? kSuccess : kOutOfMemory;
 }
 DRYFIT_EXPORT int cuMemRelease(std::size_t handle) {
-  give_back(handle);
+  give_back(device_of(handle), handle - device_of(handle));
   return kSuccess;
 }
 DRYFIT_EXPORT int cuMemUnmap(void* pointer, std::size_t bytes) {

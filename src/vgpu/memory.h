@@ -4,9 +4,6 @@
 
 namespace dryfit::vgpu {
 
-// Larger copies are skipped unless Python vouches for their values.
-inline constexpr std::size_t kLargestCopy = std::size_t{1} << 20;
-
 // Ordinary host memory that counts towards the host's peak. Null if there are no addresses left.
 void* allocate_pageable(std::size_t bytes);
 // False for a pointer from elsewhere.

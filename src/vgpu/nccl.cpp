@@ -2,16 +2,15 @@
 // exchanges give the answers that consistency checks expect. Large ones move nothing.
 
 #include <cstdlib>
-#include <cstring>
 
-#include "memory.h"
+#include "contents.h"
 #include "stubs.h"
 
 using namespace dryfit::vgpu;
 
 namespace {
 
-enum Type : int { kInt32 = 2, kInt64 = 4, kFloat32 = 7 };
+enum Type : int { kInt32 = 2, kInt64 = 4, kFloat32 = 7, kFloat64 = 8 };
 constexpr int kSum = 0;
 
 struct UniqueId {
@@ -32,9 +31,7 @@ std::size_t bytes_of(std::size_t count, int type) {
 }
 
 int fill_slots(const void* from, char* to, std::size_t bytes, int slots) {
-  for (int slot = 0; bytes * slots <= kLargestCopy && slot < slots; ++slot, to += bytes) {
-    if (std::memcmp(to, from, bytes) != 0) std::memmove(to, from, bytes);
-  }
+  for (int slot = 0; slot < slots; ++slot) copy_contents(to + slot * bytes, from, bytes);
   return kSuccess;
 }
 
@@ -51,6 +48,11 @@ DRYFIT_EXPORT int ncclCommInitRank(Communicator* out, int ranks) {
 }
 DRYFIT_EXPORT int ncclCommInitRankConfig(Communicator* out, int ranks) {
   return ncclCommInitRank(out, ranks);
+}
+// DataParallel's, whose ranks are all in this process. A handle's lowest bits are its rank.
+DRYFIT_EXPORT int ncclCommInitAll(Communicator* out, int ranks) {
+  for (int rank = 0; rank < ranks; ++rank) out[rank] = communicator_of(ranks) + rank;
+  return kSuccess;
 }
 // A part's size is known only to all ranks together, so Python gives it beforehand.
 DRYFIT_EXPORT int ncclCommSplit(Communicator /*whole*/, int colour, int /*key*/,
@@ -73,15 +75,22 @@ SUCCEEDS(ncclCommRegister)
 SUCCEEDS(ncclCommDeregister)
 SUCCEEDS(ncclGroupStart)
 SUCCEEDS(ncclGroupEnd)
-SUCCEEDS(ncclBcast)
 SUCCEEDS(ncclSend)
 SUCCEEDS(ncclRecv)
 
-NOT_EMULATED(ncclCommInitAll)
 NOT_EMULATED(ncclMemAlloc)
 
 DRYFIT_EXPORT int ncclBroadcast(const void* from, char* to, std::size_t count, int type) {
   return fill_slots(from, to, bytes_of(count, type), 1);
+}
+// torch::cuda::nccl::broadcast calls it for each of its devices in turn, from rank 0 on.
+DRYFIT_EXPORT int ncclBcast(char* buffer, std::size_t count, int type, int /*root*/,
+                            Communicator communicator) {
+  constexpr Communicator kRankBits = 0xF;
+  thread_local const char* first = nullptr;
+  if ((communicator & kRankBits) != 0) return ncclBroadcast(first, buffer, count, type);
+  first = buffer;
+  return kSuccess;
 }
 DRYFIT_EXPORT int ncclAllGather(const void* from, char* to, std::size_t count, int type,
                                 Communicator communicator) {
@@ -98,11 +107,12 @@ DRYFIT_EXPORT int ncclGather(const void* from, char* to, std::size_t count, int 
 DRYFIT_EXPORT int ncclAllReduce(const void* from, char* to, std::size_t count, int type,
                                 int operation, Communicator communicator) {
   ncclBroadcast(from, to, count, type);
-  if (operation != kSum || bytes_of(count, type) > kLargestCopy) return kSuccess;
+  if (operation != kSum || !has_values(to)) return kSuccess;
   const int ranks = ranks_of(communicator);
   if (type == kInt32) multiply<std::uint32_t>(to, count, ranks);
   if (type == kInt64) multiply<std::uint64_t>(to, count, ranks);
-  if (type == kFloat32 && count == 1) multiply<float>(to, count, ranks);
+  if (type == kFloat32) multiply<float>(to, count, ranks);
+  if (type == kFloat64) multiply<double>(to, count, ranks);
   return kSuccess;
 }
 DRYFIT_EXPORT int ncclReduceScatter(const void* from, char* to, std::size_t count, int type,

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <cstdlib>
 
+#include "contents.h"
 #include "memory.h"
 #include "stubs.h"
 
@@ -20,6 +21,8 @@ using namespace dryfit::vgpu;
 extern "C" {
 // Python reads this around each operator, to tell which of a snapshot's allocations it made.
 __attribute__((visibility("default"))) std::atomic<std::int64_t> dryfit_allocations = 0;
+__attribute__((visibility("default"))) std::atomic<std::int64_t>
+    dryfit_allocations_on[INT8_MAX + 1];
 // Set by the Python half of `dryfit run`.
 __attribute__((visibility("default"))) int dryfit_observed = 0;
 }
@@ -50,8 +53,11 @@ DRYFIT_EXPORT void free_cpu(void*) asm(FREE_CPU);
 void report_memory(void* block, std::int64_t change, std::size_t allocated, std::size_t reserved,
                    TorchDevice device) {
   static auto* const kOriginal = original<decltype(report_memory)>(REPORT_MEMORY);
+  if (device.type == TorchDevice::kCuda && change < 0) end_block(block);
   if (device.type == TorchDevice::kCuda && change > 0) {
+    begin_block(block, change);
     ++dryfit_allocations;
+    ++dryfit_allocations_on[static_cast<std::uint8_t>(device.index)];
     // Nothing would stop such a script, and there would be nothing to report.
     const bool unobserved = dryfit_observed == 0;
     if ((unobserved || device.index != 0) && std::getenv("DRYFIT_VGPU_NOTES") != nullptr) {

@@ -6,9 +6,6 @@ import os
 
 import torch
 
-from dryfit import values
-from dryfit.run import host
-
 ZERO_KEYS = """overlap_comm contiguous_gradients reduce_scatter reduce_bucket_size sub_group_size
 stage3_prefetch_bucket_size stage3_param_persistence_threshold stage3_max_live_parameters
 stage3_max_reuse_distance"""
@@ -23,18 +20,6 @@ def install_patches():
     for name in ("libraries", "ranks"):
         importlib.import_module(f"dryfit.run.{name}")
     del os.environ["DRYFIT_RUN"]
-
-
-def values_mode(job):
-    """For a job that works on the host, one that skips that work as `dryfit run` does."""
-
-    class Skipping(values.TruthfulValues):
-        def call(self, name, func, args, kwargs):
-            with torch._C.DisableTorchFunction():
-                result = host.skip(name, func, args, kwargs)
-            return super().call(name, func, args, kwargs) if result is host.NOT_SKIPPED else result
-
-    return Skipping() if "num_processes" in job else None
 
 
 def offloads(job):

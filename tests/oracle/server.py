@@ -16,7 +16,8 @@ import torch
 import transformers
 
 from dryfit import values
-from oracle import ranks, train, varied
+from dryfit.run.host import SkippingHostWork
+from oracle import ranks, train
 
 LIBRARIES = {
     "trl": "trl.trainer.sft_trainer",
@@ -36,7 +37,7 @@ def measure(folder):
     request = json.loads((folder / "request.json").read_text())
     os.environ.update(request["card"])
     is_long = "varied" in request["job"]  # too long to keep its history
-    values.install(ranks.values_mode(request["job"]) or (varied.BriskValues() if is_long else None))
+    values.install(SkippingHostWork() if "num_processes" in request["job"] else None)
     if "alloc_conf" in request["job"]:
         torch._C._accelerator_setAllocatorSettings(request["job"]["alloc_conf"])
     if not is_long:

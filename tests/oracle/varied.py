@@ -7,28 +7,9 @@ import random
 
 import torch
 
-from dryfit import values
 from oracle import lengths, samples
 
 EVALUATIONS = 4
-LARGE = 1 << 14  # elements
-# Of a large tensor of floats, these make another or tell a fact. No value can come of them.
-NAMES = """linear matmul dropout silu gelu layer_norm softmax scaled_dot_product_attention mul add
-neg pow __mul__ __rmul__ __add__ __neg__ to float contiguous view reshape transpose t expand
-unsqueeze detach size dim numel stride data_ptr is_contiguous"""
-WITHOUT_VALUES = frozenset(NAMES.split())
-
-
-class BriskValues(values.TruthfulValues):
-    """Halves the time of a step, by not looking for small integers where there can be none."""
-
-    def __torch_function__(self, func, types, args=(), kwargs=None):
-        if getattr(func, "__name__", "") in WITHOUT_VALUES and args:
-            first = args[0]
-            is_plain = type(first) in (torch.Tensor, torch.nn.Parameter)
-            if is_plain and first.is_floating_point() and first.numel() > LARGE:
-                return func(*args, **(kwargs or {}))
-        return super().__torch_function__(func, types, args, kwargs)
 
 
 def rows(job, count, split):

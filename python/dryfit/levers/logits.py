@@ -15,9 +15,9 @@ import torch
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from dryfit.values import is_in_place
-
 Function = Callable[..., Any]
+
+AUGMENTED = {"__iadd__", "__isub__", "__imul__", "__iand__", "__ior__", "__setitem__"}
 
 TOKENS = 512  # as in src/training/losses.cpp
 
@@ -79,7 +79,8 @@ class Logits(torch.Tensor):
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if name in ("data_ptr", "untyped_storage"):
             refuse("a kernel of its own takes the logits")
-        if is_in_place(name) and isinstance(args[0], Logits):
+        in_place = name in AUGMENTED or (name.endswith("_") and not name.endswith("__"))
+        if in_place and isinstance(args[0], Logits):
             refuse(f"its use of {name} changes the logits in place")
         result = _defer(name, func, args, kwargs)
         if result is not None:

@@ -11,23 +11,25 @@ import torch
 from torch.optim import optimizer as optimizers
 
 from dryfit import values
-from dryfit.run import batches, channel, host, job, saving, signs
+from dryfit.run import batches, channel, job, saving, signs
 from dryfit.run.census import Census
 from dryfit.run.journal import Journal
 from dryfit.run.loaders import Loaders, bytes_in_use
+from dryfit.run.operators import Operators
 from dryfit.run.pace import pace
 from dryfit.run.patches import Function, around
 from dryfit.run.shapes import Shapes
+from dryfit.values import dispatch
 
 LARGEST_READ_BACK = 1 << 30  # bytes
 LATER_PHASES = {"evaluation", "saving"}
-MAKE_NOTHING = {"__get__", "__set__", "size", "dim", "numel", "stride", "backward", "grad"}
 
 
-class Watcher(values.TruthfulValues):
+class Watcher:
     def __init__(self) -> None:
-        super().__init__()
         self.journal = Journal()
+        self.operators = Operators(self.journal)
+        self.operators.listeners.append(self._see_operator)
         self.census = Census(self.journal)
         self.loaders = Loaders(lambda: self.journal.allocations.value)
         self.shapes = Shapes()
@@ -39,33 +41,12 @@ class Watcher(values.TruthfulValues):
         self._trained: dict[int, bool] = {}  # a model's `training`, when it last recorded a graph
         self._embedded = False
 
-    def call(self, name: str, func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if name in MAKE_NOTHING:
-            return func(*args, **kwargs)
-        if name == "numpy":
-            self._stop_if_lost(args[0])
-        skipped = host.skip(name, func, args, kwargs)
-        if skipped is not host.NOT_SKIPPED:
-            self.journal.account(name)
-            return skipped
-        journal = self.journal
-        journal.account()
-        before = journal.allocations.value
-        result = super().call(name, func, args, kwargs)
-        if journal.allocations.value != before:
-            with torch._C.DisableTorchFunction():
-                weights = [x.numel() for x in args if isinstance(x, torch.nn.Parameter)]
-                journal.account(name, max(weights, default=0))
-                for output in values.tensors_in(result):
-                    journal.label(output)
-                if name == "embedding":
-                    self._see_tokens(*args[:2])
-                elif name.startswith("conv"):
-                    sizes = (x.nbytes for x in values.tensors_in((args, result)))
-                    self._convolution = max(self._convolution, sum(sizes))
-                elif name == "linear" and torch.is_autocast_enabled():
-                    job.facts["autocast"] = str(result.dtype)
-        return result
+    def _see_operator(self, op: dispatch.Operator, args: dispatch.Arguments, result: Any) -> None:
+        if op.name == "embedding":
+            self._see_tokens(args[1], args[0])
+        elif op.name == "convolution":
+            sizes = (x.nbytes for x in values.tensors_in((args, result)))
+            self._convolution = max(self._convolution, sum(sizes))
 
     def _see_tokens(self, ids: torch.Tensor, table: torch.Tensor) -> None:
         self.vocabulary = max(self.vocabulary, table.size(0))
@@ -93,7 +74,7 @@ class Watcher(values.TruthfulValues):
                 channel.note("unreached", phase)
             self._stop()
 
-    def _stop_if_lost(self, tensor: torch.Tensor) -> None:
+    def stop_if_lost(self, tensor: torch.Tensor) -> None:
         """Metrics on a pile of predictions take real RAM and minutes, and cannot save the job."""
         if channel.EVALUATE_IN_FULL or pace.steps == 0 or tensor.nbytes <= LARGEST_READ_BACK:
             return
@@ -146,6 +127,8 @@ class Watcher(values.TruthfulValues):
             return original(module, *args, **kwargs)
         if pace.depth == 0:
             self._begin_forward(module, args, kwargs)
+        if torch.is_autocast_enabled() and module._parameters:
+            job.facts.setdefault("autocast", str(torch.get_autocast_dtype("cuda")))
         journal.account()
         outer, journal.module = journal.module, self.census.names.get(id(module), journal.module)
         pace.depth += 1
@@ -205,8 +188,8 @@ class Watcher(values.TruthfulValues):
                 "pile_bytes": self.loaders.pile,
                 "job": job.facts,
                 "parameters": [self.census.total, self.census.trainable],
-                "routed": self.routed,
-                "guessed_a_shape": self.guessed_a_shape,
+                "routed": self.operators.routed,
+                "guessed_a_shape": self.operators.guessed_a_shape,
                 "torch": torch.__version__,
             }
         )
@@ -214,7 +197,8 @@ class Watcher(values.TruthfulValues):
 
 def start() -> None:
     watcher = Watcher()
-    values.install(watcher)
+    values.install(watcher.operators)
+    dispatch.intercept_empty(watcher.operators.run)
     saving.install(watcher.on_save)
     atexit.register(watcher.write)
     torch.cuda._lazy_call(watcher.journal.start_history)
@@ -234,7 +218,7 @@ def start() -> None:
         watcher.write()
         original(status)
 
-    @around(threading.Thread, "_bootstrap_inner")
-    def run_thread(original: Function, thread: threading.Thread) -> None:
-        with watcher:
-            original(thread)
+    @around(torch.Tensor, "numpy")
+    def numpy(original: Function, tensor: torch.Tensor, /, **kwargs: Any) -> Any:
+        watcher.stop_if_lost(tensor)
+        return original(tensor, **kwargs)
