@@ -2,6 +2,7 @@
 // exchanges give the answers that consistency checks expect. Large ones move nothing.
 
 #include <cstdlib>
+#include <span>
 
 #include "contents.h"
 #include "stubs.h"
@@ -34,6 +35,9 @@ int fill_slots(const void* from, char* to, std::size_t bytes, int slots) {
   for (int slot = 0; slot < slots; ++slot) copy_contents(to + slot * bytes, from, bytes);
   return kSuccess;
 }
+
+thread_local bool is_in_group = false;
+thread_local std::span<const char> last_sent;  // by rank 0, in this group
 
 template <typename T>
 void multiply(void* values, std::size_t count, int factor) {
@@ -73,24 +77,31 @@ SUCCEEDS(ncclCommDestroy)
 SUCCEEDS(ncclCommFinalize)
 SUCCEEDS(ncclCommRegister)
 SUCCEEDS(ncclCommDeregister)
-SUCCEEDS(ncclGroupStart)
-SUCCEEDS(ncclGroupEnd)
 SUCCEEDS(ncclSend)
 SUCCEEDS(ncclRecv)
 
 NOT_EMULATED(ncclMemAlloc)
 
-DRYFIT_EXPORT int ncclBroadcast(const void* from, char* to, std::size_t count, int type) {
-  return fill_slots(from, to, bytes_of(count, type), 1);
+DRYFIT_EXPORT int ncclGroupStart() {
+  is_in_group = true;
+  return kSuccess;
+}
+DRYFIT_EXPORT int ncclGroupEnd() {
+  last_sent = {};
+  is_in_group = false;
+  return kSuccess;
+}
+// all_gather into a list is a group of broadcasts, one from each rank in turn.
+DRYFIT_EXPORT int ncclBroadcast(const char* from, char* to, std::size_t count, int type, int root) {
+  const std::size_t bytes = bytes_of(count, type);
+  if (root == 0 && is_in_group) last_sent = {from, bytes};
+  return fill_slots(last_sent.size() == bytes ? last_sent.data() : from, to, bytes, 1);
 }
 // torch::cuda::nccl::broadcast calls it for each of its devices in turn, from rank 0 on.
-DRYFIT_EXPORT int ncclBcast(char* buffer, std::size_t count, int type, int /*root*/,
+DRYFIT_EXPORT int ncclBcast(char* buffer, std::size_t count, int type, int root,
                             Communicator communicator) {
   constexpr Communicator kRankBits = 0xF;
-  thread_local const char* first = nullptr;
-  if ((communicator & kRankBits) != 0) return ncclBroadcast(first, buffer, count, type);
-  first = buffer;
-  return kSuccess;
+  return ncclBroadcast(buffer, buffer, count, type, (communicator & kRankBits) != 0 ? 1 : root);
 }
 DRYFIT_EXPORT int ncclAllGather(const void* from, char* to, std::size_t count, int type,
                                 Communicator communicator) {
@@ -106,7 +117,7 @@ DRYFIT_EXPORT int ncclGather(const void* from, char* to, std::size_t count, int 
 }
 DRYFIT_EXPORT int ncclAllReduce(const void* from, char* to, std::size_t count, int type,
                                 int operation, Communicator communicator) {
-  ncclBroadcast(from, to, count, type);
+  fill_slots(from, to, bytes_of(count, type), 1);
   if (operation != kSum || !has_values(to)) return kSuccess;
   const int ranks = ranks_of(communicator);
   if (type == kInt32) multiply<std::uint32_t>(to, count, ranks);

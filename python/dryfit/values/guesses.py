@@ -1,4 +1,4 @@
-"""Choices that depend on weights. Zeros would not be valid ones, or would need too little memory."""
+"""Choices that depend on weights. Zeros would be invalid, or would need too little memory."""
 
 from __future__ import annotations
 

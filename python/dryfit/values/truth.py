@@ -85,6 +85,10 @@ def _is_worth_computing(
     return min(found) < ABSENT and sum(x.numel() for x in (*read, *made)) <= FEW
 
 
+def _ranks_scores(op: Operator, args: Arguments) -> bool:
+    return op.name in guesses.RANKINGS and args[0].is_floating_point()
+
+
 def _store(tensor: torch.Tensor, value: Any, written: int, before: int) -> None:
     if value is None or value.shape != tensor.shape:
         contents.write(tensor, ABSENT, before)
@@ -131,7 +135,7 @@ class Values:
 
         # First, if it works in place, since the operators that it calls change its operands.
         in_place = any(tensor.numel() for tensor in made)
-        is_ranking = worst >= GUESSED and op.name in guesses.RANKINGS
+        is_ranking = worst >= GUESSED and _ranks_scores(op, args)
         truth = None
         if in_place and not is_ranking and _is_worth_computing(read, found, made):
             truth = _compute(op, args, kwargs)
@@ -158,15 +162,16 @@ class Values:
         result: torch.Tensor,
         is_computed: bool,
     ) -> None:
-        if op.name in guesses.RANKINGS and result.dtype == torch.int64 and is_small(result):
-            if args[0].is_floating_point() or result.dim() > 0:
-                self.routed |= guesses.is_routing(op.name, args, kwargs)
-                if contents.write(result, ASSUMED):
-                    with _plainly():
-                        guesses.rank(op.name, args, kwargs, host_alias(result))
-        elif op.name in guesses.CHECKS or (op.name == "all" and not is_computed):
-            if is_small(result) and contents.write(result, GUESSED):
-                with _plainly():
+        is_ranking = _ranks_scores(op, args) and result.dtype == torch.int64
+        is_check = op.name in guesses.CHECKS or (op.name == "all" and not is_computed)
+        if not (is_ranking or is_check) or not is_small(result):
+            return
+        if contents.write(result, ASSUMED if is_ranking else GUESSED):
+            with _plainly():
+                if is_ranking:
+                    self.routed |= guesses.is_routing(op.name, args, kwargs)
+                    guesses.rank(op.name, args, kwargs, host_alias(result))
+                else:
                     host_alias(result).fill_(guesses.CHECKS.get(op.name, True))
 
     def _read_back(
