@@ -141,13 +141,17 @@ def test_the_environments_own_sitecustomize_still_runs(tmp_path):
         [
             ("t4", "import torch; torch.ones(8).sum()", "never touched the GPU"),
             ("t4", SETUP + "model(torch.ones(4096).cuda())", "never took an optimizer step"),
-            ("t4", SETUP + "torch.fft.fft(model.weight)\n" + FOREVER, "not emulated: cufft"),
             (
                 "t4",
-                SETUP + "try: torch.nn.LSTM(8, 8).cuda()\nexcept RuntimeError: pass\n" + FOREVER,
-                "not emulated: cudnnCreateRNNDescriptor",
+                SETUP + "try: torch.cuda.Event(interprocess=True).ipc_handle()\n"
+                "except RuntimeError: pass\n" + FOREVER,
+                "not emulated: cudaIpcGetEventHandle",
             ),
-            ("t4", SETUP + "torch.linalg.inv(model.weight)", "not emulated: cusolverDnCreate"),
+            (
+                "t4",
+                SETUP + "import ctypes; ctypes.CDLL(None).cudaDeviceReset()\n" + FOREVER,
+                "not emulated: cudaDeviceReset",
+            ),
             (
                 "2xt4",
                 SETUP + "torch.ones(8).to('cuda:1')\n" + FOREVER,
@@ -158,14 +162,7 @@ def test_the_environments_own_sitecustomize_still_runs(tmp_path):
         1,
         2,
     ),
-    ids=[
-        "no-gpu",
-        "no-step",
-        "missing-call",
-        "caught-call",
-        "call-found-on-the-stack",
-        "two-devices",
-    ],
+    ids=["no-gpu", "no-step", "caught-call", "call-found-on-the-stack", "two-devices"],
 )
 def test_what_cannot_be_judged_is_named(tmp_path, gpu, script, message):
     done = dry.run(tmp_path, f"--gpu {gpu} --json", dry.script(tmp_path, script))

@@ -34,6 +34,18 @@ int shared_memory_per_block() {
   return (!is_datacenter() ? 99 : capability == 80 ? 163 : 227) * 1024;
 }
 
+// The largest of any card with this capability. Inductor's autotuner allocates as much.
+int l2_cache() {
+  const int capability = card().capability;
+  const int mib = capability >= 110   ? 128
+                  : capability >= 100 ? 126
+                  : capability == 90  ? 50
+                  : capability == 89  ? 96
+                  : capability == 80  ? 40
+                                      : 6;
+  return mib << 20;
+}
+
 const char* required(const char* variable) {
   const char* value = std::getenv(variable);
   if (value == nullptr) {
@@ -74,6 +86,21 @@ int visible_devices() {
                   1 + static_cast<int>(std::count(listed, listed + std::strlen(listed), ',')));
 }
 
+int& current_device() {
+  thread_local int device = 0;
+  return device;
+}
+
+int physical_index(int device) {
+  const char* listed = std::getenv("CUDA_VISIBLE_DEVICES");
+  for (int place = 0; listed != nullptr && place < device; ++place) {
+    listed = std::strchr(listed, ',');
+    if (listed != nullptr) ++listed;
+  }
+  if (listed == nullptr || *listed < '0' || *listed > '9') return device;
+  return static_cast<int>(std::strtol(listed, nullptr, 10));
+}
+
 int card_attribute(int attribute) {
   using namespace device_attr;
   switch (attribute) {
@@ -97,6 +124,13 @@ int card_attribute(int attribute) {
       return card().multiprocessors;
     case MaxThreadsPerMultiProcessor:
       return threads_per_multiprocessor();
+    case L2CacheSize:
+      return l2_cache();
+    case ClockRate:
+    case MemoryClockRate:
+      return kNominalMegahertz * 1000;
+    case GlobalMemoryBusWidth:
+      return kNominalBusWidth;
     case ComputeCapabilityMajor:
       return card().capability / 10;
     case ComputeCapabilityMinor:
@@ -113,10 +147,12 @@ int card_attribute(int attribute) {
   }
 }
 
-void describe_card(void* properties, const PropLayout& layout) {
+void describe_card(void* properties, int device, const PropLayout& layout) {
   using namespace device_prop;
   std::memset(properties, 0, layout.size);
   std::snprintf(static_cast<char*>(properties) + name, 256, "%s", card().name);
+  put(properties, uuid + 15, static_cast<unsigned char>(physical_index(device)));
+  put(properties, layout.pciBusID, physical_index(device));
   put(properties, totalGlobalMem, card().capacity);
   put(properties, sharedMemPerBlock, std::size_t{kStaticSharedMemory});
   put(properties, regsPerBlock, kRegisters);
@@ -128,6 +164,7 @@ void describe_card(void* properties, const PropLayout& layout) {
   put(properties, minor, card().capability % 10);
   put(properties, layout.multiProcessorCount, card().multiprocessors);
   put(properties, layout.unifiedAddressing, 1);
+  put(properties, layout.l2CacheSize, l2_cache());
   put(properties, layout.maxThreadsPerMultiProcessor, threads_per_multiprocessor());
   put(properties, layout.sharedMemPerMultiprocessor,
       static_cast<std::size_t>(shared_memory_per_block()));

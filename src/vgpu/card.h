@@ -13,18 +13,28 @@ struct Card {
   std::size_t outside;  // taken before PyTorch asks for anything
   int capability;       // 8.6 is 86
   int multiprocessors;
-  int count;  // in this machine; only the first may be used
+  int count;  // in this machine
 };
+
+// Nothing is timed here, but cost models divide by these. They are an A100's.
+inline constexpr int kNominalMegahertz = 1410;
+inline constexpr int kNominalBusWidth = 5120;
 
 const Card& card();
 
 int visible_devices();
 
+// This thread's, as cudaSetDevice left it.
+int& current_device();
+
+// A visible device's place among all in the machine, which is how NVML numbers them.
+int physical_index(int device);
+
 // The value of a device_attr; 0 for one that no caller depends on.
 int card_attribute(int attribute);
 
 // Fills a cudaDeviceProp.
-void describe_card(void* properties, const PropLayout& layout);
+void describe_card(void* properties, int device, const PropLayout& layout);
 
 // Fills a cudaFuncAttributes for a kernel that every launch shape suits.
 void describe_kernel(void* attributes);

@@ -1,4 +1,6 @@
-// The driver and NVML, which are opened by name.
+// The driver, which is opened by name, for expandable segments, NVRTC, Triton and cuda-python.
+
+#include <cstdio>
 
 #include "card.h"
 #include "stubs.h"
@@ -7,23 +9,34 @@ using namespace dryfit::vgpu;
 
 constexpr std::uintptr_t kContext = 0x100;
 
-// The driver, for expandable segments, NVRTC and Triton.
 ANSWERS(cuDriverGetVersion, int, kCudaVersion)
-ANSWERS(cuDeviceGet, int, 0)
 ANSWERS(cuDeviceGetCount, int, visible_devices())
-ANSWERS(cuCtxGetDevice, int, 0)
+ANSWERS(cuCtxGetDevice, int, current_device())
 ANSWERS(cuCtxGetCurrent, std::uintptr_t, kContext)
 ANSWERS(cuDevicePrimaryCtxRetain, std::uintptr_t, kContext)
 ANSWERS(cuCtxGetLimit, std::size_t, 0)
 ANSWERS(cuOccupancyMaxActiveBlocksPerMultiprocessor, int, 1)
 ANSWERS(cuOccupancyMaxActiveClusters, int, 1)
-ANSWERS_SECOND(cuStreamIsCapturing, int, 0)
+ANSWERS(cuCtxPopCurrent_v2, std::uintptr_t, kContext)
+ANSWERS(cuDeviceTotalMem_v2, std::size_t, card().capacity)
+ANSWERS(cuDeviceCanAccessPeer, int, 0)
+ANSWERS_SECOND(cuGetErrorName, const char*, "CUDA_ERROR_NOT_SUPPORTED")
 ANSWERS_SECOND(cuGetErrorString, const char*, "not available on dryfit's virtual GPU")
 CREATES(cuModuleLoad)
 CREATES(cuModuleLoadData)
 CREATES(cuModuleLoadDataEx)
 CREATES(cuModuleGetFunction)
+CREATES(cuLibraryLoadData)
+CREATES(cuLibraryGetKernel)
+CREATES(cuLibraryGetModule)
+CREATES(cuKernelGetFunction)
+SUCCEEDS(cuLibraryUnload)
+SUCCEEDS(cuKernelSetAttribute)
 SUCCEEDS(cuInit)
+SUCCEEDS(cuCtxPushCurrent_v2)
+SUCCEEDS(cuCtxSynchronize)
+SUCCEEDS(cuStreamSynchronize)
+SUCCEEDS(cuDevicePrimaryCtxRelease_v2)
 SUCCEEDS(cuCtxSetCurrent)
 SUCCEEDS(cuCtxSetLimit)
 SUCCEEDS(cuModuleUnload)
@@ -38,10 +51,16 @@ SUCCEEDS(cuMemMap)
 SUCCEEDS(cuMemSetAccess)
 SUCCEEDS(cuLogsRegisterCallback)
 SUCCEEDS(cuLogsUnregisterCallback)
-NOT_EMULATED(cuLinkCreate_v2)
-NOT_EMULATED(cuLinkAddData_v2)
-NOT_EMULATED(cuLinkComplete)
 
+DRYFIT_EXPORT int cuDeviceGet(int* out, int device) { return answer(out, device); }
+DRYFIT_EXPORT int cuDeviceGetName(char* out, int room) {
+  std::snprintf(out, room, "%s", card().name);
+  return kSuccess;
+}
+DRYFIT_EXPORT int cuDeviceComputeCapability(int* major, int* minor) {
+  answer(major, card_attribute(device_attr::ComputeCapabilityMajor));
+  return answer(minor, card_attribute(device_attr::ComputeCapabilityMinor));
+}
 DRYFIT_EXPORT int cuDeviceGetAttribute(int* out, int attribute) {
   return answer(out, card_attribute(attribute));
 }
@@ -70,15 +89,3 @@ DRYFIT_EXPORT int cuPointerGetAttributes(unsigned count, const int* attributes, 
   }
   return kSuccess;
 }
-
-// NVML. PyTorch asserts that these exist, at start-up and on its out-of-memory path.
-ANSWERS(nvmlDeviceGetCount_v2, unsigned, card().count)
-ANSWERS(nvmlSystemGetCudaDriverVersion_v2, int, kCudaVersion)
-ANSWERS_SECOND(nvmlDeviceGetHandleByPciBusId_v2, std::uintptr_t, kContext)
-ANSWERS_SECOND(nvmlDeviceGetComputeRunningProcesses, unsigned, 0)
-SUCCEEDS(nvmlInit)
-SUCCEEDS(nvmlInit_v2)
-SUCCEEDS(nvmlShutdown)
-SUCCEEDS(nvmlDeviceGetGpuFabricInfoV)
-NOT_EMULATED(nvmlDeviceGetNvLinkRemoteDeviceType)
-NOT_EMULATED(nvmlDeviceGetNvLinkRemotePciInfo_v2)

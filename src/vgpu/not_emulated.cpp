@@ -10,6 +10,7 @@
 #include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <string>
 #include <string_view>
 
 #include "stubs.h"
@@ -24,6 +25,16 @@ bool is_nvidias(std::string_view file) {
                                      "libcufile",   "libcupti",  "libcurand", "libcusolver",
                                      "libcusparse", "libnccl"};
   return std::ranges::any_of(kLibraries, [&](const char* name) { return file.starts_with(name); });
+}
+
+int missing_driver_call() { return not_emulated("a driver call that was looked up by name"); }
+
+// NVIDIA's Python bindings of the driver keep to its documented calls, unlike its runtime.
+bool is_python_binding(const void* code) {
+  Dl_info caller{};
+  if (dladdr(code, &caller) == 0) return false;
+  const std::string_view file = file_name(caller.dli_fname);
+  return file.starts_with("driver.cpython") || file.starts_with("cydriver.cpython");
 }
 
 int name_the_caller() {
@@ -65,8 +76,20 @@ int not_emulated(const char* call) {
   return kNotSupported;
 }
 
+void* driver_call(const char* name) {
+  static void* const kSelf = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  void* found = dlsym(kSelf, name);
+  if (found == nullptr) found = dlsym(kSelf, (std::string(name) + "_v2").c_str());
+  return found != nullptr ? found : reinterpret_cast<void*>(&missing_driver_call);
+}
+
 DRYFIT_EXPORT int cuGetProcAddress() { return name_the_caller(); }
-DRYFIT_EXPORT int cuGetProcAddress_v2() { return name_the_caller(); }
+DRYFIT_EXPORT int cuGetProcAddress_v2(const char* name, void** out, int, std::uint64_t,
+                                      int* status) {
+  if (!is_python_binding(__builtin_return_address(0))) return name_the_caller();
+  *out = driver_call(name);
+  return answer(status, 0);
+}
 DRYFIT_EXPORT int cuGetExportTable() { return name_the_caller(); }
 
 }  // namespace dryfit::vgpu

@@ -1,31 +1,22 @@
 // The CUDA runtime's calls that do not manage memory.
 
-#include <dlfcn.h>
+#include <cstdio>
 
 #include "card.h"
 #include "stubs.h"
 
 using namespace dryfit::vgpu;
 
-namespace {
-
-thread_local int current_device = 0;
-
-int missing_driver_call() { return not_emulated("a driver call from cudaGetDriverEntryPoint"); }
-
-}  // namespace
+constexpr int kInvalidDevice = 101;
 
 ANSWERS(cudaGetDeviceCount, int, visible_devices())
-ANSWERS(cudaGetDevice, int, current_device)
+ANSWERS(cudaGetDevice, int, current_device())
 ANSWERS(cudaDeviceCanAccessPeer, int, 0)
 ANSWERS(cudaDriverGetVersion, int, kCudaVersion)
 ANSWERS(cudaEventElapsedTime, float, 1)
 ANSWERS(cudaOccupancyMaxActiveBlocksPerMultiprocessor, int, 1)
 ANSWERS(cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, int, 1)
 ANSWERS(cudaGetSymbolAddress, std::uintptr_t, new_handle())
-ANSWERS_SECOND(cudaStreamIsCapturing, int, 0)
-ANSWERS_SECOND(cudaStreamGetCaptureInfo, int, 0)
-ANSWERS_SECOND(cudaStreamGetCaptureInfo_v2, int, 0)
 ANSWERS_SECOND(cudaStreamGetPriority, int, 0)
 CREATES(cudaStreamCreate)
 CREATES(cudaStreamCreateWithFlags)
@@ -38,6 +29,9 @@ SUCCEEDS(__cudaPushCallConfiguration)
 SUCCEEDS(__cudaPopCallConfiguration)
 SUCCEEDS(cudaLaunchKernel)
 SUCCEEDS(cudaLaunchKernelExC)
+SUCCEEDS(cudaLaunchCooperativeKernel)
+SUCCEEDS(cudaDeviceEnablePeerAccess)
+SUCCEEDS(cudaFuncSetCacheConfig)
 SUCCEEDS(cudaFuncSetAttribute)
 SUCCEEDS(cudaProfilerStart)
 SUCCEEDS(cudaProfilerStop)
@@ -45,37 +39,50 @@ SUCCEEDS(cudaDeviceSynchronize)
 SUCCEEDS(cudaStreamDestroy)
 SUCCEEDS(cudaStreamQuery)
 SUCCEEDS(cudaStreamSynchronize)
-SUCCEEDS(cudaStreamWaitEvent)
 SUCCEEDS(cudaEventDestroy)
 SUCCEEDS(cudaEventQuery)
-SUCCEEDS(cudaEventRecord)
-SUCCEEDS(cudaEventRecordWithFlags)
 SUCCEEDS(cudaEventSynchronize)
 SUCCEEDS(cudaHostRegister)
 SUCCEEDS(cudaHostUnregister)
 SUCCEEDS(cudaMemPrefetchAsync)
 SUCCEEDS(cudaMemcpyToSymbol)
-SUCCEEDS(cudaThreadExchangeStreamCaptureMode)
-NOT_EMULATED(cudaStreamBeginCapture)
-NOT_EMULATED(cudaMallocAsync)
+SUCCEEDS(cudaMemcpy2DAsync)  // MAGMA's, of matrices that were never computed
 
+// NVIDIA's runtime would ask the driver for these.
+DRYFIT_EXPORT const char* cudaGetErrorName(int error) {
+  if (error == kOutOfMemory) return "cudaErrorMemoryAllocation";
+  return error == kInvalidDevice ? "cudaErrorInvalidDevice" : "cudaErrorNotSupported";
+}
+DRYFIT_EXPORT const char* cudaGetErrorString(int error) {
+  if (error == kOutOfMemory) return "out of memory";
+  if (error == kInvalidDevice) return "invalid device ordinal";
+  return error == kSuccess ? "no error" : "not available on dryfit's virtual GPU";
+}
 DRYFIT_EXPORT int cudaSetDevice(int device) {
-  constexpr int kInvalidDevice = 101;
   if (device >= visible_devices()) return kInvalidDevice;
-  return answer(&current_device, device);
+  return answer(&current_device(), device);
 }
 DRYFIT_EXPORT int cudaLaunchHostFunc(void* /*stream*/, void (*function)(void*), void* argument) {
   function(argument);
   return kSuccess;
 }
+DRYFIT_EXPORT int cudaStreamAddCallback(void* stream, void (*function)(void*, int, void*),
+                                        void* argument) {
+  function(stream, kSuccess, argument);
+  return kSuccess;
+}
+DRYFIT_EXPORT int cudaDeviceGetPCIBusId(char* out, int room, int device) {
+  std::snprintf(out, room, "0000:%02X:00.0", physical_index(device));
+  return kSuccess;
+}
 // CUDA 12 gave its layout this name, and CUDA 13 took the plain one back for another.
-DRYFIT_EXPORT int cudaGetDeviceProperties_v2(void* properties) {
-  describe_card(properties, kCuda12Layout);
+DRYFIT_EXPORT int cudaGetDeviceProperties_v2(void* properties, int device) {
+  describe_card(properties, device, kCuda12Layout);
   return kSuccess;
 }
 
-DRYFIT_EXPORT int cudaGetDeviceProperties(void* properties) {
-  describe_card(properties, kCuda13Layout);
+DRYFIT_EXPORT int cudaGetDeviceProperties(void* properties, int device) {
+  describe_card(properties, device, kCuda13Layout);
   return kSuccess;
 }
 DRYFIT_EXPORT int cudaFuncGetAttributes(void* attributes) {
@@ -90,13 +97,9 @@ DRYFIT_EXPORT int cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
   return answer(greatest, -5);
 }
 
-// PyTorch asks for its whole table of driver calls at once, so one that is missing here must fail
-// when it is called, not when it is looked up.
 DRYFIT_EXPORT int cudaGetDriverEntryPointByVersion(const char* name, void** out, unsigned,
                                                    unsigned long long, int* status) {
-  static void* const kSelf = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
-  void* found = dlsym(kSelf, name);
-  *out = found != nullptr ? found : reinterpret_cast<void*>(&missing_driver_call);
+  *out = driver_call(name);
   return answer(status, 0);
 }
 

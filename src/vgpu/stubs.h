@@ -28,6 +28,9 @@ void note(const char* kind, const char* subject);
 // Notes the call, and returns its error.
 int not_emulated(const char* call);
 
+// Callers look up whole tables at once, so a missing call fails when it is called, and not here.
+void* driver_call(const char* name);
+
 }  // namespace dryfit::vgpu
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
