@@ -19,8 +19,6 @@
 
 using namespace dryfit::vgpu;
 
-extern "C" int cudaGetDevice(int* out);
-
 namespace {
 
 constexpr std::size_t kPage = std::size_t{2} << 20;
@@ -59,12 +57,6 @@ Ledger& ledger() {
 thread_local int last_error = kSuccess;
 
 std::size_t in_pages(std::size_t bytes) { return (bytes + kPage - 1) / kPage * kPage; }
-
-int current_device() {
-  int device = 0;
-  cudaGetDevice(&device);
-  return device;
-}
 
 bool take(int device, std::size_t bytes) {
   const std::lock_guard guard(ledger().lock);
