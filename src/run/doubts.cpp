@@ -170,7 +170,8 @@ void add_doubts(const Settings& settings, const Record& record, const Notes& not
     if (script_failed) {
       doubts.push_back({"script",
                         "The script failed after its training was cut short, so the rest was not "
-                        "seen. Its own output is above."});
+                        "seen. Its own output is above." +
+                            notes.suspicion()});
     }
     add_unreached(record, notes, doubts);
     add_lengths(settings, record, notes, doubts);

@@ -9,10 +9,20 @@
 
 namespace dryfit {
 
+constexpr std::string_view kPackages = "-packages/";
+
 Notes::Notes(const std::filesystem::path& file) {
   std::ifstream lines(file);
   for (std::string kind, subject; lines >> kind && std::getline(lines, subject);) {
     subjects_[kind].emplace(trim(subject));
+  }
+  std::ifstream places(file.parent_path() / "guesses");
+  const std::string here = std::filesystem::current_path().string() + '/';
+  for (std::string place; std::getline(places, place);) {
+    if (place.starts_with(here)) place.erase(0, here.size());
+    if (const std::size_t at = place.find(kPackages); at != std::string::npos)
+      place.erase(0, at + kPackages.size());
+    guesses_.push_back(printable(place));
   }
 }
 
@@ -71,6 +81,14 @@ void Notes::refuse_unsupported(int gpus) const {
         "and run again.",
         listed("not-emulated"));
   }
+}
+
+std::string Notes::suspicion() const {
+  if (guesses_.empty()) return "";
+  return fmt::format(
+      " dryfit may be the cause: it makes up what depends on weights or on large tensors, and the "
+      "script last read such a value at {}.",
+      fmt::join(guesses_, ", and before that at "));
 }
 
 std::vector<std::string> Notes::warnings() const {

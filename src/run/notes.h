@@ -20,6 +20,8 @@ class Notes {
 
   int ranks() const;
   std::vector<std::string> warnings() const;
+  // For a script that failed or stalled: where it last read made-up values. Empty if it read none.
+  std::string suspicion() const;
 
   bool has(const std::string& kind) const { return subjects_.contains(kind); }
   std::set<std::string> subjects(const std::string& kind) const;
@@ -27,6 +29,7 @@ class Notes {
 
  private:
   std::map<std::string, std::set<std::string>> subjects_;
+  std::vector<std::string> guesses_;  // as FILE:LINE, the latest first
 };
 
 }  // namespace dryfit

@@ -29,5 +29,6 @@ def start() -> None:
             channel.stop()
         from dryfit.run import watcher
 
+        channel.show_stack_when_ended()
         watcher.start()
         libraries.turn_off_compiling(torch)

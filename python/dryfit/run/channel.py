@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import faulthandler
 import functools
 import json
 import os
+import signal
 import sys
 from typing import NoReturn
 
@@ -29,6 +31,14 @@ def note(kind: str, subject: object = "") -> None:
 
 def progress(text: str) -> None:
     os.write(2, f"dryfit: {text}\n".encode())
+
+
+def show_stack_when_ended() -> None:
+    """By a crash, or by --timeout, for which src/run/linux/process.cpp sends SIGURG."""
+    terminal = os.dup(2)  # the script may redirect its own
+    faulthandler.enable(terminal)
+    faulthandler.register(signal.SIGURG, terminal)
+    os.register_at_fork(after_in_child=lambda: faulthandler.unregister(signal.SIGURG))
 
 
 def stop() -> NoReturn:
