@@ -15,6 +15,7 @@
 #include <csignal>
 #include <cstring>
 #include <fstream>
+#include <iterator>
 #include <utility>
 
 #include "core/error.h"
@@ -27,6 +28,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr timespec kTick = {0, 50'000'000};
+constexpr timespec kTimeToAnswer = {0, 300'000'000};
 
 // Holds the signals that end a run, so that they can be waited for.
 class BlockedSignals {
@@ -108,7 +110,7 @@ void become(const Launch& launch) {
   execvp(arguments.front(), arguments.data());
 }
 
-std::vector<pid_t> own_children() {
+std::vector<pid_t> children_of(pid_t parent) {
   std::vector<pid_t> children;
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
@@ -116,15 +118,29 @@ std::vector<pid_t> own_children() {
     std::string status;  // "PID (NAME) STATE PARENT ..."
     if (!pid || !std::getline(std::ifstream(entry.path() / "stat"), status)) continue;
     const auto fields = split(status.substr(status.rfind(')') + 1), " ");
-    if (fields.size() > 1 && parse_integer(fields[1]) == getpid())
+    if (fields.size() > 1 && parse_integer(fields[1]) == parent)
       children.push_back(static_cast<pid_t>(*pid));
   }
   return children;
 }
 
+// A Python that has imported PyTorch answers with its stack. Other programs ignore this signal.
+void ask_for_stacks() {
+  std::vector<pid_t> processes = children_of(getpid());
+  for (std::size_t next = 0; next < processes.size(); ++next)
+    std::ranges::copy(children_of(processes[next]), std::back_inserter(processes));
+  // One at a time, so that their lines do not mix, and workers before the script that started them.
+  std::ranges::reverse(processes);
+  for (const pid_t process : processes) {
+    kill(process, SIGURG);
+    nanosleep(&kTick, nullptr);
+  }
+  nanosleep(&kTimeToAnswer, nullptr);
+}
+
 // Orphans become this process's children, even those that left its session.
 void kill_descendants() {
-  for (std::vector<pid_t> children; !(children = own_children()).empty();) {
+  for (std::vector<pid_t> children; !(children = children_of(getpid())).empty();) {
     for (const pid_t child : children) kill(child, SIGKILL);
     for (const pid_t child : children) waitpid(child, nullptr, 0);
   }
@@ -163,6 +179,7 @@ Outcome keep(const Launch& launch, const BlockedSignals& signals) noexcept {
   }
   const int error = failure.receive<int>().value_or(0);
   const Ending ending = wait_for(child, signals.blocked, launch.seconds);
+  if (ending.kind == Ending::Kind::TimedOut) ask_for_stacks();
   kill_descendants();
   return {ending, error};
 }
