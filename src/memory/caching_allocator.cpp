@@ -91,6 +91,11 @@ void CachingAllocator::empty_cache() {
   releasable_.clear();
 }
 
+bool CachingAllocator::change_private_pools(Bytes bytes) {
+  constexpr PoolId kNotLarge = 0;
+  return reserve(kNotLarge, bytes);
+}
+
 Bytes CachingAllocator::segment_for(Bytes bytes) const {
   const Bytes size = round_request(bytes);
   if (size <= kLargestSmallRequest) return kSmallSegment;

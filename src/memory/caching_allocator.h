@@ -9,6 +9,8 @@
 //   pool has one range of addresses instead, and maps pages in the lowest gap that is long enough.
 // - When the device is full, cached oversize blocks go back first. Failing that, the allocator
 //   waits for deferred frees, gives back every idle segment or page, and tries once more.
+// - A private pool's segments are given from outside. They never go back, and nothing is released
+//   to make room for them, since a graph that is being captured forbids it.
 //
 // One difference: an expandable segment here never runs out of addresses. PyTorch starts another
 // after 9/8 of the card's size.
@@ -41,10 +43,13 @@ class CachingAllocator {
   Bytes free(TensorId tensor);
   Bytes defer_free(TensorId tensor);
   void empty_cache();
+  // Negative to release. Returns false if the device is out of memory.
+  bool change_private_pools(Bytes bytes);
   void rename(TensorId from, TensorId to) {
     block_of_[to] = std::exchange(block_of_[from], kNoBlock);
   }
 
+  Bytes round_request(Bytes bytes) const;
   // What PyTorch's out-of-memory message says it tried to allocate for a tensor of this size.
   Bytes segment_for(Bytes bytes) const;
   // Raises the capacity just enough for the device to grant what it last refused.
@@ -67,7 +72,6 @@ class CachingAllocator {
     Gaps gaps;
   };
 
-  Bytes round_request(Bytes bytes) const;
   Bytes page_size(PoolId pool) const;
   BlockId take_cached(PoolId pool, Bytes size);
   void cache(BlockId id);

@@ -1,5 +1,7 @@
 #include "memory/replay.h"
 
+#include <utility>
+
 #include "memory/caching_allocator.h"
 #include "trace/cycles.h"
 
@@ -18,7 +20,11 @@ class Player {
  public:
   Player(const Trace& trace, const AllocatorConfig& config, Bytes capacity, WhenFull when_full)
       : trace_(trace), allocator_(config, capacity, trace.tensors.size()), when_full_(when_full) {
-    walk(*this, trace);
+    if (trace.private_pools.empty()) {
+      walk(*this, trace);
+    } else {
+      play_with_private_pools();
+    }
     result_.peak_reserved = allocator_.peak_reserved();
     result_.retries = allocator_.retries();
   }
@@ -52,6 +58,39 @@ class Player {
   }
 
  private:
+  // A tensor in a private pool needs no block of the allocator's.
+  void play_with_private_pools() {
+    std::vector<Bytes> held(trace_.tensors.size());
+    auto change = trace_.private_pools.begin();
+    for (std::size_t index = 0; index < trace_.events.size(); ++index) {
+      for (; change != trace_.private_pools.end() && change->event == index; ++change) {
+        while (!allocator_.change_private_pools(change->bytes)) {
+          if (!make_room(index, change->bytes)) return;
+        }
+      }
+      const Event event = trace_.events[index];
+      if (event.kind == Event::Kind::EmptyCache || !trace_.tensors[event.tensor].in_private_pool) {
+        if (!play(index, index + 1)) return;
+      } else if (const Bytes bytes = trace_.tensors[event.tensor].bytes;
+                 event.kind != Event::Kind::Alloc) {
+        count(event.tensor, -std::exchange(held[event.tensor], 0));
+      } else if (bytes > 0) {
+        count_block(index, event.tensor, held[event.tensor] = allocator_.round_request(bytes));
+      }
+    }
+  }
+
+  // After the device has refused `requested`. Returns false if that is the end.
+  bool make_room(std::size_t index, Bytes requested) {
+    if (when_full_ == WhenFull::Stop) {
+      result_.oom = {index, requested, allocated_, allocator_.reserved(),
+                     trace_.events[index].step + extra_steps_};
+      return false;
+    }
+    allocator_.grow_capacity();
+    return grew_ = true;
+  }
+
   void count(TensorId tensor, Bytes change) {
     allocated_ += change;
     by_category_[static_cast<std::size_t>(trace_.tensors[tensor].category)] += change;
@@ -62,21 +101,19 @@ class Player {
     if (tensor.bytes == 0) return true;
     Bytes block = 0;
     while ((block = allocator_.allocate(id, tensor.bytes, tensor.stream)) == 0) {
-      if (when_full_ == WhenFull::Stop) {
-        result_.oom = {index, allocator_.segment_for(tensor.bytes), allocated_,
-                       allocator_.reserved(), trace_.events[index].step + extra_steps_};
-        return false;
-      }
-      allocator_.grow_capacity();
-      grew_ = true;
+      if (!make_room(index, allocator_.segment_for(tensor.bytes))) return false;
     }
+    count_block(index, id, block);
+    return true;
+  }
+
+  void count_block(std::size_t index, TensorId id, Bytes block) {
     count(id, block);
     if (allocated_ > result_.peak_allocated) {
       result_.peak_allocated = allocated_;
       result_.peak_event = index;
       result_.allocated_at_peak = by_category_;
     }
-    return true;
   }
 
   const Trace& trace_;

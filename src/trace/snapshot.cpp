@@ -6,6 +6,7 @@
 //   request. It then records that request's stack with each release. Where there are no stacks, a
 //   release counts as empty_cache() unless the request fails: that leaves the same cache behind.
 // - Blocks older than the record are those freed in it, or in use at its end, with no allocation.
+// - The segments of private pools are the exception: they are the program's own doing.
 
 #include "trace/snapshot.h"
 
@@ -82,6 +83,7 @@ class Converter {
   void convert(Pickle& pickle, const Device& device) {
     pickle_ = &pickle;
     stacks_.emplace(pickle, snapshot_.trace);
+    if (snapshot_.trace.events.empty()) change_private_pools(device.private_at_start);
     for (const auto& [address, block] : blocks_older_than_history(device)) {
       if (live_.contains(address)) continue;  // an earlier part made it
       allocate(block);
@@ -132,9 +134,12 @@ class Converter {
       for (const std::int64_t address : std::exchange(completed, {})) complete_free(address);
     };
     bool retry = false;
+    Bytes private_change = 0;
     for (const Entry& entry : upkeep) {
       if (entry.action == Action::FreeCompleted) completed.push_back(entry.address);
-      if (entry.action != Action::Release) continue;
+      if (entry.in_private_pool) private_change += reserved_change(entry);
+      // A MemPool releases its own segments as it goes, and leaves the rest of the cache.
+      if (entry.action != Action::Release || entry.in_private_pool) continue;
       if (next_request != nullptr && makes_room(entry, *next_request)) {
         retry = retried_ = true;
         continue;
@@ -146,6 +151,7 @@ class Converter {
       }
     }
     if (!retry) complete_frees();
+    change_private_pools(private_change);
     // A retry waits for deferred frees after the cache has failed it. Were they in the trace before
     // the request, it could take their blocks and skip the retry.
     std::vector<TensorId> awaited;
@@ -153,6 +159,11 @@ class Converter {
     for (const std::int64_t address : completed) awaited.push_back(forget(address));
     if (next_request != nullptr) request(*next_request);
     for (const TensorId tensor : awaited) emit(Event::Kind::Free, tensor);
+  }
+
+  void change_private_pools(Bytes bytes) {
+    Trace& trace = snapshot_.trace;
+    if (bytes != 0) trace.private_pools.push_back({trace.events.size(), bytes});
   }
 
   bool makes_room(const Entry& release, const Entry& request) {
@@ -205,7 +216,10 @@ class Converter {
   TensorId add_tensor(const Entry& entry) {
     std::vector<TensorLabel>& tensors = snapshot_.trace.tensors;
     const Stacks::Summary stack = stacks_->read(entry.frames);
-    tensors.push_back({.bytes = entry.size, .op = stack.origin, .stream = stream_id(entry.stream)});
+    tensors.push_back({.bytes = entry.size,
+                       .op = stack.origin,
+                       .stream = stream_id(entry.stream),
+                       .in_private_pool = entry.in_private_pool});
     snapshot_.addresses.push_back(entry.address);
     snapshot_.origins.push_back({stack.line, stack.identity, stack.phase});
     return static_cast<TensorId>(tensors.size() - 1);
@@ -254,12 +268,12 @@ Snapshot convert(Pickle& pickle, const SnapshotRecord& record, int index) {
   Snapshot snapshot{.device = index,
                     .has_history = !device.history.empty(),
                     .starts_empty = reserved.at_start == 0,
-                    .private_pools = device.private_pools,
                     .peak_reserved = reserved.peak,
                     .alloc_conf = effective_conf(record.alloc_conf, device.expandable),
                     .capacity = reserved.capacity};
   Converter converter(snapshot);
   converter.convert(pickle, device);
+  snapshot.private_pools = !snapshot.trace.private_pools.empty();
   if (converter.retried() && !snapshot.capacity) snapshot.capacity = reserved.peak;
   return snapshot;
 }
@@ -319,8 +333,8 @@ Snapshot join_snapshots(std::span<const std::filesystem::path> paths, int index)
     const Device& device = record.devices.at(index);
     converter.convert(pickle, device);
     snapshot.alloc_conf = effective_conf(record.alloc_conf, device.expandable);
-    snapshot.private_pools |= device.private_pools;
   }
+  snapshot.private_pools = !snapshot.trace.private_pools.empty();
   return snapshot;
 }
 

@@ -34,7 +34,7 @@ struct Snapshot {
   bool has_history = false;
   // Only then can a replay be exact: the layout of older blocks has causes outside the record.
   bool starts_empty = false;
-  bool private_pools = false;  // of CUDA graphs or a MemPool; the trace does not set them apart
+  bool private_pools = false;  // of CUDA graphs or a MemPool
   Bytes peak_requested = 0;    // live tensors before rounding, without requests that failed
   Bytes peak_reserved = 0;
   std::string alloc_conf;                   // for parse_allocator_config

@@ -7,6 +7,7 @@
 #include "core/checked.h"
 #include "core/error.h"
 #include "core/text.h"
+#include "trace/private_pools.h"
 
 namespace dryfit {
 namespace {
@@ -49,16 +50,20 @@ Bytes size_at(Pickle& pickle, Value dict, std::string_view key) {
   return integer_up_to(pickle, dict, key, kLargestTensor);
 }
 
+bool names_private_pool(Pickle& pickle, Value dict, std::string_view key) {
+  return std::ranges::any_of(pickle.list(pickle.find(dict, key)),
+                             [&](Value part) { return pickle.integer(part) != 0; });
+}
+
 void read_segment(Pickle& pickle, Value segment, SnapshotRecord::Device& device) {
   device.reserved += size_at(pickle, segment, "total_size");
   if (device.reserved > kLargestTotal) throw Error("its segments add up to exabytes");
   device.expandable |= integer_or(pickle, segment, "is_expandable", 0) != 0;
-  for (const Value part : pickle.list(pickle.find(segment, "segment_pool_id"))) {
-    device.private_pools |= pickle.integer(part) != 0;
-  }
   const std::int64_t stream = integer_or(pickle, segment, "stream", 0);
   // Blocks tile their segment, and older versions give them no address.
   std::int64_t address = integer_up_to(pickle, segment, "address", kLargestTotal);
+  if (names_private_pool(pickle, segment, "segment_pool_id"))
+    device.private_segments[address] = size_at(pickle, segment, "total_size");
   for (const Value block : pickle.list(required(pickle, segment, "blocks"))) {
     const Bytes size = size_at(pickle, block, "size");
     const std::string_view state = pickle.text(required(pickle, block, "state"));
@@ -89,7 +94,9 @@ void read_entry(Pickle& pickle, Value entry, SnapshotRecord::Device& device) {
                             .size = size_at(pickle, entry, "size"),
                             .device_free = failed ? size_at(pickle, entry, "device_free") : 0,
                             .stream = integer_or(pickle, entry, "stream", 0),
-                            .frames = pickle.find(entry, "frames")});
+                            .frames = pickle.find(entry, "frames"),
+                            .in_private_pool = known->second == Action::Release &&
+                                               names_private_pool(pickle, entry, "pool_id")});
 }
 
 }  // namespace
@@ -114,6 +121,8 @@ SnapshotRecord read_record(Pickle& pickle) {
   std::erase_if(record.devices, [](const auto& numbered) {
     return numbered.second.reserved == 0 && numbered.second.history.empty();
   });
+  for (auto& [number, device] : record.devices)
+    device.private_at_start = mark_private_pools(device);
 
   const Value settings = pickle.find(root, "allocator_settings");
   for (const char* variable : {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"}) {

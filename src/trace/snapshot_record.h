@@ -29,7 +29,8 @@ struct SnapshotRecord {
     Bytes size = 0;
     Bytes device_free = 0;  // at OutOfMemory
     std::int64_t stream = 0;
-    Pickle::Value frames;  // innermost first; None or empty where stacks were not recorded
+    Pickle::Value frames;          // innermost first; None or empty where stacks were not recorded
+    bool in_private_pool = false;  // of a CUDA graph or a MemPool
   };
 
   struct Device {
@@ -39,7 +40,8 @@ struct SnapshotRecord {
     std::vector<Entry> blocks;
     Bytes reserved = 0;  // at that moment too
     bool expandable = false;
-    bool private_pools = false;
+    std::map<std::int64_t, Bytes> private_segments;  // by address
+    Bytes private_at_start = 0;
   };
 
   std::map<int, Device> devices;  // those that hold or held anything

@@ -62,6 +62,7 @@ struct TensorLabel {
   DType dtype = DType::UInt8;
   Category category = Category::Unknown;
   StreamId stream = 0;
+  bool in_private_pool = false;  // its block lies in what Trace::private_pools reserves
 };
 
 struct Event {
@@ -106,10 +107,18 @@ struct Cycle {
   std::vector<Cycle> inner;
 };
 
+// The private pool of a CUDA graph or a MemPool keeps its segments until it is destroyed, so they
+// are the same on any card, and are recorded as they were.
+struct PoolChange {
+  std::size_t event = 0;  // just before this one: an Alloc where it grows
+  Bytes bytes = 0;        // reserved, or released if negative
+};
+
 // A tensor's id may be allocated again after its Free.
 struct Trace {
   std::vector<Event> events;
   std::vector<Cycle> cycles;
+  std::vector<PoolChange> private_pools;  // in order; never with cycles
   std::vector<TensorLabel> tensors;
   std::vector<Operator> operators;
   std::vector<TensorId> operands;
