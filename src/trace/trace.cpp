@@ -10,8 +10,9 @@ namespace dryfit {
 
 std::string_view name_of(Category category) {
   static constexpr std::array<std::string_view, kCategoryCount> kNames = {
-      "weights",  "gradients", "optimizer state", "activations", "logits",        "autocast copies",
-      "KV cache", "inputs",    "temporaries",     "workspaces",  "communication", "unknown"};
+      "weights",         "gradients", "optimizer state", "activations", "logits",
+      "autocast copies", "KV cache",  "inputs",          "temporaries", "workspaces",
+      "communication",   "vLLM",      "unknown"};
   return kNames.at(static_cast<std::size_t>(category));
 }
 

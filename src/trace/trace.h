@@ -27,6 +27,7 @@ enum class Category : std::uint8_t {
   Temporaries,
   Workspaces,
   Communication,
+  Vllm,
   Unknown,
 };
 inline constexpr std::size_t kCategoryCount = static_cast<std::size_t>(Category::Unknown) + 1;
