@@ -85,6 +85,7 @@ def test_magics_and_shell_lines_do_what_ipython_does(tmp_path):
         'text = """\n!kept\n%kept"""\nleft = (7\n% 4\n!= 2)\nlen?\nprint(text.split(), left)',
         "import asyncio\nawait asyncio.sleep(0)\nprint(await asyncio.sleep(0, 'awaited'))",
         "pip install torch",
+        ">>> if True:\n...     print('pasted')",
         ("skip-execution", "print('never')"),
         ("raises-exception", "1 / 0"),
         "import inspect\nprint(inspect.getsource(say).splitlines()[0])",
@@ -100,6 +101,7 @@ def test_magics_and_shell_lines_do_what_ipython_does(tmp_path):
         "42",
         "['!kept', '%kept'] True",
         "awaited",
+        "pasted",
         "def say(n):",
     ]
     assert not [*(tmp_path / "my data").iterdir()]

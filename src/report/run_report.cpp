@@ -42,7 +42,7 @@ std::string coverage(const Seen& seen) {
 }
 
 std::string gpu_rows(const DryRun& run) {
-  constexpr std::size_t kShown = 3;
+  constexpr std::size_t kShown = 2;
   if (run.gpus.size() < 2) return "";
   std::string rows;
   for (const auto& [plan, seen] : run.gpus) {

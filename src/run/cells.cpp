@@ -62,6 +62,15 @@ void dedent(std::span<std::string> lines) {
   }
 }
 
+// Of a session that was pasted from Python's own prompt.
+void strip_prompts(std::span<std::string> lines) {
+  const auto first = std::ranges::find_if(lines, is_code);
+  if (first == lines.end() || !trim(*first).starts_with(">>>")) return;
+  for (std::string& line : lines) {
+    if (is_among(trim(trim(line).substr(0, 4)), ">>> ...")) line.erase(0, indent_of(line) + 4);
+  }
+}
+
 // Follows strings and brackets, inside which "%" and "!" are Python's own.
 class PythonLines {
  public:
@@ -162,6 +171,7 @@ void add_automagic(std::span<std::string> lines) {
 }
 
 void translate_lines(std::span<std::string> lines) {
+  strip_prompts(lines);
   dedent(lines);
   add_automagic(lines);
   PythonLines python;

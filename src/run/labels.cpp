@@ -1,6 +1,8 @@
 // Sizes and lifetimes are PyTorch's own. Categories are inferred: first from what a model or an
 // optimizer was seen to hold, and otherwise from where and when the tensor was made.
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <set>
 #include <unordered_map>
@@ -27,6 +29,12 @@ std::string shown(std::string word, std::string_view here) {
   return word;
 }
 
+// A wrapper's "base_model.model" says less than its class.
+std::string title_of(const ScriptModule& module) {
+  const bool is_nameless = family_of_module(module.path) == family_of_module("");
+  return is_nameless ? module.classes.substr(0, module.classes.find(' ')) : module.path;
+}
+
 Phase phase_named(std::string_view name) {
   auto phase = Phase::Loading;
   while (phase != Phase::Unknown && name_of(phase) != name)
@@ -49,6 +57,29 @@ Shape shape_named(std::string_view text) {
   return shape;
 }
 
+// ATen's name for an operator, as a user would say it.
+std::string plain_name(std::string_view op) {
+  static constexpr std::pair<std::string_view, std::string_view> kNames[] = {
+      {"matmul", "mm addmm bmm baddbmm _addmm_activation _scaled_mm _grouped_mm _int_mm"},
+      {"attention",
+       "_scaled_dot_product_* _flash_attention* _efficient_attention* _cudnn_attention*"},
+      {"copy", "to _to_copy copy_ clone"},
+      {"zeros", "zero_"},
+      {"new tensor", "fill_ empty*"},
+      {"random", "normal_ uniform_ random_ bernoulli_ exponential_"},
+  };
+  if (const std::size_t at = op.find("_backward"); at != op.npos && at > 0)
+    return "gradient of " + plain_name(op.substr(0, at));
+  for (const auto& [name, patterns] : kNames) {
+    if (matches_any(op, split(patterns, " "))) return std::string(name);
+  }
+  std::vector<std::string> parts = split(op, "_");
+  std::erase_if(parts, [](std::string_view part) {
+    return is_among(part, "native cudnn fused foreach forward legit with indices safe thnn");
+  });
+  return parts.empty() ? std::string(op) : fmt::format("{}", fmt::join(parts, "_"));
+}
+
 Category category_of_role(std::string_view role) {
   if (role == "weight") return Category::Weights;
   if (role == "gradient") return Category::Gradients;
@@ -65,7 +96,7 @@ class Labeller {
     for (const std::string& word : record.words) {
       const auto module = record.modules.find(word);
       trace_.modules.push_back(
-          shown(module != record.modules.end() ? module->second.path : word, here));
+          shown(module != record.modules.end() ? title_of(module->second) : word, here));
       words_.push_back(trace_.intern(shown(word, here)));
     }
     // A line such as `trainer.train()` does everything, and so explains nothing.
@@ -99,6 +130,12 @@ class Labeller {
 
  private:
   std::string_view word(std::int64_t index) const { return record_.words.at(index); }
+
+  const char* name_of_operator(std::int64_t op) {
+    const auto [known, is_new] = operators_.try_emplace(op);
+    if (is_new) known->second = trace_.intern(plain_name(words_.at(op)));
+    return known->second;
+  }
 
   void apply_sightings() {
     std::unordered_map<std::int64_t, TensorId> latest_at;
@@ -147,7 +184,7 @@ class Labeller {
     if (op.empty() && phase != Phase::Backward && phase != Phase::Optimizer && distributed_) {
       return Category::Communication;
     }
-    if (!op.empty() &&
+    if (!op.empty() && distributed_ &&
         contains_any(
             file, {"torch/distributed/fsdp", "torch/distributed/_composable", "torch/nn/parallel",
                    "deepspeed/runtime/zero/stage", "deepspeed/runtime/zero/partition"})) {
@@ -166,15 +203,29 @@ class Labeller {
                                                               : Category::Temporaries;
   }
 
+  // Autograd's tensors have no line. They take that of the loss, or of the layer that they are for.
+  std::int64_t source_of(const Span& span, Phase phase, const TensorLabel& tensor) {
+    const bool of_logits = tensor.category == Category::Logits;
+    if (phase == Phase::Forward) {
+      sources_.try_emplace(tensor.module, span.source);
+      if (of_logits) loss_source_ = span.source;
+    }
+    if (phase != Phase::Backward || span.module != 0) return span.source;
+    if (of_logits && loss_source_ != 0) return loss_source_;
+    const auto found = sources_.find(tensor.module);
+    return tensor.module != 0 && found != sources_.end() ? found->second : span.source;
+  }
+
   Phase apply_span(const Span& span, TensorId id) {
     TensorLabel& tensor = trace_.tensors[id];
     const Phase phase = phase_named(word(span.phase));
     if (tensor.category == Category::Unknown) tensor.category = infer(span, phase, id);
     if (tensor.module == 0) tensor.module = static_cast<ModuleId>(span.module);
-    tensor.op = span.op != 0               ? words_.at(span.op)
+    tensor.op = span.op != 0               ? name_of_operator(span.op)
                 : phase == Phase::Backward ? "gradient"
                                            : "buffer";
-    trace_.lines[id] = words_.at(opaque_lines_.contains(span.line) ? span.source : span.line);
+    trace_.lines[id] =
+        words_.at(opaque_lines_.contains(span.line) ? source_of(span, phase, tensor) : span.line);
     const bool of_loss = tensor.category == Category::Logits ||
                          contains_any(word(span.op), {"loss", "cross_entropy"});
     return phase == Phase::Forward && of_loss ? Phase::Loss : phase;
@@ -184,6 +235,9 @@ class Labeller {
   Trace& trace_;
   bool distributed_;
   std::vector<const char*> words_;
+  std::unordered_map<std::int64_t, const char*> operators_;
+  std::unordered_map<ModuleId, std::int64_t> sources_;
+  std::int64_t loss_source_ = 0;
   std::set<std::int64_t> opaque_lines_ = {0};
   std::set<Bytes> logits_sizes_;
   std::vector<bool> freed_;

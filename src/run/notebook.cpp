@@ -215,7 +215,8 @@ void launch_notebook(const NotebookCommand& command, Launch& launch) {
   launch.command.insert(launch.command.end(),
                         {"-c", "__import__('dryfit.run.notebook').run.notebook.main()"});
   launch.variables["DRYFIT_STAND_INS"] = write_stand_ins(launch.writable).string();
-  launch.variables["MPLBACKEND"] = "agg";  // a window would wait to be closed
+  launch.variables["PYTHONIOENCODING"] = "utf-8";  // as a kernel's streams are, in any locale
+  launch.variables["MPLBACKEND"] = "agg";          // a window would wait to be closed
 }
 
 std::vector<std::string> notebook_warnings(const Notes& notes) {

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import re
 import weakref
 from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 import torch
 from torch.nn import Module
 
-from dryfit.run import channel, job, models, replicas
+from dryfit.run import channel, job, models, replicas, signs
 from dryfit.run.journal import Journal
 from dryfit.run.pace import pace
 from dryfit.values import tensors_in
+
+EVALUATES = re.compile(r"eval|validat|(^|_)(test|val|valid)(_|$)", re.IGNORECASE)
 
 
 def _classes_of(module: Module) -> str:
@@ -32,6 +36,8 @@ class Census:
         self._stepped: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._copies: set[str] = set()
         self._called: dict[str, dict[str, Any]] = {}  # models that may be gone by the first step
+        self._last_call = -1, 0  # backward passes and batches, when a copy was last called
+        self._training_code: set[CodeType] = set()  # such as train_and_evaluate
         self._is_stale = False
         self._parameter_counts = 0, 0
         self.paged: dict[int, int] = {}  # bytes of state in managed memory, by address
@@ -100,11 +106,18 @@ class Census:
     def is_trained(self, parameter: torch.Tensor) -> bool:
         return id(parameter) in self._counted or id(parameter) in self._stepped
 
-    def is_copy(self, model: Module) -> bool:
-        """Of one that is trained, as an average or a reference is."""
+    def is_evaluated(self, model: Module) -> bool:
+        """Whether a model that is not trained, and is now called, stands in for one that is."""
         self.meet(model)
         self._take_stock()
-        return self.names[id(model)] in self._copies
+        if self.names[id(model)] not in self._copies:
+            return False
+        # A teacher's or a reference's batch goes on to a backward pass.
+        last, self._last_call = self._last_call, (pace.passes, pace.batches)
+        if last[0] == pace.passes and last[1] < pace.batches:
+            return True
+        callers = {frame.f_code for frame in signs.callers()} - self._training_code
+        return any(EVALUATES.search(code.co_name) for code in callers)
 
     def _trainable_in(self, parameter: Any) -> int:
         if originals := getattr(parameter, "_params", None):  # FSDP1, with use_orig_params
@@ -168,6 +181,7 @@ class Census:
 
     def label_state(self, optimizer: torch.optim.Optimizer) -> None:
         self._journal.note_step()
+        self._training_code.update(frame.f_code for frame in signs.callers())
         is_first = not self._stepped
         held = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         self._note_stepped(held, [parameter for _, parameter in self._parameters()])

@@ -24,7 +24,13 @@ from dryfit.values import has_memory, storage_address
 
 # PyTorch hands its history over as Python objects, at about 2 kB an allocation.
 ALLOCATIONS_IN_A_PART = 50_000
-PASS_THROUGH = (OWN_FOLDER, "/torch/overrides.py", "/torch/nn/functional.py", "/torch/_tensor.py")
+PASS_THROUGH = (
+    OWN_FOLDER,
+    "/torch/overrides.py",
+    "/torch/nn/functional.py",
+    "/torch/_tensor.py",
+    "/accelerate/hooks.py",
+)
 
 
 class _File(NamedTuple):
@@ -44,10 +50,8 @@ class Journal:
         library = ctypes.CDLL(None)
         self.allocations = ctypes.c_int64.in_dll(library, "dryfit_allocations")
         self._devices = range(int(os.environ["DRYFIT_VGPU_COUNT"]))
-        counts = "dryfit_allocations_on"
-        if not hasattr(library, counts):
-            counts, self._devices = "dryfit_allocations", range(1)
-        self._allocations_on = (ctypes.c_int64 * len(self._devices)).in_dll(library, counts)
+        counts = ctypes.c_int64 * len(self._devices)
+        self._allocations_on = counts.in_dll(library, "dryfit_allocations_on")
         self._observed = ctypes.c_int.in_dll(library, "dryfit_observed")
         self._peak_on_host = library.dryfit_peak_on_host
         self._peak_on_host.restype = ctypes.c_size_t
