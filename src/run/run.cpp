@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 
 // What dryfit changed, which may be why there is no verdict.
 std::string remarks_on(const Notes& notes) {
-  std::string text;
+  std::string text = notes.suspicion();
   for (const std::string& warning : notes.warnings()) text += ' ' + warning;
   for (const std::string& warning : notebook_warnings(notes)) text += ' ' + warning;
   for (const Doubt& doubt : notebook_doubts(notes)) {
@@ -33,7 +33,7 @@ void check_ending(const Ending& ending, const Notes& notes) {
   using enum Ending::Kind;
   std::string message;
   if (ending.kind == TimedOut)
-    message = "the script was stopped at --timeout, before its last step.";
+    message = "the script was stopped at --timeout, before its last step. Its stack is above.";
   if (ending.kind == Killed)
     message = fmt::format("the script was killed by signal {} ({}).", ending.code,
                           strsignal(ending.code));

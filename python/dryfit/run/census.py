@@ -42,6 +42,7 @@ class Census:
         self._parameter_counts = 0, 0
         self.paged: dict[int, int] = {}  # bytes of state in managed memory, by address
         journal.facts.update(modules=self._table, models=[])
+        models.install()
         replicas.install(journal, self.names)
 
     @property
@@ -140,7 +141,7 @@ class Census:
         if not self._is_stale:
             return
         self._is_stale = False
-        found = models.find(self._alive(), self._trainable_in)
+        found = models.find(self._trainable_in)
         for model in found:
             if not isinstance(model.owner, Module):
                 for tensor in model.parameters:

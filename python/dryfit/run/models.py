@@ -6,6 +6,7 @@ import gc
 import inspect
 import math
 import re
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -16,10 +17,13 @@ import torch
 from torch.nn import Module
 
 from dryfit.run import job, signs
+from dryfit.run.patches import Function, around
 
 # Diffusers' EMAModel and its kin are no modules, and keep a list of tensors.
 AVERAGER = re.compile(r"EMA|Ema(?![a-z])|MovingAverage")
 LEAST_SHARE_OF_A_COPY = 0.9  # it may lack the adapters
+
+_frozen: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def companions(parameter: Any) -> Iterator[Any]:
@@ -161,25 +165,39 @@ def _on_gpu(parameter: Any) -> bool:
     return bool(parameter.is_cuda or hasattr(parameter, "ds_tensor"))
 
 
-def find(known: list[Module], trainable: Callable[[Any], int]) -> list[Model]:
-    """The largest of the trained comes first. `trainable` counts a parameter's elements."""
+def _holders() -> list[Any]:
+    """Every module and averager that the collector knows of."""
     objects = gc.get_objects()
-    kinds = {kind for kind in map(type, objects) if type(kind).__hash__}
-    of_modules = {kind for kind in kinds if issubclass(kind, Module)}
-    wanted = of_modules | {kind for kind in kinds if AVERAGER.search(kind.__name__)}
-    found = [*known, *(x for x in objects if type(x) in wanted)]
-    del objects
-    modules = {
-        id(x): x
-        for x in found
-        if type(x) in of_modules and "_modules" in vars(x) and "_is_replica" not in vars(x)
+    kinds = {id(kind): kind for kind in map(type, objects)}
+    wanted = {
+        key for key, x in kinds.items() if issubclass(x, Module) or AVERAGER.search(x.__name__)
     }
-    # A compiler's graph borrows the parts of a model.
-    modules = {key: x for key, x in modules.items() if not isinstance(x, torch.fx.GraphModule)}
+    return [x for x in objects if id(type(x)) in wanted]
+
+
+def install() -> None:
+    @around(gc, "freeze")  # as Unsloth and vLLM do, after which the collector lists nothing old
+    def freeze(original: Function) -> None:
+        _frozen.update({id(x): x for x in _holders() if type(x).__weakrefoffset__})
+        original()
+
+
+def find(trainable: Callable[[Any], int]) -> list[Model]:
+    """The largest of the trained comes first. `trainable` counts a parameter's elements."""
+    found = {id(x): x for x in (*_frozen.values(), *_holders())}
+    # A compiler's graph borrows the parts of a model, and a replica is of one pass.
+    modules = {
+        key: x
+        for key, x in found.items()
+        if isinstance(x, Module)
+        and not isinstance(x, torch.fx.GraphModule)
+        and "_modules" in vars(x)
+        and "_is_replica" not in vars(x)
+    }
     inner = {id(child) for x in modules.values() for child in x._modules.values()}
     roots = [Model(x, parameters_of(x)) for key, x in modules.items() if key not in inner]
     roots.sort(key=lambda root: -root.total)
-    for averager in (x for x in found if not isinstance(x, Module)):
+    for averager in (x for x in found.values() if not isinstance(x, Module)):
         lists = (x for x in _attributes_of(averager).values() if isinstance(x, (list, dict)))
         items = (x for held in lists for x in (held.values() if isinstance(held, dict) else held))
         roots.append(Model(averager, [x for x in items if isinstance(x, torch.Tensor)]))
