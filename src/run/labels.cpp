@@ -31,8 +31,11 @@ std::string shown(std::string word, std::string_view here) {
 
 // A wrapper's "base_model.model" says less than its class.
 std::string title_of(const ScriptModule& module) {
-  const bool is_nameless = family_of_module(module.path) == family_of_module("");
-  return is_nameless ? module.classes.substr(0, module.classes.find(' ')) : module.path;
+  std::vector<std::string> parts = split(module.path, ".");
+  std::erase(parts, "_orig_mod");  // torch.compile's
+  const std::string path = fmt::format("{}", fmt::join(parts, "."));
+  const bool is_nameless = family_of_module(path) == family_of_module("");
+  return is_nameless ? module.classes.substr(0, module.classes.find(' ')) : path;
 }
 
 Phase phase_named(std::string_view name) {
@@ -108,6 +111,7 @@ class Labeller {
   }
 
   void run() {
+    sighted_.resize(trace_.tensors.size());
     apply_sightings();
     trace_.lines.resize(trace_.tensors.size());
     freed_.resize(trace_.tensors.size());
@@ -147,6 +151,7 @@ class Labeller {
       const auto found = latest_at.find(sighting.address);
       if (found == latest_at.end()) continue;
       TensorLabel& tensor = trace_.tensors[found->second];
+      sighted_[found->second] = true;
       const auto [shape, is_new] = shapes.try_emplace(sighting.shape);
       if (is_new) shape->second = shape_named(word(sighting.shape));
 
@@ -157,6 +162,9 @@ class Labeller {
         tensor.shape = shape->second;
         tensor.dtype = *dtype;
       }
+      // A compiled graph's results are given to their modules afterwards.
+      if (sighting.role == 0 && tensor.module == 0)
+        tensor.module = static_cast<ModuleId>(sighting.module);
       const Category category = category_of_role(word(sighting.role));
       if (category == Category::Unknown || tensor.category != Category::Unknown) continue;
       if (category == Category::Inputs && !whole) continue;
@@ -165,7 +173,7 @@ class Labeller {
     }
   }
 
-  // Backward's tensors and an operator's own have no shape, but they come after one of their size.
+  // An operator's own tensors have no shape, but they come after one of their size.
   bool is_logits(const TensorLabel& tensor) {
     const Shape& shape = tensor.shape;
     if (shape.rank() == 0) return logits_sizes_.contains(tensor.bytes);
@@ -193,10 +201,14 @@ class Labeller {
     if (phase == Phase::Loading) {
       return unshaped || tensor.dtype != DType::Int64 ? Category::Weights : Category::Inputs;
     }
-    if (!in_module && (op == "to" || op == "cuda")) return Category::Inputs;
     if (unshaped && tensor.bytes == 2 * span.weight_elements) return Category::AutocastCopies;
     if (unshaped && span.step == 1 && !freed_[id]) return Category::Workspaces;
+    // What such a kernel allocates and does not return.
+    if (!sighted_[id] &&
+        (is_among(op, "mm addmm bmm baddbmm") || contains_any(op, {"cudnn", "_attention"})))
+      return Category::Workspaces;
     if (is_logits(tensor)) return Category::Logits;
+    if (!in_module && op == "to" && phase != Phase::Backward) return Category::Inputs;
     if (file.ends_with("cache_utils.py")) return Category::KvCache;
     const bool forward = phase == Phase::Forward || phase == Phase::Evaluation;
     return forward || (phase == Phase::Backward && in_module) ? Category::Activations
@@ -241,6 +253,7 @@ class Labeller {
   std::set<std::int64_t> opaque_lines_ = {0};
   std::set<Bytes> logits_sizes_;
   std::vector<bool> freed_;
+  std::vector<bool> sighted_;
 };
 
 }  // namespace

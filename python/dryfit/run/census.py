@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import weakref
 from collections.abc import Iterator
-from types import CodeType
 from typing import Any
 
 import torch
@@ -37,7 +36,7 @@ class Census:
         self._copies: set[str] = set()
         self._called: dict[str, dict[str, Any]] = {}  # models that may be gone by the first step
         self._last_call = -1, 0  # backward passes and batches, when a copy was last called
-        self._training_code: set[CodeType] = set()  # such as train_and_evaluate
+        self._training_functions: set[str] = set()  # such as train_and_evaluate
         self._is_stale = False
         self._parameter_counts = 0, 0
         self.paged: dict[int, int] = {}  # bytes of state in managed memory, by address
@@ -117,8 +116,8 @@ class Census:
         last, self._last_call = self._last_call, (pace.passes, pace.batches)
         if last[0] == pace.passes and last[1] < pace.batches:
             return True
-        callers = {frame.f_code for frame in signs.callers()} - self._training_code
-        return any(EVALUATES.search(code.co_name) for code in callers)
+        callers = {frame.f_code.co_name for frame in signs.callers()} - self._training_functions
+        return any(map(EVALUATES.search, callers))
 
     def _trainable_in(self, parameter: Any) -> int:
         if originals := getattr(parameter, "_params", None):  # FSDP1, with use_orig_params
@@ -182,7 +181,7 @@ class Census:
 
     def label_state(self, optimizer: torch.optim.Optimizer) -> None:
         self._journal.note_step()
-        self._training_code.update(frame.f_code for frame in signs.callers())
+        self._training_functions.update(frame.f_code.co_name for frame in signs.callers())
         is_first = not self._stepped
         held = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         self._note_stepped(held, [parameter for _, parameter in self._parameters()])

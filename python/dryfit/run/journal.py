@@ -6,6 +6,7 @@ Allocations are numbered in order, on each device. src/run/record.h describes th
 from __future__ import annotations
 
 import ctypes
+import functools
 import json
 import os
 import pickle
@@ -13,7 +14,7 @@ import sys
 import threading
 import time
 from array import array
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
@@ -39,6 +40,7 @@ class _File(NamedTuple):
     explains: bool  # a model's or a trainer's source, or an optimizer's
 
 
+@functools.cache  # by name, since a code object of Dynamo's keeps its graph's weights alive
 def _kind_of(file: str) -> _File:
     works = not any(part in file for part in PASS_THROUGH)
     of_library = "-packages/" in file and ("/torch/" not in file or "/torch/optim/" in file)
@@ -72,7 +74,6 @@ class Journal:
         self._words = {"": 0}
         self._spans = array("q")
         self._tensors = array("q")
-        self._files: dict[CodeType, _File] = {}
         self._parts: list[str] = []
         self._part_start = 0
 
@@ -100,7 +101,7 @@ class Journal:
         source = file = ""
         while frame:
             code = frame.f_code
-            kind = self._files.get(code) or self._files.setdefault(code, _kind_of(code.co_filename))
+            kind = _kind_of(code.co_filename)
             if not file and kind.works:
                 file = code.co_filename
             if not source and kind.explains:
