@@ -265,3 +265,17 @@ def test_no_process_and_no_file_is_left_behind(tmp_path, ending, status):
             dryfit.send_signal(signal.SIGINT)
         assert dryfit.wait(60) == status
     assert not any(os.path.exists(path) for path in [scratch, *(f"/proc/{pid}" for pid in pids)])
+
+
+@pytest.mark.parametrize(
+    "ending, sign", sample([("ratio = 1 / loss", "failed"), ("while not loss: pass", "timeout")], 0)
+)
+def test_a_failure_after_a_made_up_value_names_its_line(tmp_path, ending, sign):
+    first = SETUP.count("\n") + 1
+    body = f"torch.ones(1).cuda().item()\nloss = model(model.weight[0]).sum().item()\n{ending}\n"
+    flags = "--gpu t4 --timeout 30" if sign == "timeout" else "--gpu t4"
+    done = dry.run(tmp_path, flags, dry.script(tmp_path, SETUP, body))
+    message = " ".join(done.stderr.split())
+    assert done.returncode == 3 and sign in message
+    assert f'train.py", line {first + 2}' in message  # the stack
+    assert "dryfit may be the cause" in message and f"value at train.py:{first + 1}." in message

@@ -111,6 +111,10 @@ def test_what_depends_on_weights_is_guessed_validly(tmp_path):
         assert not mode.guessed_a_shape
         assert len(scores[scores > 0]) == 0 and mode.guessed_a_shape
 
+        table = torch.nn.Embedding(9, 4, sparse=True).cuda()
+        table(torch.tensor([1, 1, 2]).cuda()).sum().backward()
+        assert 2 <= table.weight.grad.coalesce()._nnz() <= 3
+
         # What a freed block held does not show in the next one.
         del chosen
         assert not any(scores.long().flatten().sum(0, keepdim=True).tolist())

@@ -89,8 +89,6 @@ void add_made_up(const Record& record, const Notes& notes, std::vector<Doubt>& d
                       "A tensor's size depended on float values, which are not computed. It may "
                       "be larger."});
   }
-  if (record.history.private_pools)
-    doubts.push_back({"memory_pools", "The script's private memory pools were replayed as one."});
   if (notes.has("fsdp-state")) {
     doubts.push_back({"saving",
                       "FSDP1's gathering of the optimizer's state for a checkpoint was skipped, "

@@ -1,5 +1,6 @@
 """Runs one job through dryfit and through the real libraries."""
 
+import hashlib
 import itertools
 import json
 import re
@@ -8,37 +9,55 @@ from dataclasses import dataclass
 
 import program
 import vgpu
+from conformance.jobs import Case
 
 # Up to this size tensors live in the allocator's small pool, where dryfit leaves out some scalars
 # and index vectors. They cannot move the large blocks.
 SMALL = 1 << 20
 ROOMY = 1 << 40
+UNITS = {"bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 
 ALLOCATED_TOLERANCE = 0.01  # for each job
 SHARDED_TOLERANCE = 0.03
-RESERVED_TOLERANCE = 0.03  # on average
+RESERVED_TOLERANCE = 0.03
 
 
 @dataclass
 class Comparison:
-    name: str
+    case: Case
     planned: dict
     measured: dict
-    same_outcome: bool  # it runs, or dies on the request that the plan names
-    parting: str | None  # where the traces first differ
-    tolerance: float
+    same_trace: bool
 
     def error(self, figure):
         return self.planned["peak"][f"{figure}_bytes"] / self.measured[figure] - 1
 
     @property
-    def parameters_agree(self):
-        return self.planned["parameters"] == self.measured["parameters"]
+    def same_outcome(self):
+        """It runs, or dies on the request that the plan names, to PyTorch's printed digits."""
+        refused = self.measured["refused"]
+        if self.planned["verdict"] != "oom" or not refused:
+            return self.planned["verdict"] != "oom" and not refused
+        size, unit = refused.split()
+        planned = self.planned["oom"]["requested_bytes"] / UNITS[unit]
+        return not self.case.same_events or f"{planned:.2f}" == size
+
+    @property
+    def misses(self):
+        is_sharded = self.case.settings.keys() & {"zero_stage", "fsdp"}
+        tolerance = SHARDED_TOLERANCE if is_sharded else ALLOCATED_TOLERANCE
+        agrees = {
+            "parameters": self.planned["parameters"] == self.measured["parameters"],
+            "allocated": abs(self.error("allocated")) <= tolerance,
+            "outcome": self.same_outcome,
+            "reserved": abs(self.error("reserved")) <= RESERVED_TOLERANCE,
+            "trace": self.same_trace or not self.case.same_events,
+        }
+        return [figure for figure, is_right in agrees.items() if not is_right]
 
     @property
     def conforms(self):
-        close = abs(self.error("allocated")) <= self.tolerance
-        return close and self.parameters_agree and self.same_outcome
+        return not {*self.misses} - {"reserved", "trace"}
 
 
 def large_events(*arguments):
@@ -56,13 +75,28 @@ def large_events(*arguments):
     return [e for _, run in itertools.groupby(events, lambda e: e[0][0]) for e in sorted(run)]
 
 
+def until_teardown(events):
+    last = max(place for place, (key, _) in enumerate(events) if key[0] == "+")
+    return events[: last + 1]
+
+
 def first_parting(planned, measured):
-    # The record goes on to the script's teardown.
-    last = max(place for place, (key, _) in enumerate(planned) if key[0] == "+")
-    for place, (ours, theirs) in enumerate(zip(planned[: last + 1], measured, strict=False)):
+    for place, (ours, theirs) in enumerate(zip(planned, measured, strict=False)):
         if ours[0] != theirs[0]:
             return f"event {place}: dryfit has {ours}, PyTorch {theirs}"
-    return None if len(measured) > last else f"PyTorch stops after {len(measured)} events"
+    return None if len(measured) >= len(planned) else f"PyTorch stops after {len(measured)} events"
+
+
+def digest(value):
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def digest_of_job(case):
+    return digest([case.config, case.gpu, case.settings])
+
+
+def digest_of_trace(events):
+    return digest([key for key, _ in events])
 
 
 def card_of(gpu, room):
@@ -74,34 +108,32 @@ def card_of(gpu, room):
     )
 
 
-def dies_as_planned(planned, message):
-    """Whether PyTorch's message names the request that the plan does, to its printed digits."""
-    asked = re.search(r"Tried to allocate ([\d.]+) ([MG])iB", message or "")
-    if not asked:
-        return False
-    unit = 1 << {"M": 20, "G": 30}[asked[2]]
-    return f"{planned['oom']['requested_bytes'] / unit:.2f}" == asked[1]
-
-
-def compare(oracle, case, folder):
-    """A job that does not fit runs twice: to its death on the card, and whole with no limit."""
+def plan(case, releases, folder):
+    """The report, and the large events."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(case.config))
     settings = {"model": folder, "gpu": case.gpu, "outside_memory": 0, "fixed_length": True}
-    settings |= case.settings | oracle.versions
-    planned = program.plan(**settings)
-    measured = oracle.run(folder, case.settings, card_of(case.gpu, planned["capacity_bytes"]))
-    if planned["verdict"] == "oom":
-        same_outcome = (
-            dies_as_planned(planned, measured["oom"]) if case.same_events else bool(measured["oom"])
-        )
-        measured = oracle.run(folder, case.settings, card_of(case.gpu, ROOMY))
-    else:
-        same_outcome = measured["oom"] is None
-    parting = first_parting(
-        large_events(*program.as_flags(settings)), large_events(folder / "snapshot.pickle")
-    )
-    tolerance = (
-        SHARDED_TOLERANCE if case.settings.keys() & {"zero_stage", "fsdp"} else ALLOCATED_TOLERANCE
-    )
-    return Comparison(case.name, planned, measured, same_outcome, parting, tolerance)
+    settings |= case.settings | {f"{x}_version": releases[x] for x in ("torch", "transformers")}
+    return program.plan(**settings), until_teardown(large_events(*program.as_flags(settings)))
+
+
+def measure(oracle, case, folder):
+    """What the real libraries do, and where their trace first parts from the plan's.
+
+    A job that does not fit runs twice: to its death on the card, and whole with no limit.
+    """
+    planned, events = plan(case, oracle.releases, folder)
+    result = oracle.run(folder, case.settings, card_of(case.gpu, planned["capacity_bytes"]))
+    refused = result["oom"] and re.search(r"Tried to allocate ([\d.]+ \w+)", result["oom"])[1]
+    if refused:
+        result = oracle.run(folder, case.settings, card_of(case.gpu, ROOMY))
+    # The real trace goes on for a step more than the plan's.
+    trace = large_events(folder / "snapshot.pickle")[: len(events)]
+    measured = {"name": case.name, "job": digest_of_job(case), "refused": refused}
+    measured |= {key: result[key] for key in ("parameters", "allocated", "reserved")}
+    return measured | {"trace": digest_of_trace(trace)}, first_parting(events, trace)
+
+
+def compare(case, releases, measured, folder):
+    planned, events = plan(case, releases, folder)
+    return Comparison(case, planned, measured, digest_of_trace(events) == measured["trace"])

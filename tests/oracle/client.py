@@ -27,7 +27,8 @@ class Oracle:
             stdout=subprocess.PIPE,
             text=True,
         )
-        self.versions = json.loads(self.server.stdout.readline())
+        self.releases = json.loads(self.server.stdout.readline())
+        self.versions = {f"{x}_version": self.releases[x] for x in ("transformers", "torch")}
 
     def run(self, folder, job, card):
         """Trains the model in `folder`, leaves snapshot.pickle there, and returns the peaks."""

@@ -1,4 +1,4 @@
-"""Prints its versions, then runs the job in each folder named on standard input and names it back.
+"""Prints its releases, then runs the job in each folder named on standard input and names it back.
 
 Importing the libraries takes far longer than a job, so they are imported once and each job gets a
 fork, with an allocator and a card of its own.
@@ -6,6 +6,7 @@ fork, with an allocator and a card of its own.
 
 import ctypes
 import importlib
+import importlib.metadata
 import json
 import os
 import sys
@@ -24,6 +25,7 @@ LIBRARIES = {
     "sentence-transformers": "sentence_transformers",
     "lightning": "lightning",
 }
+RELEASES = ["peft", "accelerate", "bitsandbytes", "liger-kernel", "deepspeed", *LIBRARIES]
 
 
 def peak_on_host():
@@ -59,11 +61,9 @@ def measure(folder):
 
 def main():
     ranks.install_patches()
-    versions = {
-        "transformers_version": transformers.__version__,
-        "torch_version": torch.__version__,
-    }
-    print(json.dumps(versions), flush=True)
+    releases = {name: importlib.metadata.version(name) for name in RELEASES}
+    releases |= {"transformers": transformers.__version__, "torch": torch.__version__}
+    print(json.dumps(releases), flush=True)
     for line in sys.stdin:
         folder = Path(line.strip())
         job = json.loads((folder / "request.json").read_text())["job"]

@@ -89,6 +89,8 @@ STEPS = {
     "split": lambda x, r: x.tensor_split(2)[0] + x.flatten()[0],
     "like": lambda x, r: torch.ones_like(x, dtype=torch.long) + torch.zeros_like(x),
     "linspace": lambda x, r: torch.linspace(0, 1, x.size(-1), device=x.device) + x,
+    "indices": lambda x, r: torch.tril_indices(3, x.size(0), device=x.device),
+    "mode": lambda x, r: x.long().mode().values,
     "tril": lambda x, r: x[None].tril(1),
     "equal": lambda x, r: x.new_tensor([x.equal(x.flip(0)), x.double().allclose(x.double() * 2)]),
     "add in place": lambda x, r: changed(x.long(), lambda y: y[..., ::2].add_(3)),
@@ -105,7 +107,7 @@ STEPS = {
     "vmap": lambda x, r: torch.vmap(lambda row: row.long() + row.long().sum())(x),
     "gradient": lambda x, r: gradient(x),
 }
-NEED_AUTOGRAD = {"gradient", "vmap"}
+NEED_AUTOGRAD = {"gradient", "vmap", "indices"}
 
 _pending = []
 

@@ -198,7 +198,7 @@ class Watcher:
 def start() -> None:
     watcher = Watcher()
     values.install(watcher.operators)
-    dispatch.intercept_empty(watcher.operators.run)
+    dispatch.intercept_factory("empty", "memory_format", watcher.operators.run)
     saving.install(watcher.on_save)
     atexit.register(watcher.write)
     torch.cuda._lazy_call(watcher.journal.start_history)

@@ -27,6 +27,8 @@ TOUCH_NO_VALUES = {
     "record_stream",
 }
 OVERWRITE = {"copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_"}
+# Other factories call an operator that fills their result.
+FACTORIES_WITH_A_KERNEL = {"tril_indices", "triu_indices"}
 NUMBERS = (bool, int, float, complex)
 COMPOSITE = (
     DispatchKey.CompositeExplicitAutogradNonFunctional,
@@ -67,7 +69,6 @@ class Operator:
         ]
         # Such as ones_like. Its operand gives only a shape, and another operator fills the result.
         self.is_factory = any(x.name == "layout" for x in arguments)
-        self.is_shaped_by_values = torch.Tag.dynamic_output_shape in tags
         self.returns_a_value = torch.Tag.data_dependent_output in tags
         draws = torch.Tag.nondeterministic_seeded in tags and self.places_written == [0]
         self.overwrites_self = self.name in OVERWRITE or draws
@@ -149,9 +150,10 @@ def intercept(handler: Handler) -> None:
             schema = torch._C._get_schema(operator, overload)
             if _touches_values(schema):
                 _register(schema, DispatchKey.BackendSelect, handler)
+    for name in FACTORIES_WITH_A_KERNEL:
+        intercept_factory(name, "", handler)
 
 
-def intercept_empty(handler: Handler) -> None:
-    """The torch.empty of Python code. Kernels make their own below this key."""
-    schema = torch._C._get_schema("aten::empty", "memory_format")
-    _register(schema, DispatchKey.ADInplaceOrView, handler)
+def intercept_factory(name: str, overload: str, handler: Handler) -> None:
+    """It has a kernel at BackendSelect already. Calls from other kernels come below this key."""
+    _register(torch._C._get_schema(f"aten::{name}", overload), DispatchKey.ADInplaceOrView, handler)

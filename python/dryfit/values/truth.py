@@ -19,7 +19,7 @@ from torch._C import DispatchKey, DispatchKeySet
 
 from dryfit.values import contents, guesses
 from dryfit.values.contents import ABSENT, ASSUMED, GUESSED, TRUE, is_small
-from dryfit.values.dispatch import Arguments, Operator, Options
+from dryfit.values.dispatch import FACTORIES_WITH_A_KERNEL, Arguments, Operator, Options
 from dryfit.values.tensors import host_alias, tensors_in
 
 # They read the size of their result from CUB or Thrust, and not from another operator.
@@ -109,16 +109,19 @@ class Values:
 
     def run(self, op: Operator, keys: DispatchKeySet, args: Arguments, kwargs: Options) -> Any:
         if keys.highestPriorityTypeId() != DispatchKey.CUDA or op.is_factory:
-            return op.on(keys, args, kwargs)
+            return _run_other(op, keys, args, kwargs)
         read = op.read(args, kwargs)
         found = [contents.of(tensor) for tensor in read]
         worst = max(found, default=TRUE)
-        if op.is_shaped_by_values and op.name in SIZED_BY_FIRST_OPERAND:
-            if found[0] >= GUESSED and "output_size" not in kwargs:
-                self.guessed_a_shape = True
-                self.on_guess()
-            if op.name in COUNT_IN_A_KERNEL:
-                return _count_on_host(op, keys, args, kwargs, min(worst, GUESSED))
+        if (
+            op.name in SIZED_BY_FIRST_OPERAND
+            and found[0] >= GUESSED
+            and "output_size" not in kwargs
+        ):
+            self.guessed_a_shape = True
+            self.on_guess()
+        if op.name in COUNT_IN_A_KERNEL or op.name == "mode":  # which checks what Thrust found
+            return _count_on_host(op, keys, args, kwargs, min(worst, GUESSED))
         if op.returns_a_value:
             return self._read_back(op, keys, args, kwargs, worst)
 
@@ -186,6 +189,16 @@ class Values:
         if worst == ABSENT:  # or Transformers would tie weights that differ
             return args[0].is_set_to(args[1])
         return (_compute(op, args, kwargs) or [result])[0]
+
+
+def _run_other(op: Operator, keys: DispatchKeySet, args: Arguments, kwargs: Options) -> Any:
+    if op.name == "_coalesce" and args[0].is_cuda:  # at most, no two indices are the same
+        return args[0].clone()._coalesced_(True)
+    result = op.on(keys, args, kwargs)
+    if op.name in FACTORIES_WITH_A_KERNEL and result.is_cuda and is_small(result):
+        (truth,) = _compute(op, args, {**kwargs, "device": "cpu"}) or [None]
+        _store(result, truth, TRUE, contents.UNWRITTEN)
+    return result
 
 
 def _count_on_host(
