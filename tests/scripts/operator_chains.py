@@ -58,7 +58,7 @@ STEPS = {
     "item": lambda x, r: x.new_full((2,), x.flatten()[-1].item()),
     "arithmetic": lambda x, r: (3 - x.long() * 2) // 2 % 5,
     "power": lambda x, r: 2.0 ** x.double().clamp(-3, 3).round(),
-    "isin": lambda x, r: torch.isin(2, x.long()),
+    "isin": lambda x, r: torch.isin(2, x.long().contiguous()),
     "scale": lambda x, r: x * 0.5,
     "compare": lambda x, r: x > r.randrange(3),
     "where": lambda x, r: torch.where(x > 1, x.long(), -1),
