@@ -26,8 +26,9 @@ bool was_lengthened(const Settings& settings, const Record& record) {
 void add_turned_off(const Notes& notes, std::vector<Doubt>& doubts) {
   if (notes.has("compile")) {
     doubts.push_back({"torch_compile",
-                      "torch.compile was turned off. Compiled code usually needs less, but can "
-                      "need more."});
+                      fmt::format("torch.compile did not work as it would on a card: {}. The job "
+                                  "may need less, or more.",
+                                  *notes.subjects("compile").begin())});
   }
   if (notes.has("hub-kernels"))
     doubts.push_back({"use_kernels", "The kernels that use_kernels asks for were turned off."});

@@ -106,8 +106,16 @@ Variables dry_run_variables(const Settings& settings, const Hardware& hardware,
       {"TRITON_LIBCUDA_PATH", libraries},
       {"TRITON_CACHE_DIR", temporary / "triton"},
       {"TORCH_EXTENSIONS_DIR", temporary / "extensions"},
-      {"TORCHDYNAMO_DISABLE", "1"},
       {"USE_HUB_KERNELS", "NO"},
+
+      // Choices that were made on false timings must reach no cache of the user's.
+      {"TORCHINDUCTOR_CACHE_DIR", temporary / "inductor"},
+      {"TORCHINDUCTOR_FX_GRAPH_REMOTE_CACHE", "0"},
+      {"TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE", "0"},
+      {"TORCHINDUCTOR_AUTOTUNE_REMOTE_CACHE", "0"},
+      // A graph from this cache would run unwatched, and workers would have nothing to compile.
+      {"TORCHINDUCTOR_AUTOGRAD_CACHE", "0"},
+      {"TORCHINDUCTOR_COMPILE_THREADS", "1"},
 
       // These would go round Python, where weights are left on the Hub and requests let through.
       {"HF_HUB_DISABLE_XET", "1"},
@@ -116,6 +124,7 @@ Variables dry_run_variables(const Settings& settings, const Hardware& hardware,
 
       // A tracker that is off does not wait for a server that it cannot reach.
       {"HF_HUB_DISABLE_TELEMETRY", "1"},
+      {"UNSLOTH_DISABLE_STATISTICS", "1"},
       {"WANDB_MODE", "disabled"},
       {"COMET_START_ONLINE", "0"},
       {"CLEARML_OFFLINE_MODE", "1"},

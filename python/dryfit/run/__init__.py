@@ -31,4 +31,3 @@ def start() -> None:
 
         channel.show_stack_when_ended()
         watcher.start()
-        libraries.turn_off_compiling(torch)

@@ -69,23 +69,3 @@ def _predictions_on_host(module: Any) -> None:
             return original(first, second, *args, **kwargs)
         shape = len(first) + len(second), max(first.shape[1], second.shape[1]), *first.shape[2:]
         return torch.empty(shape, dtype=getattr(torch, first.dtype.name), device="cpu").numpy()
-
-
-def turn_off_compiling(torch: Any) -> None:
-    """The environment turns it off, because it would take in the watcher too. This tells of it."""
-
-    @around(torch, "compile")
-    def compile_nothing(original: Function, model: Any = None, **options: Any) -> Any:
-        if model is None:
-            return functools.partial(torch.compile, **options)
-        if isinstance(model, torch.nn.Module):
-            channel.note("compile")
-            return original(model, **options)
-
-        # Libraries compile functions on import that may never run.
-        @functools.wraps(model)
-        def uncompiled(*args: Any, **kwargs: Any) -> Any:
-            channel.note("compile")
-            return model(*args, **kwargs)
-
-        return uncompiled

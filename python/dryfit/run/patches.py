@@ -55,15 +55,45 @@ def after_import(*names: str) -> Callable[[Patch], Patch]:
     return register
 
 
+# compiling.py puts Dynamo's own in place of these two.
+def is_traced() -> bool:
+    return False
+
+
+def set_eval_frame(callback: Any) -> Any:
+    """`callback` compiles each frame that starts. Returns the one before."""
+    return None
+
+
+def with_callback(callback: Any, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    before = set_eval_frame(callback)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        set_eval_frame(before)
+
+
 def around(owner: Any, name: str) -> Callable[[Function], Function]:
-    """Replaces `owner.name` by a function that gets the original as its first argument."""
+    """Replaces `owner.name` by a function that gets the original as its first argument.
+
+    torch.compile sees only the original.
+    """
 
     def replace(replacement: Function) -> Function:
         original = getattr(owner, name)
 
         @functools.wraps(original)
         def replaced(*args: Any, **kwargs: Any) -> Any:
-            return replacement(original, *args, **kwargs)
+            if is_traced():
+                return original(*args, **kwargs)
+            callback = set_eval_frame(None)
+            if callback is None:
+                return replacement(original, *args, **kwargs)
+            try:
+                compilable = functools.partial(with_callback, callback, original)
+                return replacement(compilable, *args, **kwargs)
+            finally:
+                set_eval_frame(callback)
 
         setattr(owner, name, replaced)
         return replacement

@@ -11,6 +11,7 @@ import inspect
 from types import SimpleNamespace
 from typing import Any
 
+from dryfit.run import triton_writes
 from dryfit.run.patches import Function, after_import, around
 
 # As getDeviceProperties in Triton's driver.c names each CUdevice_attribute.
@@ -69,6 +70,8 @@ def _shorten(owner: Any, name: str) -> None:
 def _launches(module: Any) -> None:
     @around(module.JITFunction, "run")
     def run(_: Function, kernel: Any, /, *args: Any, **kwargs: Any) -> _Kernel:
+        if not kwargs.get("warmup"):
+            triton_writes.note(kernel, args, kwargs)
         return _Kernel(kernel.__name__)
 
 
@@ -109,6 +112,7 @@ def _inductors_launches(module: Any) -> None:
 
     @around(module.CachingAutotuner, "run")
     def run(_: Function, tuner: Any, /, *args: Any, **kwargs: Any) -> None:
+        triton_writes.note(tuner.fn, args, kwargs)
         if "_dryfit_tuned" in vars(tuner):
             return
         tuner._dryfit_tuned = True

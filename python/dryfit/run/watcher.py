@@ -11,7 +11,7 @@ import torch
 from torch.optim import optimizer as optimizers
 
 from dryfit import values
-from dryfit.run import batches, channel, job, saving, signs
+from dryfit.run import batches, channel, compiling, job, saving, signs
 from dryfit.run.census import Census
 from dryfit.run.journal import Journal
 from dryfit.run.loaders import Loaders, bytes_in_use
@@ -43,12 +43,12 @@ class Watcher:
 
     def _see_operator(self, op: dispatch.Operator, args: dispatch.Arguments, result: Any) -> None:
         if op.name == "embedding":
-            self._see_tokens(args[1], args[0])
+            self.see_tokens(args[1], args[0])
         elif op.name == "convolution":
             sizes = (x.nbytes for x in values.tensors_in((args, result)))
             self._convolution = max(self._convolution, sum(sizes))
 
-    def _see_tokens(self, ids: torch.Tensor, table: torch.Tensor) -> None:
+    def see_tokens(self, ids: torch.Tensor, table: torch.Tensor) -> None:
         self.vocabulary = max(self.vocabulary, table.size(0))
         if not self._embedded and ids.dim() == 2 and self.journal.phase == "forward":
             self.shapes.add("tokens", ids.shape)
@@ -139,6 +139,13 @@ class Watcher:
             journal.account()
             journal.module = outer
 
+    def run_traced(self, models: list[torch.nn.Module], graph: Function, args: Any) -> Any:
+        """A compiled function calls no module, since their work is in its graph."""
+        inputs = [x for x in values.tensors_in(args) if not isinstance(x, torch.nn.Parameter)]
+        for model in models[1:]:
+            self._begin_forward(model, inputs, {})
+        return self.run_module(lambda *_: graph(*args), models[0], inputs)
+
     def run_backward(self, original: Function, *args: Any, **kwargs: Any) -> Any:
         if pace.depth > 0:
             return original(*args, **kwargs)
@@ -206,7 +213,8 @@ def start() -> None:
     torch.cuda._device_count_nvml = lambda: -1
     around(torch.nn.Module, "_call_impl")(watcher.run_module)
     around(torch.autograd, "_engine_run_backward")(watcher.run_backward)
-    optimizers.register_optimizer_step_post_hook(watcher.after_step)
+    optimizers.register_optimizer_step_post_hook(compiling.step_hook(watcher.after_step))
+    compiling.install(watcher)
 
     @around(torch.nn.Module, "state_dict")
     def state_dict(original: Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -18,8 +18,12 @@ _get, _set = _library.dryfit_contents, _library.dryfit_set_contents
 _get.argtypes, _set.argtypes = [ctypes.c_void_p], [ctypes.c_void_p, ctypes.c_int]
 
 
+def large_for(dtype: torch.dtype) -> int:
+    return LARGE_INDICES if dtype in INDEX_TYPES else LARGE_FLOATS
+
+
 def is_small(tensor: torch.Tensor) -> bool:
-    return tensor.numel() < (LARGE_INDICES if tensor.dtype in INDEX_TYPES else LARGE_FLOATS)
+    return tensor.numel() < large_for(tensor.dtype)
 
 
 def is_weight(tensor: torch.Tensor) -> bool:

@@ -99,7 +99,8 @@ class Operator:
         if not numbers:
             return self._handle.redispatch_boxed(keys, *args, **kwargs)
         # A wrapped number reaches Python as a number, and only this way wraps it again.
-        for key in (keys.highestPriorityTypeId(), *COMPOSITE) if self._takes_numbers else ():
+        backend = keys.remove(DispatchKey.PythonDispatcher).highestPriorityTypeId()
+        for key in (backend, *COMPOSITE) if self._takes_numbers else ():
             if torch._C._dispatch_has_kernel_for_dispatch_key(self._full_name, key):
                 return self._call_kernel(key, *args, **kwargs)
         tensors = (

@@ -34,12 +34,12 @@ _NO_LAYERS = DispatchKeySet(DispatchKey.BackendSelect)
 _NO_AUTOGRAD = DispatchKeySet(DispatchKey.AutogradFunctionality).add(DispatchKey.AutocastCPU)
 
 
-def _plainly() -> Any:
+def plainly() -> Any:
     """Hides work on the CPU from autograd, autocast, vmap and modes."""
     return torch._C._ForceDispatchKeyGuard(_NO_LAYERS, _NO_AUTOGRAD)
 
 
-def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
+def stand_in(tensor: torch.Tensor) -> torch.Tensor:
     if contents.of(tensor) == ABSENT:
         return torch.zeros((), dtype=tensor.dtype, device="cpu").expand(tensor.shape)
     return host_alias(tensor) if tensor.is_cuda else tensor
@@ -47,7 +47,7 @@ def _stand_in(tensor: torch.Tensor) -> torch.Tensor:
 
 def _on_host(value: Any, is_written: bool) -> Any:
     if isinstance(value, torch.Tensor):
-        return _stand_in(value).clone() if is_written else _stand_in(value)
+        return stand_in(value).clone() if is_written else stand_in(value)
     if isinstance(value, (tuple, list)):
         return [_on_host(item, is_written) for item in value]
     return None if isinstance(value, torch.Generator) else value
@@ -55,7 +55,7 @@ def _on_host(value: Any, is_written: bool) -> Any:
 
 def _compute(op: Operator, args: Arguments, kwargs: Options) -> list[Any] | None:
     """What the operator writes, or else returns. None if the CPU cannot, or refuses."""
-    with _plainly():
+    with plainly():
         args = tuple(_on_host(x, place in op.places_written) for place, x in enumerate(args))
         kwargs = {key: _on_host(x, key in op.places_written) for key, x in kwargs.items()}
         if op.name == "histc":  # which the CPU has only for floats
@@ -69,7 +69,7 @@ def _compute(op: Operator, args: Arguments, kwargs: Options) -> list[Any] | None
     return op.written(args, kwargs) or [*tensors_in(result)]
 
 
-def _is_discrete(tensor: torch.Tensor) -> bool:
+def is_discrete(tensor: torch.Tensor) -> bool:
     return not (tensor.is_floating_point() or tensor.is_complex())
 
 
@@ -80,7 +80,7 @@ def _is_worth_computing(
         return False
     if ABSENT not in found:
         return len(made) == 1 or sum(x.numel() for x in made) < 2 * contents.LARGE_INDICES
-    if all(map(_is_discrete, made)):
+    if all(map(is_discrete, made)):
         return all(x.numel() < contents.LARGE_INDICES for x in read)
     return min(found) < ABSENT and sum(x.numel() for x in (*read, *made)) <= FEW
 
@@ -89,12 +89,12 @@ def _ranks_scores(op: Operator, args: Arguments) -> bool:
     return op.name in guesses.RANKINGS and args[0].is_floating_point()
 
 
-def _store(tensor: torch.Tensor, value: Any, written: int, before: int) -> None:
+def store(tensor: torch.Tensor, value: Any, written: int, before: int) -> None:
     if value is None or value.shape != tensor.shape:
         contents.write(tensor, ABSENT, before)
     elif contents.write(tensor, written, before):
-        with _plainly():
-            if written >= GUESSED and not _is_discrete(value):
+        with plainly():
+            if written >= GUESSED and not is_discrete(value):
                 value = value.nan_to_num(0, 0, 0)
             host_alias(tensor).copy_(value)
 
@@ -152,7 +152,7 @@ class Values:
             truth = [None] * len(made)
         for tensor, value, earlier in zip(made, truth, before):
             if tensor.is_cuda:
-                _store(tensor, value, min(worst, GUESSED), earlier)
+                store(tensor, value, min(worst, GUESSED), earlier)
         if worst >= GUESSED and made:
             self._choose(op, args, kwargs, made[-1], truth[-1] is not None)
         return result
@@ -170,7 +170,7 @@ class Values:
         if not (is_ranking or is_check) or not is_small(result):
             return
         if contents.write(result, ASSUMED if is_ranking else GUESSED):
-            with _plainly():
+            with plainly():
                 if is_ranking:
                     self.routed |= guesses.is_routing(op.name, args, kwargs)
                     guesses.rank(op.name, args, kwargs, host_alias(result))
@@ -207,8 +207,8 @@ def _count_on_host(
     values = args[0]
     truth: list[Any] | None = None
     if op.name == "nonzero":
-        with _plainly():
-            count = 0 if contents.of(values) == ABSENT else int(_stand_in(values).count_nonzero())
+        with plainly():
+            count = 0 if contents.of(values) == ABSENT else int(stand_in(values).count_nonzero())
         # Column by column, as nonzero_cuda_out_impl lays it out.
         made = [values.new_empty(values.dim(), count, dtype=torch.int64).t()]
         if count > 0 and is_small(made[0]):
@@ -221,5 +221,5 @@ def _count_on_host(
     if op.places_written:
         made = [out.resize_(x.shape) for out, x in zip(op.written(args, kwargs), made)]
     for tensor, value in zip(made, truth or ()):
-        _store(tensor, value, written, contents.UNWRITTEN)
+        store(tensor, value, written, contents.UNWRITTEN)
     return made[0] if len(made) == 1 else tuple(made)
