@@ -77,7 +77,9 @@ def take_step(auto_class, name, device, with_image):
 
     values.install(SkippingHostWork() if device == "cuda" else SkippingProducts())
     with torch.device(device):
-        model = auto_class.from_config(transformers.AutoConfig.for_model(name), dtype=torch.bfloat16)
+        model = auto_class.from_config(
+            transformers.AutoConfig.for_model(name), dtype=torch.bfloat16
+        )
     model.to(device).train()
     if device == "cpu":  # whose gradients would be written to RAM
         for parameter in model.parameters():
@@ -150,4 +152,6 @@ elif __name__ == "__main__":
         variables |= dict.fromkeys(["DRYFIT_VGPU_BOTTOMLESS", "HF_HUB_OFFLINE"], "1")
         # Looking for a GPU must not forbid the fork.
         variables |= dict.fromkeys(["PYTORCH_NVML_BASED_CUDA_CHECK", "OMP_NUM_THREADS"], "1")
-        sys.exit(subprocess.run([sys.executable, __file__, *sys.argv[1:]], env=variables).returncode)
+        sys.exit(
+            subprocess.run([sys.executable, __file__, *sys.argv[1:]], env=variables).returncode
+        )

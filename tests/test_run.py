@@ -152,11 +152,6 @@ def test_the_environments_own_sitecustomize_still_runs(tmp_path):
                 SETUP + "import ctypes; ctypes.CDLL(None).cudaDeviceReset()\n" + FOREVER,
                 "not emulated: cudaDeviceReset",
             ),
-            (
-                "2xt4",
-                SETUP + "torch.ones(8).to('cuda:1')\n" + FOREVER,
-                "several GPUs from one process",
-            ),
         ],
         0,
         1,

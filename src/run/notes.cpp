@@ -64,11 +64,6 @@ void Notes::refuse_unsupported(int gpus) const {
         "a process used the GPU without dryfit's Python half, which enters through PYTHONPATH. Do "
         "not replace that variable, or start Python with -I, -E or -S.");
   }
-  if (has("several-devices")) {
-    throw Error(
-        "the script uses several GPUs from one process, as DataParallel and device_map do, and "
-        "that is not modelled. Give one card, or start it with torchrun.");
-  }
   if (has("static-runtime")) {
     throw Error(
         "{} has a statically linked CUDA runtime or loads the driver itself, which the virtual GPU "

@@ -132,5 +132,6 @@ DRYFIT_EXPORT int ncclReduceScatter(const void* from, char* to, std::size_t coun
 }
 DRYFIT_EXPORT int ncclReduce(const void* from, char* to, std::size_t count, int type, int operation,
                              int /*root*/, Communicator communicator) {
+  if (to == nullptr) return kSuccess;  // only the root receives
   return ncclAllReduce(from, to, count, type, operation, communicator);
 }

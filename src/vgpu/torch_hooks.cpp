@@ -59,9 +59,8 @@ void report_memory(void* block, std::int64_t change, std::size_t allocated, std:
     ++dryfit_allocations;
     ++dryfit_allocations_on[static_cast<std::uint8_t>(device.index)];
     // Nothing would stop such a script, and there would be nothing to report.
-    const bool unobserved = dryfit_observed == 0;
-    if ((unobserved || device.index != 0) && std::getenv("DRYFIT_VGPU_NOTES") != nullptr) {
-      note(unobserved ? "unobserved" : "several-devices", "");
+    if (dryfit_observed == 0 && std::getenv("DRYFIT_VGPU_NOTES") != nullptr) {
+      note("unobserved", "");
       _exit(1);
     }
   }

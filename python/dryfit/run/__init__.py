@@ -12,7 +12,18 @@ def start() -> None:
     if os.environ.get("LOCAL_RANK", "0") not in ("0", "-1", ""):
         os._exit(0)  # rank 0 stands for all
 
-    from dryfit.run import channel, hub, job, libraries, network, ranks, triton_kernels  # noqa: F401 (each registers its patches)
+    from dryfit.run import (  # noqa: F401 (each registers its patches)
+        channel,
+        generation,
+        hub,
+        job,
+        libraries,
+        network,
+        ranks,
+        triton_kernels,
+        vllm,
+        weight_checks,
+    )
     from dryfit.run.patches import after_import
 
     if channel.SKIP_AHEAD:

@@ -102,8 +102,9 @@ class Watcher:
             self.census.count(model)
             self.enter("forward")
         elif self._trained and not self.census.is_trained(weight):
-            # A reference model serves whatever is going on.
-            self.enter("evaluation" if self.journal.phase == "evaluation" else "forward")
+            # A reference model serves whatever is going on, but an average is evaluated by itself.
+            evaluates = self.journal.phase == "evaluation" or self.census.is_evaluated(model)
+            self.enter("evaluation" if evaluates else "forward")
         else:
             self.enter("forward" if model.training else "evaluation")
         pace.forwards += 1
