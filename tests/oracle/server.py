@@ -5,6 +5,7 @@ fork, with an allocator and a card of its own.
 """
 
 import ctypes
+import gc
 import importlib
 import importlib.metadata
 import json
@@ -13,12 +14,13 @@ import sys
 import traceback
 from pathlib import Path
 
+import accelerate
 import torch
 import transformers
 
 from dryfit import values
 from dryfit.run.host import SkippingHostWork
-from oracle import ranks, train
+from oracle import loading, ranks, train
 
 LIBRARIES = {
     "trl": "trl.trainer.sft_trainer",
@@ -59,18 +61,30 @@ def measure(folder):
     (folder / "result.json").write_text(json.dumps(result))
 
 
+def warm_up(folder):
+    """Does before the fork what would take each job most of its time."""
+    job = json.loads((folder / "request.json").read_text())["job"]
+    if module := LIBRARIES.get(job.get("framework")):
+        importlib.import_module(module)
+    config = transformers.AutoConfig.from_pretrained(folder)
+    importlib.import_module(type(config).__module__.replace(".configuration_", ".modeling_"))
+    if loading.IS_V5:
+        mapping = importlib.import_module("transformers.conversion_mapping")
+        mapping.get_checkpoint_conversion_mapping(config.model_type)
+    # Accelerate would import DeepSpeed only to ask whether it wraps the model.
+    accelerate.utils.other.is_deepspeed_available = lambda: "zero_stage" in job
+
+
 def main():
     ranks.install_patches()
+    importlib.import_module("transformers.trainer")
     releases = {name: importlib.metadata.version(name) for name in RELEASES}
     releases |= {"transformers": transformers.__version__, "torch": torch.__version__}
     print(json.dumps(releases), flush=True)
     for line in sys.stdin:
         folder = Path(line.strip())
-        job = json.loads((folder / "request.json").read_text())["job"]
-        if module := LIBRARIES.get(job.get("framework")):
-            importlib.import_module(module)
-        if "varied" in job:
-            importlib.import_module("transformers.trainer")
+        warm_up(folder)
+        gc.freeze()  # or a collection in the fork would copy every page
         if os.fork() == 0:
             with open(folder / "log.txt", "w") as log:
                 os.dup2(log.fileno(), 1)

@@ -11,6 +11,7 @@ from torch._C import DispatchKey, DispatchKeySet
 from dryfit.run import guesses
 from dryfit.run.host import SkippingHostWork
 from dryfit.run.journal import Journal
+from dryfit.run.pace import pace
 from dryfit.values import contents, tensors_in
 from dryfit.values.dispatch import Arguments, Operator, Options
 
@@ -41,11 +42,13 @@ class Operators(SkippingHostWork):
         fills = op.overwrites_self and before == thread.allocations + 1 and _is_new(args[0])
         if not fills:
             journal.account()
-        thread.is_in_kernel = True
+        had_routed, thread.is_in_kernel = self.routed, True
         try:
             result = super().run(op, keys, args, kwargs)
         finally:
             thread.is_in_kernel = False
+        if pace.depth == 0:  # outside a model, top-k is a beam search or a metric
+            self.routed = had_routed
         thread.allocations = journal.allocations.value
         if fills or thread.allocations != before:
             weights = [x.numel() for x in tensors_in(args) if contents.is_weight(x)]

@@ -197,7 +197,7 @@ def _run_other(op: Operator, keys: DispatchKeySet, args: Arguments, kwargs: Opti
     result = op.on(keys, args, kwargs)
     if op.name in FACTORIES_WITH_A_KERNEL and result.is_cuda and is_small(result):
         (truth,) = _compute(op, args, {**kwargs, "device": "cpu"}) or [None]
-        _store(result, truth, TRUE, contents.UNWRITTEN)
+        store(result, truth, TRUE, contents.UNWRITTEN)
     return result
 
 
