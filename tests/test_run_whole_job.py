@@ -219,7 +219,7 @@ DOUBTS = {
     "evaluation": ("exec('while True: step()')\nevaluate()", ""),
     "steps": ("while True: step()", "--steps 1"),
     "growth": ("kept = []\nwhile True: step(); kept.append(torch.empty(1 << 20).cuda())", ""),
-    "torch_compile": ("model = torch.compile(model)\nwhile True: step()", ""),
+    "torch_compile": ("model.compile(backend=lambda *_: 1 / 0)\nwhile True: step()", ""),
     "shapes": ("while True: step(); (model[1].weight.sum(1) > 0).nonzero()", ""),
     "script": ("for n in range(1000): step()\nassert n == 999", ""),
     "cudnn": (
