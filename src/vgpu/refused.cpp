@@ -72,3 +72,12 @@ NOT_EMULATED(cuFileBufRegister)
 
 // There are no hardware counters.
 NOT_EMULATED(cuptiGetDeviceId)
+
+// PyTorch 2.6 asserts that these exist before it makes an expandable segment.
+NOT_EMULATED(cuMemExportToShareableHandle)
+NOT_EMULATED(cuMemImportFromShareableHandle)
+NOT_EMULATED(cuMemsetD32Async)
+NOT_EMULATED(cuStreamWriteValue32)
+NOT_EMULATED(cuMulticastCreate)
+NOT_EMULATED(cuMulticastAddDevice)
+NOT_EMULATED(cuMulticastBindMem)
