@@ -40,17 +40,19 @@ void sort(std::vector<Share>& shares) {
   std::ranges::stable_sort(shares, std::greater(), &Share::bytes);
 }
 
-// Activations are told apart by the kind of module that made them, buffers between ranks by their
-// names, and the rest by dtype.
+// Activations are told apart by the kind of module that made them, vLLM's and buffers between ranks
+// by their names, and the rest by dtype.
 std::array<std::vector<Share>, kCategoryCount> parts_at(const Trace& trace, std::size_t event) {
   std::array<std::vector<Share>, kCategoryCount> parts;
   for (const TensorId id : alive_at(trace, event)) {
     const TensorLabel& tensor = trace.tensors[id];
-    const std::string_view name =
-        tensor.category == Category::Activations ? kind_of_module(trace.modules[tensor.module])
-        : tensor.category == Category::Communication && trace.lines.empty() ? tensor.op
-        : tensor.shape.rank() > 0                                           ? name_of(tensor.dtype)
-                                                                            : "other";
+    const bool is_named = tensor.category == Category::Vllm ||
+                          (tensor.category == Category::Communication && trace.lines.empty());
+    const std::string_view name = tensor.category == Category::Activations
+                                      ? kind_of_module(trace.modules[tensor.module])
+                                  : is_named                ? tensor.op
+                                  : tensor.shape.rank() > 0 ? name_of(tensor.dtype)
+                                                            : "other";
     add(parts.at(static_cast<std::size_t>(tensor.category)), name, tensor.bytes);
   }
   return parts;

@@ -11,6 +11,7 @@
 #include "run/description.h"
 #include "run/doubts.h"
 #include "run/environment.h"
+#include "run/generation.h"
 #include "run/kinds.h"
 #include "run/landlock.h"
 #include "run/notebook.h"
@@ -92,6 +93,7 @@ void add_doubt(const Settings& settings, const Doubt& doubt, Plan& plan) {
 CardRun judge(const Circumstances& circumstances, Record& record, int cards) {
   const auto& [settings, hardware, notes, script_failed] = circumstances;
   label_history(record, notes.ranks() > 1);
+  const Generation generation(record, notes);
 
   Plan plan = {{}, hardware.device, record.parameters, {}, notes.warnings()};
   std::ranges::move(notebook_warnings(notes), std::back_inserter(plan.warnings));
@@ -114,6 +116,8 @@ CardRun judge(const Circumstances& circumstances, Record& record, int cards) {
   plan.summary = summary_of(record, seen, plan.device, cards);
   add_doubts(settings, record, notes, script_failed, plan);
   for (const Doubt& doubt : notebook_doubts(notes)) add_doubt(settings, doubt, plan);
+  for (const Doubt& doubt : generation.doubts(plan)) add_doubt(settings, doubt, plan);
+  std::ranges::move(generation.assumptions(), std::back_inserter(plan.assumptions));
   add_notes(settings, record, plan);
   plan.trace = std::make_shared<const Trace>(std::move(record.history.trace));
   return {std::move(plan), std::move(seen)};

@@ -215,17 +215,10 @@ class Labeller {
                                                               : Category::Temporaries;
   }
 
-  // Autograd's tensors have no line. They take that of the loss, or of the layer that they are for.
-  std::int64_t source_of(const Span& span, Phase phase, const TensorLabel& tensor) {
-    const bool of_logits = tensor.category == Category::Logits;
-    if (phase == Phase::Forward) {
-      sources_.try_emplace(tensor.module, span.source);
-      if (of_logits) loss_source_ = span.source;
-    }
-    if (phase != Phase::Backward || span.module != 0) return span.source;
-    if (of_logits && loss_source_ != 0) return loss_source_;
-    const auto found = sources_.find(tensor.module);
-    return tensor.module != 0 && found != sources_.end() ? found->second : span.source;
+  std::int64_t source_of(const Span& span, Phase phase, ModuleId module) {
+    if (phase == Phase::Forward && module != 0) sources_.try_emplace(module, span.source);
+    const bool is_autograds = phase == Phase::Backward && span.module == 0;
+    return is_autograds && sources_.contains(module) ? sources_.at(module) : span.source;
   }
 
   Phase apply_span(const Span& span, TensorId id) {
@@ -233,11 +226,17 @@ class Labeller {
     const Phase phase = phase_named(word(span.phase));
     if (tensor.category == Category::Unknown) tensor.category = infer(span, phase, id);
     if (tensor.module == 0) tensor.module = static_cast<ModuleId>(span.module);
+    if (tensor.category == Category::Logits && phase == Phase::Forward) loss_ = &span;
+    // Autograd's tensors have no place. They take that of the loss, or of the layer they are for.
+    const bool follows_loss = tensor.category == Category::Logits && phase == Phase::Backward &&
+                              tensor.module == 0 && loss_ != nullptr;
+    if (follows_loss) tensor.module = static_cast<ModuleId>(loss_->module);
     tensor.op = span.op != 0               ? name_of_operator(span.op)
                 : phase == Phase::Backward ? "gradient"
                                            : "buffer";
-    trace_.lines[id] =
-        words_.at(opaque_lines_.contains(span.line) ? source_of(span, phase, tensor) : span.line);
+    const std::int64_t source =
+        follows_loss ? loss_->source : source_of(span, phase, tensor.module);
+    trace_.lines[id] = words_.at(opaque_lines_.contains(span.line) ? source : span.line);
     const bool of_loss = tensor.category == Category::Logits ||
                          contains_any(word(span.op), {"loss", "cross_entropy"});
     return phase == Phase::Forward && of_loss ? Phase::Loss : phase;
@@ -249,7 +248,7 @@ class Labeller {
   std::vector<const char*> words_;
   std::unordered_map<std::int64_t, const char*> operators_;
   std::unordered_map<ModuleId, std::int64_t> sources_;
-  std::int64_t loss_source_ = 0;
+  const Span* loss_ = nullptr;  // the last that made logits
   std::set<std::int64_t> opaque_lines_ = {0};
   std::set<Bytes> logits_sizes_;
   std::vector<bool> freed_;

@@ -134,7 +134,7 @@ class Census:
             is_sharded = job.facts.get("strategy", "") not in ("", "DDP", "DataParallel")
             if is_sharded or sum(p.numel() for p in held) >= sum(p.numel() for p in wanted):
                 self._stepped.update({id(p): p for p in wanted})
-        self._is_stale |= len(self._stepped) > before or pace.steps == channel.STEPS - 1
+        self._is_stale |= len(self._stepped) > before
 
     def _take_stock(self) -> None:
         if not self._is_stale:
@@ -186,7 +186,8 @@ class Census:
         held = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         self._note_stepped(held, [parameter for _, parameter in self._parameters()])
         # Some scripts have an optimizer for each layer, and a search for each would take minutes.
-        if is_first:
+        if is_first or pace.steps == channel.STEPS - 1:  # an average may be made on the way
+            self._is_stale = True
             self._take_stock()
         owners = {id(parameter): name for name, parameter in self._parameters()}
         for group in optimizer.param_groups:

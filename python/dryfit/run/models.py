@@ -23,6 +23,7 @@ from dryfit.run.patches import Function, around
 AVERAGER = re.compile(r"EMA|Ema(?![a-z])|MovingAverage")
 LEAST_SHARE_OF_A_COPY = 0.9  # it may lack the adapters
 
+_named: weakref.WeakValueDictionary[str, Module] = weakref.WeakValueDictionary()
 _frozen: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
@@ -115,7 +116,7 @@ def _attributes_of(holder: Any) -> dict[Any, Any]:
 
 def name_all(models: list[Model]) -> None:
     """As the script does: by a variable, or else an attribute as in `trainer.ref_model`."""
-    names: dict[int, str] = {}
+    names = {id(owner): name for name, owner in _named.items()}  # its functions may have ended
     scopes = [*map(_variables_of, signs.callers())][::-1]
     for depth in range(3):
         fresh = {
@@ -132,8 +133,10 @@ def name_all(models: list[Model]) -> None:
         while isinstance(owners[-1], Module):
             inner = (owners[-1]._modules.get(name) for name in job.WRAPPED)
             owners.append(next((x for x in inner if x is not None and x not in owners), None))
-        found = (names[id(x)] for x in owners if x is not None and id(x) in names)
-        name = model.name or next(found, type(model.owner).__name__)
+        named = next((x for x in owners if x is not None and id(x) in names), None)
+        if isinstance(named, Module):
+            _named[names[id(named)]] = named
+        name = model.name or (type(model.owner).__name__ if named is None else names[id(named)])
         taken[name] += 1
         model.name = name if taken[name] == 1 else f"{name}_{taken[name]}"
 

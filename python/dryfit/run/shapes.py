@@ -33,11 +33,13 @@ class Shapes:
 
     def seen(self, kind: str) -> list[Shape]:
         by_model: dict[int, set[Shape]] = defaultdict(set)
-        for (of_kind, (model, _)), by_step in self._shapes.items():
+        trained: set[Shape] = set()
+        for (of_kind, forward), by_step in self._shapes.items():
             if of_kind == kind:
-                by_model[model].update(*by_step.values())
-        if kind == "tokens":
-            return sorted({shape for shapes in by_model.values() for shape in shapes})
+                by_model[forward.model].update(*by_step.values())
+                trained.update(*by_step.values() if forward.records_graph else ())
+        if kind == "tokens":  # without those that were only generated
+            return sorted(trained or {shape for shapes in by_model.values() for shape in shapes})
         # A pipeline's images, latents and prompts are not sizes of one batch.
         return sorted(max(by_model.values(), key=lambda x: max(map(math.prod, x)), default=()))
 
