@@ -11,7 +11,7 @@ PYTHON := PYTHONPATH=python:tests .venv/bin/python
 VENV := .venv/installed
 
 .PHONY: all demo quick test test-all test-build browser check-install test-cuda12 lint clang sanitize fuzz docs \
-  round-trip varied-lengths conformance confirm-fixes accuracy accuracy-run accuracy-tpu validate bench
+  round-trip varied-lengths conformance record programs model-types confirm-fixes accuracy accuracy-run accuracy-tpu validate bench
 .NOTPARALLEL:
 
 all:
@@ -111,6 +111,15 @@ varied-lengths: test-build
 
 conformance: test-build
 	$(PYTHON) -m conformance
+
+record: test-build
+	$(PYTHON) -m conformance --record
+
+programs: all $(VENV)
+	$(PYTHON) -m programs
+
+model-types: all $(VENV)
+	$(PYTHON) -m model_types
 
 confirm-fixes: test-build
 	$(PYTHON) -m conformance.fixes

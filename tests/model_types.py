@@ -1,9 +1,11 @@
 """Takes a training step with the default config of each of Transformers' types, on the virtual GPU.
 
-A type that fails there is tried on the CPU, and counts only if it trains on that.
+A type that fails there is tried on the CPU, and counts only if it trains on that. An image is
+tried first, but the towers of many default configs do not match, and those get only text.
 Usage: python -m model_types [TYPE ...]
 """
 
+import gc
 import inspect
 import os
 import signal
@@ -76,10 +78,11 @@ def take_step(auto_class, name, device, with_image):
             return tuple(made) if isinstance(shaped, tuple) else made[0]
 
     values.install(SkippingHostWork() if device == "cuda" else SkippingProducts())
+    config = transformers.AutoConfig.for_model(name)
+    if with_image and hasattr(getattr(config, "vision_config", None), "out_hidden_size"):
+        config.vision_config.out_hidden_size = config.get_text_config().hidden_size
     with torch.device(device):
-        model = auto_class.from_config(
-            transformers.AutoConfig.for_model(name), dtype=torch.bfloat16
-        )
+        model = auto_class.from_config(config, dtype=torch.bfloat16)
     model.to(device).train()
     if device == "cpu":  # whose gradients would be written to RAM
         for parameter in model.parameters():
@@ -124,11 +127,12 @@ def outcome(auto_class, name, takes_images):
 
 def main(wanted):
     import torch._dynamo  # noqa: F401 (an optimizer imports it)
-    import transformers
+    import transformers.models.auto.image_processing_auto
     from transformers.models.auto import modeling_auto as auto
 
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
+    gc.freeze()
     counts = Counter()
     for auto_class, types, takes_images in (
         (auto.AutoModelForCausalLM, auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, False),

@@ -1,7 +1,5 @@
 """`plan` and `run` against peaks measured on real cards."""
 
-import json
-
 import pytest
 
 import compiled_runs
@@ -10,10 +8,11 @@ import published_runs
 from sampling import thorough
 
 
-def test_mean_error_of_peak_allocated_is_within_the_target(corpus):
-    rows = published_runs.compare_all(corpus)
+def test_mean_error_of_peak_allocated_is_within_the_target():
+    rows = published_runs.compare_all()
     assert published_runs.mean_error([r for r in rows if not r.sharded], "allocated") <= 0.015
     assert published_runs.mean_error([r for r in rows if r.sharded], "allocated") <= 0.05
+    assert published_runs.mean_error(rows, "reserved") <= 0.03
 
 
 def test_the_tpu_compiler_lands_within_the_range_or_refuses_as_planned():
@@ -30,9 +29,9 @@ def test_a_public_tpu_failure_on_weights_alone_is_foreseen():
     assert program.share(planned, "weights")["bytes"] > planned["capacity_bytes"]
 
 
-def test_the_accuracy_page_holds_todays_table(corpus):
+def test_the_accuracy_page_holds_todays_table():
     page = (program.ROOT / "docs" / "accuracy.md").read_text()
-    assert "\n".join(published_runs.table(published_runs.compare_all(corpus))) in page
+    assert "\n".join(published_runs.table(published_runs.compare_all())) in page
     assert "\n".join(compiled_runs.table()) in page
 
 
@@ -41,7 +40,6 @@ def test_the_accuracy_page_holds_todays_table(corpus):
     "name", ["qwen2.5-1.5b-instruct-qlora-sdpa-b2-s1024", "smollm2-1.7b-lora-eager-b4-s1024"]
 )
 @thorough
-def test_a_dry_run_gives_a_real_t4s_peak(corpus, name):
-    runs = map(json.loads, (corpus / "measured-runs.jsonl").read_text().splitlines())
-    run = next(run for run in runs if run["id"].endswith(name))
+def test_a_dry_run_gives_a_real_t4s_peak(name):
+    run = next(run for run in published_runs.RUNS if run["name"].endswith(name))
     assert abs(published_runs.compare(run, published_runs.dry_run_peak).error("allocated")) <= 0.005

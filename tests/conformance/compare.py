@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import program
 import vgpu
 from conformance.jobs import Case
+from oracle.client import version_settings
 
 # Up to this size tensors live in the allocator's small pool, where dryfit leaves out some scalars
 # and index vectors. They cannot move the large blocks.
@@ -113,7 +114,7 @@ def plan(case, releases, folder):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(case.config))
     settings = {"model": folder, "gpu": case.gpu, "outside_memory": 0, "fixed_length": True}
-    settings |= case.settings | {f"{x}_version": releases[x] for x in ("torch", "transformers")}
+    settings |= case.settings | version_settings(releases)
     return program.plan(**settings), until_teardown(large_events(*program.as_flags(settings)))
 
 

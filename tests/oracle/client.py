@@ -9,6 +9,10 @@ import vgpu
 from program import ROOT
 
 
+def version_settings(releases):
+    return {f"{name}_version": releases[name] for name in ("transformers", "torch")}
+
+
 class Oracle:
     def __init__(self, scratch, *, packages=None):
         """`packages` is a folder of libraries that replace the pinned ones."""
@@ -28,7 +32,7 @@ class Oracle:
             text=True,
         )
         self.releases = json.loads(self.server.stdout.readline())
-        self.versions = {f"{x}_version": self.releases[x] for x in ("transformers", "torch")}
+        self.versions = version_settings(self.releases)
 
     def run(self, folder, job, card):
         """Trains the model in `folder`, leaves snapshot.pickle there, and returns the peaks."""
