@@ -92,7 +92,7 @@ DryRun dry_run(Settings settings, const std::vector<std::string>& command, Outpu
   if (most_trained.steps == 0) {
     throw Error(
         "the script used the GPU but never took an optimizer step, so there is no verdict. A step "
-        "is a backward pass and then step() of a torch.optim.Optimizer.{}",
+        "is a backward pass and then an update of the weights.{}",
         remarks_on(notes));
   }
   return judge_cards({settings, hardware, notes, failed_late}, records);

@@ -58,7 +58,7 @@ class Census:
     def _alive(self) -> list[Module]:
         return [x for x in (ref() for ref in [*self._modules.values()]) if x is not None]
 
-    def _parameters(self) -> Iterator[tuple[str, Any]]:
+    def parameters(self) -> Iterator[tuple[str, Any]]:
         for module in self._alive():
             yield from ((self.names[id(module)], p) for p in models.own_parameters(module))
 
@@ -170,12 +170,12 @@ class Census:
                 job.describe(model.owner, is_stepped=True)
 
     def label_weights(self) -> None:
-        for name, parameter in self._parameters():
+        for name, parameter in self.parameters():
             for tensor in (parameter, *models.companions(parameter)):
                 self._journal.label(tensor, "weight", name)
 
     def label_gradients(self) -> None:
-        for name, parameter in self._parameters():
+        for name, parameter in self.parameters():
             if parameter.is_leaf:
                 self._journal.label(parameter.grad, "gradient", name)
 
@@ -184,12 +184,12 @@ class Census:
         self._training_functions.update(frame.f_code.co_name for frame in signs.callers())
         is_first = not self._stepped
         held = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-        self._note_stepped(held, [parameter for _, parameter in self._parameters()])
+        self._note_stepped(held, [parameter for _, parameter in self.parameters()])
         # Some scripts have an optimizer for each layer, and a search for each would take minutes.
         if is_first or pace.steps == channel.STEPS - 1:  # an average may be made on the way
             self._is_stale = True
             self._take_stock()
-        owners = {id(parameter): name for name, parameter in self._parameters()}
+        owners = {id(parameter): name for name, parameter in self.parameters()}
         for group in optimizer.param_groups:
             for parameter in group["params"]:
                 owner = owners.get(id(parameter))

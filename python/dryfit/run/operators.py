@@ -12,7 +12,7 @@ from dryfit.run import guesses
 from dryfit.run.host import SkippingHostWork
 from dryfit.run.journal import Journal
 from dryfit.run.pace import pace
-from dryfit.values import contents, tensors_in
+from dryfit.values import contents, has_memory, tensors_in
 from dryfit.values.dispatch import Arguments, Operator, Options
 
 Listener = Callable[[Operator, Arguments, Any], None]
@@ -27,6 +27,7 @@ class Operators(SkippingHostWork):
     def __init__(self, journal: Journal) -> None:
         super().__init__()
         self.listeners: list[Listener] = []  # hear of each operator that allocates, and its result
+        self.written: set[int] | None = None  # while it is a set, the addresses written in place
         self._journal = journal
         self._thread = _Thread()
 
@@ -37,6 +38,8 @@ class Operators(SkippingHostWork):
         journal, thread = self._journal, self._thread
         if thread.is_in_kernel or keys.highestPriorityTypeId() == DispatchKey.Meta:
             return super().run(op, keys, args, kwargs)
+        if self.written is not None and op.places_written:
+            self.written.update(x.data_ptr() for x in op.written(args, kwargs) if has_memory(x))
         before = journal.allocations.value
         # `to` and factories such as zeros are seen only as they fill the tensor that they made.
         fills = op.overwrites_self and before == thread.allocations + 1 and _is_new(args[0])

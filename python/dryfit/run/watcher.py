@@ -19,6 +19,7 @@ from dryfit.run.operators import Operators
 from dryfit.run.pace import pace
 from dryfit.run.patches import Function, around
 from dryfit.run.shapes import Shapes
+from dryfit.run.updates import OwnUpdates
 from dryfit.values import dispatch
 
 LARGEST_READ_BACK = 1 << 30  # bytes
@@ -33,6 +34,7 @@ class Watcher:
         self.census = Census(self.journal)
         self.loaders = Loaders(lambda: self.journal.allocations.value)
         self.shapes = Shapes()
+        self._own_updates = OwnUpdates(self.operators, self.after_step)
         self.reached: set[str] = set()
         self.vocabulary = 0
         self._levels: list[int] = []  # bytes in use after each step
@@ -92,6 +94,7 @@ class Watcher:
         weight = next(model.parameters(), None)
         if weight is None or not any(x.is_cuda for x in (weight, *inputs)):
             return  # a loss, a metric or a transform
+        self._own_updates.count()
         trained = self._trained.get(id(model))
         if torch.is_grad_enabled() and trained in (None, model.training):
             if trained is not None:
@@ -150,6 +153,7 @@ class Watcher:
     def run_backward(self, original: Function, *args: Any, **kwargs: Any) -> Any:
         if pace.depth > 0:
             return original(*args, **kwargs)
+        self._own_updates.count()
         self._stop_if_done()
         pace.passes += 1
         self.loaders.on_backward()
@@ -162,6 +166,7 @@ class Watcher:
             self.enter("optimizer")
             with torch._C.DisableTorchFunction():
                 self.census.label_gradients()
+                self._own_updates.after_backward(p for _, p in self.census.parameters())
 
     def after_step(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         with torch._C.DisableTorchFunction():
@@ -171,6 +176,7 @@ class Watcher:
             channel.progress(f"step {pace.steps} of {max(pace.steps, pace.target)}")
 
     def on_state_dict(self) -> None:
+        self._own_updates.count()
         if pace.steps > 0 and pace.depth == 0:
             self.enter("saving")
 
@@ -179,6 +185,7 @@ class Watcher:
         self._reach("saving")
 
     def write(self) -> None:
+        self._own_updates.count()
         self.journal.write(
             {
                 "steps": pace.steps,

@@ -1,0 +1,47 @@
+"""One small script for each kind of fault that a public program has shown. See tests/programs/."""
+
+import pytest
+
+import dry
+from sampling import sample
+
+pytestmark = pytest.mark.slow
+
+WEIGHTS = 4096 * 4096 * 4  # bytes in a layer
+
+BY_HAND = """
+    import torch
+    layers = [torch.nn.Linear(4096, 4096, bias=False) for _ in range(2)]
+    model = torch.nn.Sequential(*layers).cuda()
+    averages = {}
+    def train(steps):
+        for _ in range(steps):
+            for _ in range(2):
+                model(torch.ones(1, 4096).cuda()).sum().backward()
+            for p in filter(lambda p: p.requires_grad, model.parameters()):
+                average = averages.setdefault(p, torch.zeros_like(p)).lerp_(p.grad, 0.1)
+                UPDATE
+                p.grad = None
+    layers[0].requires_grad_(False)
+    train(10**6)
+    layers[0].requires_grad_(True)
+    train(10**6)
+"""
+
+
+@pytest.mark.parametrize("update", sample(["p.data.sub_(average)", "p.data = p.data - average"], 0))
+def test_weights_updated_by_hand_are_steps_in_every_stage(tmp_path, update):
+    result = dry.report(
+        tmp_path, "--gpu t4", dry.script(tmp_path, BY_HAND.replace("UPDATE", update))
+    )
+    assert result["verdict"] == "fits"
+    assert result["parameters"]["trainable"] == 2 * 4096 * 4096
+    assert result["peak"]["allocated_bytes"] > 6 * WEIGHTS
+
+
+@pytest.mark.thorough
+def test_backward_passes_that_update_nothing_are_no_steps(tmp_path):
+    script = BY_HAND.replace("UPDATE", "").replace("10**6", "2")
+    done = dry.run(tmp_path, "--gpu t4", dry.script(tmp_path, script))
+    assert done.returncode == 2
+    assert "never took an optimizer step" in done.stderr
