@@ -117,7 +117,8 @@ def test_lightning_reaches_validation_and_its_checkpoint(tmp_path):
     sample([("resnet50", 25_557_032), ("swin_tiny_patch4_window7_224", 28_288_354)], 0),
 )
 def test_convolutions_with_dataloader_workers(tmp_path, model, parameters):
-    result = dry.report(tmp_path, "--gpu t4", f"python {SCRIPTS}/images.py {model}")
+    flags = "--gpu t4 --ignore cudnn"  # PyTorch's counter lacks the estimated workspaces
+    result = dry.report(tmp_path, flags, f"python {SCRIPTS}/images.py {model}")
     printed = int(re.findall(r"allocated (\d+)", result["log"])[-1])
     # Older releases choose among equal free blocks by address, which a replay cannot know.
     assert result["peak"]["allocated_bytes"] == pytest.approx(printed, rel=0.001)

@@ -238,6 +238,14 @@ std::string json_report(const DryRun& run) {
                                 {"bytes", bytes},
                                 {"copy_of", or_null(copy_of)}});
   }
+  report["workspaces"] = Json::array();
+  for (const auto& [key, library, bytes] : run.seen.workspaces) {
+    report["workspaces"].push_back({{"library", key},
+                                    {"low_bytes", bytes.low},
+                                    {"typical_bytes", bytes.typical},
+                                    {"high_bytes", bytes.high},
+                                    {"basis", "estimate"}});
+  }
   report["gpu"] = run.seen.gpu;
   for (const auto& [plan, seen] : run.gpus) {
     report["gpus"].push_back({{"index", seen.gpu},

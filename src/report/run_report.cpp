@@ -41,6 +41,17 @@ std::string coverage(const Seen& seen) {
   return text + ".\n";
 }
 
+std::string workspace_lines(const Seen& seen) {
+  std::string lines;
+  for (const auto& [key, library, bytes] : seen.workspaces) {
+    if (bytes.high < kMiB) continue;
+    lines += wrap(fmt::format("{}'s largest workspace, estimated: {} to {}, counted as {}.",
+                              library, format_bytes(bytes.low), format_bytes(bytes.high),
+                              format_bytes(bytes.typical)));
+  }
+  return lines;
+}
+
 std::string gpu_rows(const DryRun& run) {
   constexpr std::size_t kShown = 2;
   if (run.gpus.size() < 2) return "";
@@ -92,7 +103,7 @@ std::string text_report(const DryRun& run) {
                      .gpus = gpu_rows(run),
                      .places = model_rows(seen.models) + largest("by module", seen.modules) +
                                largest("by line", seen.lines) + '\n',
-                     .coverage = coverage(seen)});
+                     .coverage = workspace_lines(seen) + coverage(seen)});
 }
 
 }  // namespace dryfit

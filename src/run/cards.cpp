@@ -15,6 +15,7 @@
 #include "run/kinds.h"
 #include "run/landlock.h"
 #include "run/notebook.h"
+#include "run/workspaces.h"
 
 namespace dryfit {
 namespace {
@@ -103,15 +104,14 @@ CardRun judge(const Circumstances& circumstances, Record& record, int cards) {
     plan.assumptions.push_back(*assumed);
   }
   plan.device = beside_host(plan.device, {.uncertain = record.host_bytes});
-  static_cast<Assessment&>(plan) =
-      assess(record.history.trace, parse_allocator_config(record.history.alloc_conf),
-             plan.device.outside, plan.device.capacity);
+  std::vector<SeenWorkspace> workspaces = assess_with_workspaces(settings, notes, record, plan);
   divide_activations(record, plan);
   if (notes.ranks() * cards < hardware.count) {
     plan.warnings.push_back(
         fmt::format("The command uses {} of the {} GPUs.", notes.ranks() * cards, hardware.count));
   }
   Seen seen = summarise(record, plan.peak.event, notes.ranks());
+  seen.workspaces = std::move(workspaces);
   plan.method = method_of(record.job);
   plan.summary = summary_of(record, seen, plan.device, cards);
   add_doubts(settings, record, notes, script_failed, plan);

@@ -16,6 +16,13 @@ struct SeenModel {
   Bytes bytes = 0;  // of its weights, on all cards
 };
 
+// The estimated scratch memory of the largest call into one of NVIDIA's libraries.
+struct SeenWorkspace {
+  std::string key;  // what --ignore takes
+  std::string library;
+  ByteRange bytes;
+};
+
 // What a dry run adds to a plan.
 struct Seen {
   int steps = 0;
@@ -30,6 +37,7 @@ struct Seen {
   std::vector<Share> lines;
   std::vector<SeenModel> models;  // the trained first
   int gpu = 0;                    // the index of the card
+  std::vector<SeenWorkspace> workspaces;
 };
 
 struct CardRun {

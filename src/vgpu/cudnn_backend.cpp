@@ -25,11 +25,8 @@ struct Node {
 };
 using Nodes = Descriptors<Node>;
 
-// Tensor Cores take channels in eights (NVIDIA's Convolutional Layers User's Guide).
-std::int64_t padded_bytes(const CudnnTensor& tensor, bool is_depthwise) {
-  const std::int64_t channels = std::max<std::int64_t>(tensor.sizes[1], 1);
-  const std::int64_t padded = is_depthwise ? channels : (channels + 7) / 8 * 8;
-  return tensor.elements() / channels * padded * cudnn_element_bytes(tensor.type);
+std::int64_t bytes_of(const CudnnTensor& tensor) {
+  return tensor.elements() * cudnn_element_bytes(tensor.type);
 }
 
 // PyTorch tries the engines in order, and passes over one whose workspace it cannot allocate
@@ -42,8 +39,8 @@ std::int64_t padded_bytes(const CudnnTensor& tensor, bool is_depthwise) {
 Workspace convolution_workspace(const Node& node) {
   const auto& [x, w, y] = std::tie(node.x, node.w, node.y);
   const bool is_depthwise = w.sizes[1] == 1 && x.sizes[1] > 1;
-  const std::int64_t images = padded_bytes(x, is_depthwise) + padded_bytes(y, is_depthwise);
-  const std::int64_t filter = padded_bytes(w, is_depthwise);
+  const std::int64_t images = bytes_of(x) + bytes_of(y);
+  const std::int64_t filter = bytes_of(w);
 
   const int since = x.type == cudnn::DATA_FLOAT ? 80 : 70;  // TF32 is PyTorch's default here
   const bool on_tensor_cores = card().capability >= since && !is_depthwise;

@@ -10,7 +10,7 @@
 #include "card.h"
 #include "stubs.h"
 
-extern "C" std::atomic<std::int64_t> dryfit_allocations;
+extern "C" std::atomic<std::int64_t> dryfit_allocations_on[];
 
 namespace dryfit::vgpu {
 namespace {
@@ -20,8 +20,8 @@ void note_workspace(const char* when, const Workspace& workspace) {
   const int device = current_device();
   std::array<char, 192> row{};
   std::snprintf(row.data(), row.size(), "%d %d %" PRId64 " %s %s %" PRId64 " %" PRId64 " %" PRId64,
-                getpid(), device, dryfit_allocations.load(), when, workspace.library, workspace.low,
-                workspace.typical, workspace.high);
+                getpid(), device, dryfit_allocations_on[device].load(), when, workspace.library,
+                workspace.low, workspace.typical, workspace.high);
   note("workspace", row.data());
 }
 

@@ -1,0 +1,83 @@
+"""The range of the libraries' workspaces, in the verdict of a dry run."""
+
+import pytest
+
+import dry
+from sampling import thorough
+
+pytestmark = pytest.mark.slow
+
+GIB = 1 << 30
+# Its input and its result take 1 GiB each.
+CONVOLUTION = """
+    layer = torch.nn.Conv2d(64, 64, 3, padding=1, bias=False).cuda().half().requires_grad_(False)
+    images = torch.empty(8, 64, 1024, 1024, dtype=torch.half, device="cuda")
+    while True:
+        step()
+        layer(images)
+"""
+
+
+def report(folder, script, flags):
+    return dry.report(folder, f"--outside_memory 0 {flags}", dry.script(folder, dry.SETUP, script))
+
+
+def in_gib(workspace):
+    return [round(workspace[f"{end}_bytes"] / GIB, 1) for end in ("low", "typical", "high")]
+
+
+def test_a_convolution_that_fits_only_with_the_typical_workspace_is_tight(tmp_path):
+    result = report(tmp_path, CONVOLUTION, "--gpu 6GB")
+    (workspace,) = result["workspaces"]
+    assert (workspace["library"], workspace["basis"]) == ("cudnn", "estimate")
+    assert in_gib(workspace) == [0, 2, 4.5]
+    assert round(dry.shares(result)["workspaces"] / GIB) == 2
+    assert (result["verdict"], dry.doubted(result)) == ("tight", ["cudnn"])
+    least, most = result["peak"]["range_bytes"]
+    assert least < 2.5 * GIB and most > 6.5 * GIB
+
+
+@thorough
+@pytest.mark.parametrize(
+    ("flags", "verdict"),
+    [
+        ("--gpu 8GB", "fits"),
+        ("--gpu 3GB", "tight"),  # PyTorch would fall back on an engine that takes less
+        ("--gpu 3GB --ignore cudnn", "fits"),
+        ("--gpu 2GB", "oom"),
+    ],
+)
+def test_a_verdict_is_firm_if_it_holds_at_both_ends(tmp_path, flags, verdict):
+    assert report(tmp_path, CONVOLUTION, flags)["verdict"] == verdict
+
+
+@thorough
+def test_each_library_has_its_range(tmp_path):
+    script = """
+        lstm = torch.nn.LSTM(512, 512).cuda()
+        while True:
+            step()
+            lstm(torch.empty(1024, 128, 512, device="cuda"))[0].sum().backward()
+            torch.linalg.eigh(model.weight.detach())
+            torch.fft.fft(torch.empty(1 << 27, dtype=torch.cfloat, device="cuda"))
+    """
+    result = report(tmp_path, script, "--gpu a100")
+    assert {each["library"]: in_gib(each) for each in result["workspaces"]} == {
+        "cudnn": [0.4, 1.8, 2.7],
+        "cufft": [0, 1, 2],
+        "cusolver": [0.1, 0.3, 0.5],
+    }
+
+
+@thorough
+def test_the_backward_pass_of_cudnns_attention_has_a_workspace(tmp_path):
+    script = """
+        from torch.nn.attention import SDPBackend, sdpa_kernel
+        query = torch.empty(64, 32, 1024, 128, dtype=torch.half, device="cuda").requires_grad_()
+        while True:
+            step()
+            with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+                result = torch.nn.functional.scaled_dot_product_attention(query, query, query)
+            result.sum().backward()
+    """
+    assert in_gib(report(tmp_path, script, "--gpu h100")["workspaces"][0]) == [0, 1, 2]
