@@ -160,11 +160,13 @@ def test_names_from_files_stay_text(show, tmp_path):
     assert page.locator("img, b").count() == 0
 
 
-def test_a_dry_run_has_its_lines(show, tmp_path):
-    dry.report(
-        tmp_path, "--gpu t4 --html report.html", dry.script(tmp_path, dry.SETUP, dry.FOREVER)
-    )
+def test_a_dry_run_has_its_lines_and_each_gpu(show, tmp_path):
+    command = dry.script(tmp_path, dry.SETUP, "other = torch.ones(8, device=1)\n", dry.FOREVER)
+    dry.report(tmp_path, "--gpu 2xt4 --html report.html", command)
     page = show()
     assert page.inner_text("h1").startswith("Fits")
     assert "Run on the virtual GPU" in page.inner_text("main")
     assert "train.py:3" in page.inner_text("main")
+    assert "Memory over the step on GPU 0" in page.inner_text("main")
+    page.locator(".fix", has_text="GPU 1: fits").locator("button").click()
+    assert "Memory over the step on GPU 1" in page.inner_text("main")

@@ -115,6 +115,13 @@ CardRun judge(const Circumstances& circumstances, Record& record, int cards) {
   plan.method = method_of(record.job);
   plan.summary = summary_of(record, seen, plan.device, cards);
   add_doubts(settings, record, notes, script_failed, plan);
+  if (notes.ranks() > 1 && cards > 1 && plan.verdict != Verdict::OutOfMemory) {
+    add_doubt(settings,
+              {"ranks", fmt::format("Rank 0 uses {} cards, as it does with device_map=\"auto\". If "
+                                    "the other ranks use the same ones, their needs add up.",
+                                    cards)},
+              plan);
+  }
   for (const Doubt& doubt : notebook_doubts(notes)) add_doubt(settings, doubt, plan);
   for (const Doubt& doubt : generation.doubts(plan)) add_doubt(settings, doubt, plan);
   std::ranges::move(generation.assumptions(), std::back_inserter(plan.assumptions));

@@ -64,7 +64,8 @@ def describe(model: Any, is_stepped: bool = False) -> None:
     sizes: Counter[str] = Counter()
     for parameter in model.parameters():
         packed = {"Params4bit": "4-bit", "Int8Params": "8-bit"}.get(type(parameter).__name__)
-        sizes[packed or str(parameter.dtype)] += getattr(parameter, "ds_numel", parameter.numel())
+        elements = getattr(parameter, "ds_numel", parameter.numel())
+        sizes[packed or str(parameter.dtype)] += elements * (2 if packed == "4-bit" else 1)
     claim = is_stepped, sum(sizes.values())
     if claim <= facts.get("claim", (False, 0)):
         return  # the largest that is trained names the job

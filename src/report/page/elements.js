@@ -25,7 +25,7 @@ const SERIES = [
   ["outside PyTorch", "program"], ["weights", "made while loading"],
   ["optimizer state", "made in the optimizer"], ["gradients", "made in the backward pass"],
   ["autocast copies", "made in evaluation"], ["communication", "made while saving"],
-  ["KV cache", "made while resuming"], ["inputs"], ["activations", "made in the forward pass"],
+  ["KV cache", "vLLM", "made while resuming"], ["inputs"], ["activations", "made in the forward pass"],
   ["logits", "made in the loss"], ["temporaries"], ["workspaces"],
 ];
 const placeOf = (series) => {

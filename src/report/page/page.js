@@ -72,7 +72,7 @@ function drawGpus(viewer) {
     const button = html("button", {}, "Show in the chart");
     const card = html("div", { class: "fix" },
       html("div", { class: "heading" }, html("strong", {}, `${gpu.name}: ${gpu.outcome}`), button),
-      row("at its peak", gpu.need, bar(gpu.need / scale, `var(--${gpu.mood})`,
+      row("needs", gpu.need, bar(gpu.need / scale, `var(--${gpu.mood})`,
         html("div", { class: "limit", style: `left:calc(${(100 * page.chart.capacity) / scale}% - 2px)` }))));
     button.addEventListener("click", () => viewer.show({ name: gpu.name, chart: gpu.chart ?? page.chart }, card));
     return card;
