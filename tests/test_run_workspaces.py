@@ -1,8 +1,14 @@
 """The range of the libraries' workspaces, in the verdict of a dry run."""
 
+import json
+import subprocess
+import sys
+
 import pytest
 
 import dry
+import vgpu
+from program import ROOT
 from sampling import thorough
 
 pytestmark = pytest.mark.slow
@@ -81,3 +87,17 @@ def test_the_backward_pass_of_cudnns_attention_has_a_workspace(tmp_path):
             result.sum().backward()
     """
     assert in_gib(report(tmp_path, script, "--gpu h100")["workspaces"][0]) == [0, 1, 2]
+
+
+@thorough
+def test_the_validation_script_finds_each_workspace(tmp_path):
+    """The bare virtual GPU stands in for the card. It allocates the typical size, or none."""
+    results = tmp_path / "results.json"
+    command = [sys.executable, ROOT / "scripts" / "validate_hardware.py", results]
+    env = vgpu.environment(vgpu.Card("NVIDIA A100-SXM4-40GB", 40 << 30, 80, 108), tmp_path)
+    subprocess.run([*command, "--only", "workspaces"], env=env, check=True)
+    job = json.loads(results.read_text())["jobs"]["workspaces"]
+    for name, allocated in [("1x1", False), ("LSTM", True), ("svd", True), ("fft, 400", True)]:
+        real, virtual = job["real"]["calls"][name], job["virtual"]["calls"][name]
+        _, typical, _ = virtual["estimate_bytes"]
+        assert typical > 0 and real["peak_bytes"] - virtual["peak_bytes"] == allocated * typical
