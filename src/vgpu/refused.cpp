@@ -28,6 +28,8 @@ NOT_EMULATED(cudaGraphAddNode)
 NOT_EMULATED(cudaGraphConditionalHandleCreate)
 NOT_EMULATED(cudaStreamBeginCaptureToGraph)
 NOT_EMULATED(cudaGraphNodeGetDependencies)
+NOT_EMULATED(cudaGraphNodeGetType)
+NOT_EMULATED(cudaGraphAddEmptyNode)
 
 // Device code that is linked or loaded through these may hold variables that are read back.
 NOT_EMULATED(cuLinkCreate_v2)
