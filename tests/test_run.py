@@ -274,3 +274,13 @@ def test_a_failure_after_a_made_up_value_names_its_line(tmp_path, ending, sign):
     assert done.returncode == 3 and sign in message
     assert f'train.py", line {first + 2}' in message  # the stack
     assert "dryfit may be the cause" in message and f"value at train.py:{first + 1}." in message
+
+
+def test_pytorchs_own_error_ends_at_the_scripts_line(tmp_path):
+    body = """
+        assert torch.ones(2000, 2000, dtype=torch.bool).float().nonzero().size(0) == 4_000_000
+        model(torch.ones(4096))
+    """
+    done = dry.run(tmp_path, "--gpu t4", dry.script(tmp_path, SETUP, body))
+    assert done.returncode == 3 and "on the same device" in done.stderr
+    assert "truth.py" not in done.stderr and "may be the cause" not in done.stderr

@@ -144,8 +144,6 @@ std::vector<Allowance> allowances(const Settings& settings, const Record& record
        {"fragmentation",
         "Batches vary in size. Without --alloc_conf expandable_segments:True, fragmentation over a "
         "long run may take"}},
-      {coverage.convolution_bytes,
-       {"cudnn", "cuDNN takes no workspace here. On a real card a convolution may take"}},
       {coverage.paged_bytes,
        {"optim", "The optimizer's state is paged. Unless the driver moves it out, it takes"}},
       {record.routed ? largest_activation(trace) : 0,

@@ -27,7 +27,6 @@ Coverage coverage_in(const nlohmann::json& facts) {
           .tried_longest = facts.at("tried_longest"),
           .levels = facts.at("levels"),
           .pile_bytes = facts.at("pile_bytes"),
-          .convolution_bytes = facts.at("convolution_bytes"),
           .paged_bytes = facts.at("paged_bytes")};
 }
 

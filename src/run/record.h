@@ -43,12 +43,11 @@ struct ScriptModule {
 
 // How much of the job was run, and the sizes of what the virtual GPU leaves out.
 struct Coverage {
-  bool shortened = false;       // training was ended or stopped early
-  bool shapes_vary = false;     // from step to step
-  bool tried_longest = false;   // the data varies, and its longest batch was found
-  std::vector<Bytes> levels;    // in use after each step
-  Bytes pile_bytes = 0;         // that the skipped part of an evaluation may add
-  Bytes convolution_bytes = 0;  // of the largest one's operands and result
+  bool shortened = false;      // training was ended or stopped early
+  bool shapes_vary = false;    // from step to step
+  bool tried_longest = false;  // the data varies, and its longest batch was found
+  std::vector<Bytes> levels;   // in use after each step
+  Bytes pile_bytes = 0;        // that the skipped part of an evaluation may add
   Bytes paged_bytes = 0;
 };
 

@@ -35,13 +35,21 @@ def _is_large(tensor: torch.Tensor) -> bool:
     return tensor.numel() >= SMALLEST_SKIPPED and tensor.is_floating_point()
 
 
+def _converts_data(op: Operator, args: Arguments) -> bool:
+    """Weights are neither integers nor doubles, but masks and NumPy's tables are."""
+    source = args[1] if op.name == "copy_" else None
+    if not isinstance(source, torch.Tensor):
+        return False
+    return source.dtype == torch.float64 or not source.is_floating_point()
+
+
 class SkippingHostWork(Values):
     def run(self, op: Operator, keys: DispatchKeySet, args: Arguments, kwargs: Options) -> Any:
         if keys.highestPriorityTypeId() != DispatchKey.CPU or not (
             op.places_written or op.name in COMPUTED
         ):
             return super().run(op, keys, args, kwargs)
-        if not any(map(_is_large, tensors_in(args[:1]))):
+        if not any(map(_is_large, tensors_in(args[:1]))) or _converts_data(op, args):
             return op.on(keys, args, kwargs)
         if op.places_written == [0]:
             return None if op.name.startswith("_foreach") else args[0]

@@ -38,7 +38,6 @@ class Watcher:
         self.reached: set[str] = set()
         self.vocabulary = 0
         self._levels: list[int] = []  # bytes in use after each step
-        self._convolution = 0  # bytes of the largest one's operands and result
         self._was_stopped = False
         self._trained: dict[int, bool] = {}  # a model's `training`, when it last recorded a graph
         self._embedded = False
@@ -46,9 +45,6 @@ class Watcher:
     def _see_operator(self, op: dispatch.Operator, args: dispatch.Arguments, result: Any) -> None:
         if op.name == "embedding":
             self.see_tokens(args[1], args[0])
-        elif op.name == "convolution":
-            sizes = (x.nbytes for x in values.tensors_in((args, result)))
-            self._convolution = max(self._convolution, sum(sizes))
 
     def see_tokens(self, ids: torch.Tensor, table: torch.Tensor) -> None:
         self.vocabulary = max(self.vocabulary, table.size(0))
@@ -198,7 +194,6 @@ class Watcher:
                 "tried_longest": pace.tried_longest,
                 "shortened": pace.is_steered or self._was_stopped,
                 "levels": self._levels,
-                "convolution_bytes": self._convolution,
                 "paged_bytes": sum(self.census.paged.values()),
                 "pile_bytes": self.loaders.pile,
                 "job": job.facts,

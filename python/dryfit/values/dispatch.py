@@ -8,6 +8,7 @@ every thread passes it, after autograd, autocast, vmap and tensor subclasses hav
 from __future__ import annotations
 
 import functools
+import traceback
 from typing import Any, Callable
 
 import torch
@@ -134,8 +135,15 @@ def _register(schema: torch._C.FunctionSchema, key: DispatchKey, handler: Handle
     describe = functools.cache(lambda: Operator(schema))  # most are never called
 
     def kernel(keys: DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
-        with torch._C.DisableTorchFunction():
-            return handler(describe(), keys.remove(key), args, kwargs)
+        try:
+            with torch._C.DisableTorchFunction():
+                return handler(describe(), keys.remove(key), args, kwargs)
+        except Exception as error:
+            # An error of PyTorch's own must not look like one of dryfit's.
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            if frame.f_code in (Operator._redispatch.__code__, kernel.__code__):
+                error.__traceback__ = None
+            raise
 
     _library.m.impl(_full_name(schema), key, kernel, True)  # Library.impl is slow
 
