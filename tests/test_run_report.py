@@ -63,6 +63,28 @@ def train():
 
 
 @thorough
+def test_an_optimizer_and_a_lora_of_the_scripts_own_are_known(tmp_path):
+    script = """\
+        import torch
+        model = torch.nn.Sequential()
+        model.lora_a = torch.nn.Linear(1 << 20, 16, bias=False)
+        model.lora_b = torch.nn.Linear(16, 1 << 20, bias=False)
+        model.cuda()
+        moments = {}
+        for _ in range(1000):
+            model(torch.ones(64, 1 << 20).cuda()).sum().backward()
+            with torch.no_grad():
+                for weight in model.parameters():
+                    if weight not in moments:
+                        moments[weight] = torch.zeros_like(weight)
+                    weight -= moments[weight].lerp_(weight.grad, 0.1)
+    """
+    result = dry.report(tmp_path, "--gpu t4", dry.script(tmp_path, script))
+    assert dry.shares(result)["optimizer state"] == 128 * MIB
+    assert "LoRA r=16" in result["job"]
+
+
+@thorough
 def test_a_resnet_is_convolutions_and_norms(tmp_path):
     result = dry.report(tmp_path, "--gpu t4", f"python {SCRIPTS}/images.py resnet50")
     kinds = parts(result, "activations")

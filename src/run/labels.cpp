@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 #include <unordered_map>
+#include <utility>
 
 #include "core/text.h"
 #include "run/record.h"
@@ -130,10 +131,27 @@ class Labeller {
       event.phase = moment.phase;
       event.step = moment.step;
     }
+    if (record_.updates_by_hand) infer_optimizer_state();
   }
 
  private:
   std::string_view word(std::int64_t index) const { return record_.words.at(index); }
+
+  // Of an optimizer that is not PyTorch's: what a step makes and keeps past the next backward.
+  void infer_optimizer_state() {
+    std::set<TensorId> made;
+    Phase last = Phase::Loading;
+    for (const Event& event : trace_.events) {
+      if (std::exchange(last, event.phase) == Phase::Backward && event.phase != Phase::Backward) {
+        for (const TensorId id : std::exchange(made, {}))
+          trace_.tensors[id].category = Category::OptimizerState;
+      }
+      if (event.kind == Event::Kind::Free) made.erase(event.tensor);
+      if (event.kind == Event::Kind::Alloc && event.phase == Phase::Optimizer &&
+          trace_.tensors[event.tensor].category == Category::Temporaries)
+        made.insert(event.tensor);
+    }
+  }
 
   const char* name_of_operator(std::int64_t op) {
     const auto [known, is_new] = operators_.try_emplace(op);

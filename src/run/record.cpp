@@ -59,6 +59,7 @@ Record record_in(const std::filesystem::path& file, const nlohmann::json& facts,
       .token_batches = facts.at("token_batches"),
       .input_batches = facts.at("input_batches"),
       .parameters = {facts.at("parameters").at(0), facts.at("parameters").at(1)},
+      .updates_by_hand = facts.value("updates_by_hand", false),
       .routed = facts.at("routed"),
       .guessed_a_shape = facts.at("guessed_a_shape"),
       .host_bytes =

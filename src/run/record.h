@@ -78,6 +78,7 @@ struct Record {
   std::int64_t length_cap = 0;  // in tokens, as the recipe has it; 0 where none is known
   std::vector<std::vector<std::int64_t>> token_batches, input_batches;
   ParameterCount parameters;
+  bool updates_by_hand = false;  // with no torch.optim.Optimizer
   bool routed = false;
   bool guessed_a_shape = false;
   Bytes host_bytes = 0;

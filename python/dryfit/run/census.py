@@ -181,6 +181,7 @@ class Census:
 
     def label_state(self, optimizer: torch.optim.Optimizer) -> None:
         self._journal.note_step()
+        self._journal.facts["updates_by_hand"] = not isinstance(optimizer, torch.optim.Optimizer)
         self._training_functions.update(frame.f_code.co_name for frame in signs.callers())
         is_first = not self._stepped
         held = [parameter for group in optimizer.param_groups for parameter in group["params"]]

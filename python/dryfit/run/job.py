@@ -79,6 +79,11 @@ def describe(model: Any, is_stepped: bool = False) -> None:
         adapter=str(getattr(adapters[0].peft_type, "value", "")) if adapters else "",
         rank=int(getattr(adapters[0], "r", 0)) if adapters else 0,
     )
+    # torchtune and LitGPT have a LoRA of their own.
+    named = model.named_parameters()
+    own = next((p for name, p in named if "lora_b" in name.lower() and p.dim() == 2), None)
+    if not adapters and own is not None and own.requires_grad:
+        facts.update(adapter="LORA", rank=min(getattr(own, "ds_shape", own.shape)))
 
 
 @after_import("transformers.trainer")
