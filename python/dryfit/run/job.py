@@ -39,7 +39,7 @@ def _strategy_of(module: Any) -> str:
     if name == "DeepSpeedEngine":
         return f"ZeRO-{int(module.zero_optimization_stage())}"
     wrappers = {
-        "DataParallel": "DataParallel" if len(vars(module).get("device_ids", ())) > 1 else "",
+        "DataParallel": "DataParallel" if len(vars(module).get("device_ids") or ()) > 1 else "",
         "DistributedDataParallel": "DDP",
         "FullyShardedDataParallel": "FSDP1",
     }
