@@ -1,5 +1,10 @@
-"""How long a dry run takes beside the script's own imports, and how much RAM it needs."""
+"""How long a dry run takes beside the script's own imports, and how much RAM it needs.
 
+run_bench.py [RUNS [WORD]] runs the jobs whose names have WORD. It fails if one misses its target.
+Times are of the CPU, so that other work on the machine matters less.
+"""
+
+import contextlib
 import os
 import statistics
 import subprocess
@@ -7,40 +12,91 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
+
+import psutil
 
 import dry
-import hollow
-from conformance.jobs import catalog_config
 
-IMPORTS = "import peft, torch, transformers as t; t.Trainer, t.AutoModelForCausalLM"
-SIZES = "--bf16 --per_device_train_batch_size 2 --max_length 2048 --lora_r 16"
+TRAINER_IMPORTS = "import peft, torch, transformers as t; t.Trainer, t.AutoModelForCausalLM"
+GRPO_IMPORTS = f"{TRAINER_IMPORTS}; import datasets, trl; trl.GRPOTrainer"
+LORA = "trainer.py --model . --bf16 --per_device_train_batch_size 2 --max_length 2048 --lora_r 16"
+GRPO = "online.py grpo . max_completion_length=512"
+VLLM = "use_vllm=true vllm_max_model_length=1024"
+MOST_BYTES = 3e9
+# In a process of its own, because a child starts with its parent's peak of RAM.
+WRITE_MODEL = """
+import pathlib, sys, hollow
+from conformance.jobs import catalog_config
+hollow.write_model(pathlib.Path(sys.argv[1]), catalog_config(sys.argv[2]))
+"""
+
+
+class Job(NamedTuple):
+    model: str
+    script: str
+    imports: str
+    most_imports: float | None  # its target, in multiples of their time
+
+
 JOBS = {
-    "meta-llama/Llama-2-7b-hf": SIZES,
-    "meta-llama/Llama-3.1-70B": SIZES + " --load_in_4bit --gradient_checkpointing",
+    "7B LoRA": Job("meta-llama/Llama-2-7b-hf", LORA, TRAINER_IMPORTS, 2),
+    "70B QLoRA": Job(
+        "meta-llama/Llama-3.1-70B",
+        f"{LORA} --load_in_4bit --gradient_checkpointing",
+        TRAINER_IMPORTS,
+        None,
+    ),
+    "8B GRPO, 512 new tokens": Job("meta-llama/Llama-3.1-8B", GRPO, GRPO_IMPORTS, 6),
+    "8B GRPO, with vLLM": Job("meta-llama/Llama-3.1-8B", f"{GRPO} {VLLM}", GRPO_IMPORTS, 6),
 }
 
 
-def measure(command, folder):
-    """The median seconds of three runs, and the largest process's peak RAM in bytes."""
-    seconds = []
-    for _ in range(3):
-        start = time.perf_counter()
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        child = subprocess.Popen(command, cwd=folder, env=dry.environment(folder), **quiet)
-        _, status, usage = os.wait4(child.pid, 0)
-        assert status == 0, command
-        seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds), usage.ru_maxrss * 1024
+def peak_of_descendants():
+    """The most that any has had resident. wait4 misses one that its parent does not wait for."""
+    peak = 0
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(OSError):
+            rows = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+            peak = max([peak, *(int(row.split()[1]) for row in rows if row.startswith("VmHWM"))])
+    return peak * 1024
 
 
-with tempfile.TemporaryDirectory() as name:
-    folder = Path(name)
-    imports, memory = measure([sys.executable, "-c", IMPORTS], folder)
-    print(f"imports alone: {imports:.1f} s, {memory / 1e9:.2f} GB")
-    for model, options in JOBS.items():
-        hollow.write_model(folder, catalog_config(model))
-        script = f"python {dry.SCRIPTS}/trainer.py --model . {options}"
-        seconds, memory = measure(dry.command_for("--gpu h100", script), folder)
-        print(
-            f"{model}: {seconds:.1f} s ({seconds / imports:.2f} x imports), {memory / 1e9:.2f} GB"
-        )
+def run_once(command, folder):
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    child = subprocess.Popen(command, cwd=folder, env=dry.environment(folder), **quiet)
+    peak = 0
+    while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+        peak = max(peak, peak_of_descendants())
+        time.sleep(0.2)
+    _, status, usage = ended
+    assert status == 0, command
+    return usage.ru_utime + usage.ru_stime, max(peak, usage.ru_maxrss * 1024)
+
+
+def measure(command, folder, runs):
+    """The median seconds, and the largest process's peak RAM in bytes."""
+    seconds, peaks = zip(*(run_once(command, folder) for _ in range(runs)), strict=True)
+    return statistics.median(seconds), max(peaks)
+
+
+def meets_target(name, job, runs):
+    with tempfile.TemporaryDirectory() as path:
+        folder = Path(path)
+        subprocess.run([sys.executable, "-c", WRITE_MODEL, folder, job.model], check=True)
+        imports, _ = measure([sys.executable, "-c", job.imports], folder, runs)
+        command = dry.command_for("--gpu h100", f"python {dry.SCRIPTS}/{job.script}")
+        seconds, memory = measure(command, folder, runs)
+    is_met = not job.most_imports or (seconds <= job.most_imports * imports and memory < MOST_BYTES)
+    print(
+        f"{name}: {seconds:.1f} s, {seconds / imports:.2f} x its imports ({imports:.1f} s),"
+        f" {memory / 1e9:.2f} GB"
+        + ("" if is_met else f". The target is {job.most_imports} x, in 3 GB")
+    )
+    return is_met
+
+
+runs = int(sys.argv[1]) if len(sys.argv) > 1 else 3
+word = sys.argv[2] if len(sys.argv) > 2 else ""
+results = [meets_target(name, job, runs) for name, job in JOBS.items() if word in name]
+sys.exit(not all(results))

@@ -1,4 +1,4 @@
-"""generating.py full|short CASE...: generates with small models, then trains for one step."""
+"""generating.py full|short|both CASE...: trains for a step, then generates with small models."""
 
 import gc
 import json
@@ -10,8 +10,7 @@ import transformers as t
 import dryfit.run.decoding
 
 mode, *names = sys.argv[1:]
-if mode == "full":
-    dryfit.run.decoding.FEWEST_SKIPPED = sys.maxsize
+FEWEST_SKIPPED = {"short": dryfit.run.decoding.FEWEST_SKIPPED, "full": sys.maxsize}
 
 NEW = 40
 SIZES = {"hidden_size": 1024, "intermediate_size": 2048, "num_hidden_layers": 2, "vocab_size": 5000}
@@ -41,6 +40,7 @@ def hoard(model):
 CASES = {
     "greedy": ("llama", SIZES, {}),
     "padded": ("llama", SIZES, {"do_sample": True, "top_p": 0.9, "repetition_penalty": 1.2}),
+    "few-beams": ("llama", SIZES, {"num_beams": 2, "max_new_tokens": 14, **KEPT}),
     "scores": ("llama", SIZES, {"do_sample": True, **KEPT}),
     "beams": ("llama", SIZES, {"num_beams": 3, "num_return_sequences": 2}),
     "beam-scores": ("llama", SIZES, {"num_beams": 2, **KEPT}),
@@ -58,7 +58,7 @@ CASES = {
     "gpt2": ("gpt2", {"n_layer": 2, "vocab_size": 5000, "eos_token_id": 0}, {}),
     "no-cache": ("llama", SIZES, {"use_cache": False}),
     "embeds": ("llama", SIZES, {}),
-    "counted": ("llama", SIZES, {"stopping_criteria": [Counted()], "max_new_tokens": NEW}),
+    "counted": ("llama", SIZES, {"max_new_tokens": NEW + 20}),
     "hoard": ("llama", SIZES, {}),
     "hidden": ("llama", SIZES, {"return_dict_in_generate": True, "output_hidden_states": True}),
     "tiny-vocabulary": ("llama", SIZES | {"vocab_size": 8}, {"do_sample": True}),
@@ -86,6 +86,8 @@ def generate(name):
         inputs["attention_mask"][0, :1] = 0
     if name == "embeds":
         inputs["inputs_embeds"] = model.get_input_embeddings()(inputs.pop("input_ids")).detach()
+    if name == "counted":
+        inputs["stopping_criteria"] = [Counted()]
     if name == "hoard":
         hoard(model)
     if not hasattr(model.generation_config, "disable_compile"):
@@ -95,7 +97,7 @@ def generate(name):
     sequences = getattr(output, "sequences", output)
     return {
         "shapes": shapes(output),
-        "last": sorted({*sequences[:, -NEW:].flatten().tolist()}),
+        "last": sorted({*sequences[:, 2:].flatten().tolist()}),
         "requested": torch.cuda.memory_stats()["requested_bytes.all.peak"],
         "forwards": len(forwards),
     }
@@ -106,7 +108,10 @@ weight = torch.nn.Linear(8, 8).cuda()
 optimizer = torch.optim.SGD(weight.parameters())
 weight(torch.ones(8).cuda()).sum().backward()
 optimizer.step()
-for name in names:
-    gc.collect()
-    torch.cuda.empty_cache()
-    print("case", name, json.dumps(generate(name)))
+torch.nn.functional.linear(*[torch.ones(8, 8).cuda().bfloat16()] * 2)  # cuBLAS takes its workspace
+for way in FEWEST_SKIPPED if mode == "both" else [mode]:
+    dryfit.run.decoding.FEWEST_SKIPPED = FEWEST_SKIPPED[way]
+    for name in names:
+        gc.collect()
+        torch.cuda.empty_cache()
+        print("case", way, name, json.dumps(generate(name)))

@@ -74,6 +74,9 @@ class Decoding:
         self._bounds: list[int] = []
         self._idle = 0  # rounds for which the model is still to be skipped
         self._idling = contextlib.ExitStack()
+        self._skipped_call: tuple[dict[str, Any], str] | None = (
+            None  # the last, and its cache's name
+        )
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -96,6 +99,16 @@ class Decoding:
             self._idling,
         ):
             yield
+        if self._idle and self._skipped_call:
+            self._make_up(*self._skipped_call)
+
+    def _make_up(self, inputs: dict[str, Any], name: str) -> None:
+        """The script's own criterion ended the loop early, so the last pass has yet to be run."""
+        self._skipped -= self._idle + 1
+        self._advance_cache(inputs, name)
+        self._mark()
+        self._model(**inputs)
+        self._mark()
 
     def see_ids(self, ids: torch.Tensor) -> None:
         ids[:, -1].fill_(self._token)
@@ -109,11 +122,14 @@ class Decoding:
             self._idle -= 1
             if not self._idle:
                 self._idling.close()
+                self._skipped_call = None
                 self._advance_cache(kwargs, name)
             return kwargs
         self._observe(outputs.get(name), outputs.logits)
         kwargs = update(kwargs)
-        if self._bounds or (skipped := self._rounds_to_skip(outputs.logits)) < FEWEST_SKIPPED:
+        is_handed_on = not name or kwargs.get(name) is outputs[name]
+        skipped = self._rounds_to_skip(outputs.logits) if is_handed_on and not self._bounds else 0
+        if skipped < FEWEST_SKIPPED:
             return kwargs
         self._skipped = skipped
         self._bounds = [self._rounds[1].allocations, self._rounds[2].allocations]
@@ -129,13 +145,16 @@ class Decoding:
         ids.set_(torch.cat([ids, ids[:, -1:].expand(-1, skipped)], dim=1))
         return kwargs
 
-    def _observe(self, cache: Any, logits: torch.Tensor) -> None:
+    def _mark(self) -> None:
         if self._bounds:
             self._bounds.append(allocations.value)
         if len(self._bounds) == 4:
             numbers = " ".join(map(str, [self._skipped, *self._bounds]))
             channel.note(f"skipped-rounds-{os.getpid()}", numbers)
             self._bounds = []
+
+    def _observe(self, cache: Any, logits: torch.Tensor) -> None:
+        self._mark()
         if kv_cache.is_steady(cache):
             sizes, cached = kv_cache.measure(cache)
             other_bytes = _bytes_in_use() - cached - logits.nbytes
@@ -173,6 +192,7 @@ class Decoding:
         kind, fields = type(outputs), {k: v for k, v in outputs.items() if k != name}
 
         def same_again(**inputs: Any) -> Any:
+            self._skipped_call = inputs, name
             return kind(**fields, **({name: inputs[name]} if name else {}))
 
         self._idle = self._skipped

@@ -31,6 +31,7 @@ def _shorten(mixin: Any, name: str, has_beams: bool) -> None:
         from dryfit.run.decoding import Decoding
 
         config, criteria = options["generation_config"], options["stopping_criteria"]
+        criteria[:] = [x for x in criteria if not hasattr(x, "max_time")]  # a real card is faster
         token = tokens.choose(model.config, vars(config))
         channel.note("generated")
         keeps_layers = config.output_attentions or config.output_hidden_states
@@ -103,3 +104,31 @@ def _beam_scorer(module: Any) -> None:
         if candidates.is_cuda:
             candidates.fill_(guesses.token)
         return original(*args, **kwargs)
+
+
+@after_import("trl.trainer.grpo_config", "trl.trainer.rloo_config")
+def _keep_completions(module: Any) -> None:
+    """All are cut off here, and masking them would leave nothing to train on."""
+    config = getattr(module, "GRPOConfig", None) or module.RLOOConfig
+
+    @around(config, "__post_init__")
+    def finish(original: Function, self: Any) -> None:
+        original(self)
+        if getattr(self, "mask_truncated_completions", False):
+            self.mask_truncated_completions = False
+
+
+@after_import("trl.trainer.grpo_trainer", "trl.trainer.rloo_trainer")
+def _pad_completions(module: Any) -> None:
+    """Real ones differ in length, and attention needs more memory with a mask than without."""
+    trainer = getattr(module, "GRPOTrainer", None) or module.RLOOTrainer
+    if not hasattr(trainer, "_generate_and_score_completions"):
+        return
+
+    @around(trainer, "_generate_and_score_completions")
+    def score(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        batch = original(*args, **kwargs)
+        mask = batch.get("completion_mask")
+        if mask is not None and mask.size(1) > 1:
+            mask[1::2, -1].fill_(0)
+        return batch

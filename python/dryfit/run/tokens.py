@@ -67,7 +67,8 @@ def choose(config: Any = None, *more_settings: dict[str, Any]) -> int:
     """An id that the model's tokenizer decodes, and to which no setting gives a meaning."""
     numbers = list(config_numbers([config and config.to_dict(), *more_settings]))
     special = {n for key, n in numbers if "token_id" in key or "token_index" in key}
-    size = min((n for key, n in numbers if key == "vocab_size"), default=sys.maxsize)
+    text = config and config.get_text_config(decoder=True)
+    size = getattr(text, "vocab_size", None) or sys.maxsize
     tokenizers = tokenizers_for(getattr(config, "name_or_path", ""), size)
     if size == sys.maxsize:
         size = len(tokenizers[0]) if tokenizers else 0

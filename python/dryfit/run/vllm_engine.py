@@ -11,6 +11,7 @@ import copy
 import gc
 import math
 import os
+import sys
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,7 +22,7 @@ from dryfit.run import channel, tokens, vllm, vllm_requests
 from dryfit.run.decoding import allocations
 from dryfit.run.vllm_requests import SamplingParams
 
-ATTENTION_LAYERS = ("full_attention", "attention", "hybrid")
+CACHELESS_LAYERS = ("linear_attention", "mamba", "conv", "mlp", "moe")
 WINDOWED_LAYERS = ("sliding_attention", "chunked_attention")
 
 
@@ -59,9 +60,9 @@ def _sequence_bytes(text: Any, length: int, element: int, ranks: int) -> int:
         return 0
     window = getattr(text, "sliding_window", None) or getattr(text, "attention_chunk_size", None)
     has_window = window and getattr(text, "use_sliding_window", True)
-    usual = WINDOWED_LAYERS[0] if has_window else ATTENTION_LAYERS[0]
+    usual = WINDOWED_LAYERS[0] if has_window else "full_attention"
     kinds = getattr(text, "layer_types", None) or [usual] * text.num_hidden_layers
-    kept = sum(kind in ATTENTION_LAYERS for kind in kinds) * length
+    kept = sum(kind not in CACHELESS_LAYERS + WINDOWED_LAYERS for kind in kinds) * length
     kept += sum(kind in WINDOWED_LAYERS for kind in kinds) * min(length, window or length)
     return int(kept * width * element)
 
@@ -85,7 +86,7 @@ class LLM(_Part):
         self._config = _config_of(self._name, options.get("trust_remote_code"))
         text = self._config.get_text_config()
         longest = options.get("max_model_len", getattr(text, "max_position_embeddings", 2048))
-        self._longest = longest if longest > 0 else math.inf  # -1 takes whatever length fits
+        self._longest = longest if longest > 0 else sys.maxsize  # -1 takes whatever length fits
         ranks = options.get("tensor_parallel_size", 1)
         element = 4 if str(options.get("dtype")).endswith(("float32", "float")) else 2
         stored = (getattr(self._config, "quantization_config", None) or {}).get("quant_method")
@@ -109,7 +110,10 @@ class LLM(_Part):
         self._backup: torch.Tensor | None = None
         self._stream = torch.cuda.Stream()  # type: ignore[no-untyped-call] # so a pool of its own
         runner = _Part(model=_Part(load_weights=lambda named: {name for name, _ in named}))
-        self.llm_engine = _Part(model_executor=_Part(driver_worker=_Part(model_runner=runner)))
+        self.llm_engine = _Part(
+            model_executor=_Part(driver_worker=_Part(model_runner=runner)),
+            model_config=_Part(max_model_len=self._longest),
+        )
         self.wake_up()
 
     def wake_up(self, tags: list[str] | None = None) -> None:
@@ -143,7 +147,7 @@ class LLM(_Part):
         channel.note("generated")
         results = []
         for ids, own in zip(rows, params if isinstance(params, list) else [params] * len(rows)):
-            length = max(1, min(own.max_tokens or math.inf, self._longest - len(ids)))
+            length = max(1, min(own.max_tokens or self._longest, self._longest - len(ids)))
             text = tokenizer.decode([token] * length)
             results.append(vllm_requests.complete(ids, length, token, text, own))
         return results

@@ -89,6 +89,10 @@ def without_server(client: Any) -> type:
                 if in_flight[turn] is None:
                     break
 
+        def get_server_info(self) -> dict[str, Any]:
+            started_with = {"logprobs_mode": "processed_logprobs", "return_sampling_mask": True}
+            return {"model_config": started_with}
+
         def _nothing(self, *_: Any, **__: Any) -> None:
             pass
 
