@@ -157,7 +157,7 @@ def test_the_environments_own_sitecustomize_still_runs(tmp_path):
         1,
         2,
     ),
-    ids=["no-gpu", "no-step", "caught-call", "call-found-on-the-stack", "two-devices"],
+    ids=["no-gpu", "no-step", "caught-call", "call-found-on-the-stack"],
 )
 def test_what_cannot_be_judged_is_named(tmp_path, gpu, script, message):
     done = dry.run(tmp_path, f"--gpu {gpu} --json", dry.script(tmp_path, script))

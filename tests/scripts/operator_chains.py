@@ -98,7 +98,7 @@ STEPS = {
     "assign": lambda x, r: changed(x, lambda y: y.__setitem__(y > 1, y.new_ones(()))),
     "assign rows": lambda x, r: changed(x, lambda y: y.__setitem__(y > 0, y[y > 0].flip(0))),
     "accumulate": lambda x, r: changed(
-        x.long(), lambda y: y.index_put_((places(y, r, 0),), y[0].clone(), accumulate=True)
+        x.long(), lambda y: y.index_put_((places(y, r, 0),), y[[0, 0, 0]], accumulate=True)
     ),
     "masked_scatter": lambda x, r: x.masked_scatter(x > 0, x.flip(0).contiguous()),
     "foreach": lambda x, r: changed(x.double(), lambda y: torch._foreach_add_([y], 1)),
@@ -107,7 +107,7 @@ STEPS = {
     "vmap": lambda x, r: torch.vmap(lambda row: row.long() + row.long().sum())(x),
     "gradient": lambda x, r: gradient(x),
 }
-NEED_AUTOGRAD = {"gradient", "vmap", "indices"}
+NEED_AUTOGRAD = {"gradient", "vmap"}
 
 _pending = []
 

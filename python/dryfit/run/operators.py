@@ -45,6 +45,11 @@ class Operators(SkippingHostWork):
         fills = op.overwrites_self and before == thread.allocations + 1 and _is_new(args[0])
         if not fills:
             journal.account()
+        if (
+            before > thread.allocations + fills
+        ):  # torch.empty is not seen, so its shape is taken here
+            for operand in filter(_is_new, tensors_in(args)):
+                journal.label(operand)
         had_routed, thread.is_in_kernel = self.routed, True
         try:
             result = super().run(op, keys, args, kwargs)

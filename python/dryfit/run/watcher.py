@@ -208,7 +208,6 @@ class Watcher:
 def start() -> None:
     watcher = Watcher()
     values.install(watcher.operators)
-    dispatch.intercept_factory("empty", "memory_format", watcher.operators.run)
     saving.install(watcher.on_save)
     atexit.register(watcher.write)
     torch.cuda._lazy_call(watcher.journal.start_history)

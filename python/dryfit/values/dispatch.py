@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import traceback
+import warnings
 from typing import Any, Callable
 
 import torch
@@ -19,6 +20,7 @@ from dryfit.values.tensors import tensors_in
 Arguments = tuple[Any, ...]
 Options = dict[str, Any]
 
+KEY = DispatchKey.BackendSelect
 # Views that their schemas do not declare, and what only the allocator hears of.
 TOUCH_NO_VALUES = {
     "_unsafe_view",
@@ -131,13 +133,13 @@ def _touches_values(schema: torch._C.FunctionSchema) -> bool:
     return all(result.alias_info is None for result in schema.returns)
 
 
-def _register(schema: torch._C.FunctionSchema, key: DispatchKey, handler: Handler) -> None:
+def _register(schema: torch._C.FunctionSchema, handler: Handler) -> None:
     describe = functools.cache(lambda: Operator(schema))  # most are never called
 
     def kernel(keys: DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
         try:
             with torch._C.DisableTorchFunction():
-                return handler(describe(), keys.remove(key), args, kwargs)
+                return handler(describe(), keys.remove(KEY), args, kwargs)
         except Exception as error:
             # An error of PyTorch's own must not look like one of dryfit's.
             *_, (frame, _) = traceback.walk_tb(error.__traceback__)
@@ -145,7 +147,13 @@ def _register(schema: torch._C.FunctionSchema, key: DispatchKey, handler: Handle
                 error.__traceback__ = None
             raise
 
-    _library.m.impl(_full_name(schema), key, kernel, True)  # Library.impl is slow
+    _library.m.impl(_full_name(schema), KEY, kernel, True)  # Library.impl is slow
+
+
+def _make_on_host(factory: Callable[..., torch.Tensor], *args: Any, **kwargs: Any) -> torch.Tensor:
+    return factory(*args, dtype=kwargs.get("dtype") or torch.int64, device="cpu").to(
+        kwargs["device"]
+    )
 
 
 def intercept(handler: Handler) -> None:
@@ -158,11 +166,8 @@ def intercept(handler: Handler) -> None:
         if operator.startswith("aten::"):
             schema = torch._C._get_schema(operator, overload)
             if _touches_values(schema):
-                _register(schema, DispatchKey.BackendSelect, handler)
-    for name in FACTORIES_WITH_A_KERNEL:
-        intercept_factory(name, "", handler)
-
-
-def intercept_factory(name: str, overload: str, handler: Handler) -> None:
-    """It has a kernel at BackendSelect already. Calls from other kernels come below this key."""
-    _register(torch._C._get_schema(f"aten::{name}", overload), DispatchKey.ADInplaceOrView, handler)
+                _register(schema, handler)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that a kernel is replaced
+        for name in FACTORIES_WITH_A_KERNEL:
+            _library.impl(name, functools.partial(_make_on_host, getattr(torch, name)), "CUDA")

@@ -19,7 +19,7 @@ from torch._C import DispatchKey, DispatchKeySet
 
 from dryfit.values import contents, guesses
 from dryfit.values.contents import ABSENT, ASSUMED, GUESSED, TRUE, is_small
-from dryfit.values.dispatch import FACTORIES_WITH_A_KERNEL, Arguments, Operator, Options
+from dryfit.values.dispatch import Arguments, Operator, Options
 from dryfit.values.tensors import host_alias, tensors_in
 
 # They read the size of their result from CUB or Thrust, and not from another operator.
@@ -109,7 +109,9 @@ class Values:
 
     def run(self, op: Operator, keys: DispatchKeySet, args: Arguments, kwargs: Options) -> Any:
         if keys.highestPriorityTypeId() != DispatchKey.CUDA or op.is_factory:
-            return _run_other(op, keys, args, kwargs)
+            if op.name == "_coalesce" and args[0].is_cuda:  # at most, no two indices are the same
+                return args[0].clone()._coalesced_(True)
+            return op.on(keys, args, kwargs)
         read = op.read(args, kwargs)
         found = [contents.of(tensor) for tensor in read]
         worst = max(found, default=TRUE)
@@ -189,16 +191,6 @@ class Values:
         if worst == ABSENT:  # or Transformers would tie weights that differ
             return args[0].is_set_to(args[1])
         return (_compute(op, args, kwargs) or [result])[0]
-
-
-def _run_other(op: Operator, keys: DispatchKeySet, args: Arguments, kwargs: Options) -> Any:
-    if op.name == "_coalesce" and args[0].is_cuda:  # at most, no two indices are the same
-        return args[0].clone()._coalesced_(True)
-    result = op.on(keys, args, kwargs)
-    if op.name in FACTORIES_WITH_A_KERNEL and result.is_cuda and is_small(result):
-        (truth,) = _compute(op, args, {**kwargs, "device": "cpu"}) or [None]
-        store(result, truth, TRUE, contents.UNWRITTEN)
-    return result
 
 
 def _count_on_host(
