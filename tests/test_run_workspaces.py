@@ -58,6 +58,25 @@ def test_a_verdict_is_firm_if_it_holds_at_both_ends(tmp_path, flags, verdict):
 
 
 @thorough
+def test_a_graph_keeps_its_workspace(tmp_path):
+    """Its pool holds the result and the workspace, 3 GiB, while 5 more are in use."""
+    script = (
+        CONVOLUTION.partition("    while")[0]
+        + """
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        layer(images)
+    while True:
+        step()
+        torch.empty(4 << 30, dtype=torch.uint8, device="cuda")
+    """
+    )
+    result = report(tmp_path, script, "--gpu 7GB")
+    assert (result["verdict"], dry.doubted(result)) == ("tight", ["cudnn"])
+    assert round(result["peak"]["reserved_bytes"] / GIB) == 8
+
+
+@thorough
 def test_each_library_has_its_range(tmp_path):
     script = """
         lstm = torch.nn.LSTM(512, 512).cuda()

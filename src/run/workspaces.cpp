@@ -53,7 +53,25 @@ std::optional<Estimate> read_estimate(const std::string& row, const Record& reco
   return std::nullopt;  // it was only asked about
 }
 
-// Gives each estimate that lacks one a tensor, which lives for no time just after its operator's.
+ByteRange widest_of(const ByteRange& a, const ByteRange& b) {
+  return {std::max(a.low, b.low), std::max(a.typical, b.typical), std::max(a.high, b.high)};
+}
+
+// A private pool would grow once for a library's workspaces, and never give that back.
+void merge_in_private_pools(const Trace& trace, std::vector<Estimate>& estimates) {
+  std::map<std::string, Estimate> merged;
+  std::erase_if(estimates, [&](const Estimate& estimate) {
+    if (!trace.tensors[estimate.tensor].in_private_pool) return false;
+    Estimate& all = merged.try_emplace(estimate.library, estimate).first->second;
+    all.tensor = std::min(all.tensor, estimate.tensor);
+    all.bytes = widest_of(all.bytes, estimate.bytes);
+    return true;
+  });
+  for (const auto& [library, estimate] : merged) estimates.push_back(estimate);
+}
+
+// Gives each estimate that lacks one a tensor, just after its operator's. It lives for no time, or
+// beside a private pool for good.
 void insert_tensors(Snapshot& history, std::vector<Estimate>& estimates) {
   Trace& trace = history.trace;
   std::multimap<TensorId, TensorId> followers;
@@ -80,6 +98,7 @@ void insert_tensors(Snapshot& history, std::vector<Estimate>& estimates) {
     if (event.kind != Event::Kind::Alloc) continue;
     for (auto [next, end] = followers.equal_range(event.tensor); next != end; ++next) {
       events.push_back({next->second, Event::Kind::Alloc, event.phase, event.step});
+      if (trace.tensors[event.tensor].in_private_pool) continue;
       events.push_back({next->second, Event::Kind::Free, event.phase, event.step});
     }
   }
@@ -92,10 +111,7 @@ std::vector<SeenWorkspace> by_library(const std::vector<Estimate>& estimates) {
   for (const auto& [key, name] : kWorkspaceLibraries) {
     ByteRange most;
     for (const Estimate& estimate : estimates) {
-      if (estimate.library != key) continue;
-      most = {std::max(most.low, estimate.bytes.low),
-              std::max(most.typical, estimate.bytes.typical),
-              std::max(most.high, estimate.bytes.high)};
+      if (estimate.library == key) most = widest_of(most, estimate.bytes);
     }
     if (most.high > 0) seen.push_back({key, name, most});
   }
@@ -146,6 +162,7 @@ std::vector<SeenWorkspace> assess_with_workspaces(const Settings& settings, cons
     return {};
   }
 
+  merge_in_private_pools(trace, estimates);
   insert_tensors(record.history, estimates);
   for (const Estimate& estimate : estimates) {
     TensorLabel& tensor = trace.tensors[estimate.tensor];

@@ -61,6 +61,8 @@ SOLVERS = {
     "svd_lowrank": lambda a: torch.svd_lowrank(a, 4)[1],
     "pinv": lambda a: linalg.pinv(a[..., :4]),
     "eigh": lambda a: linalg.eigh(definite(a))[0],
+    "eig": linalg.eigvals,
+    "matrix_exp": linalg.matrix_exp,
     "matmul": lambda a: a @ a,
     "fft2": torch.fft.fft2,
 }
@@ -75,7 +77,7 @@ OTHERS = {
     "ctc_cudnn": ctc(torch.int32, on_host=True),
     "ctc_cudnn_on_device": ctc(torch.int32),
     "grid_sample": sample_grid,
-    "sparse": lambda a: torch.eye(len(a)).to_sparse().to(a.device) @ a.detach(),
+    "sparse": lambda a: torch.eye(len(a)).to_sparse().to(a.device) @ a,
     "csr": lambda a: torch.eye(len(a)).to_sparse_csr().to(a.device) @ a,
 }
 
