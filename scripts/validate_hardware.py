@@ -268,7 +268,8 @@ def measure(name: str, prefix: list[str], deadline: float) -> dict[str, Any]:
     except subprocess.TimeoutExpired:
         return {"error": "out of time"}
     except json.JSONDecodeError:
-        return {"error": done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"}
+        lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
+        return {"error": next((line for line in lines[::-1] if "Error: " in line), lines[-1])}
 
 
 def workspace_rows(real: dict[str, Any], virtual: dict[str, Any]) -> list[str]:
