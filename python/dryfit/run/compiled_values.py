@@ -97,6 +97,14 @@ class _Step:
     may_guess: bool
 
 
+def _deliver(tensor: torch.Tensor, found: _Value, before: int) -> None:
+    if tensor.is_cuda:
+        truth.store(tensor, found.value, found.certainty, before)
+    elif found.certainty < GUESSED:  # it may have been copied from what no kernel wrote
+        with truth.plainly():
+            tensor.data.copy_(found.value)
+
+
 class SmallResults:
     def __init__(self, graph: GraphModule) -> None:
         nodes = list(graph.graph.nodes)
@@ -181,11 +189,7 @@ class SmallResults:
         outputs = compiled(inputs)
         written += [(outputs[i], node, contents.UNWRITTEN) for i, node in self._results]
         for tensor, node, before in written:
-            if not tensor.is_cuda or tensor.numel() == 0:
-                continue
-            if node in found:
+            if tensor.numel() > 0:
                 with contextlib.suppress(RuntimeError):  # an expanded tensor cannot be written
-                    truth.store(tensor, found[node].value, found[node].certainty, before)
-            else:
-                contents.write(tensor, ABSENT, before)
+                    _deliver(tensor, found.get(node, _Value(None, ABSENT)), before)
         return outputs

@@ -120,6 +120,11 @@ def install(watcher: Watcher) -> None:
             pace.depth += 1  # its passes, on fake tensors, are not the script's
             try:
                 return original(*args, **kwargs)
+            except (dynamo.exc.InternalTorchDynamoError, dynamo.exc.TorchRuntimeError) as error:
+                # dryfit may be the cause. If the script is, it will fail eagerly too.
+                compiled_graphs.note_failure(error)
+                dynamo.config.suppress_errors = True
+                raise
             finally:
                 pace.depth -= 1
 

@@ -135,6 +135,14 @@ def _no_workers(module: Any) -> None:
     module.AsyncCompile.use_process_pool = staticmethod(_nothing)
 
 
+@after_import("torch._inductor.codecache", "triton.runtime.cache", "triton.compiler.compiler")
+def _own_cache_keys(module: Any) -> None:
+    """No entry is shared with real runs. It also spares seconds of hashing the libraries."""
+    for name, key in (("torch_key", b"dryfit"), ("triton_key", "dryfit")):
+        if hasattr(module, name):
+            around(module, name)(lambda _, key=key: key)
+
+
 @after_import("torch._inductor.fx_passes.pad_mm")
 def _padding_wins(module: Any) -> None:
     """A product of unaligned matrices may be faster on padded copies, which take memory."""
