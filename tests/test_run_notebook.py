@@ -217,3 +217,22 @@ def test_cells_that_were_not_reached_leave_a_doubt(tmp_path):
     result = dry.report(tmp_path, "--gpu t4 --skip_ahead false", "train.ipynb")
     failed, ended = (doubt["why"] for doubt in result["unsure"])
     assert "a failure in cell 3" in failed and "before its last cell" in ended
+
+
+@thorough
+def test_accelerates_notebook_launcher_runs_rank_0(tmp_path):
+    train = """
+        import accelerate, torch
+        def train():
+            accelerator = accelerate.Accelerator()
+            model = torch.nn.Linear(4096, 4096)
+            model, optimizer = accelerator.prepare(model, torch.optim.SGD(model.parameters()))
+            while True:
+                accelerator.backward(model(torch.ones(1, 4096).cuda()).sum())
+                optimizer.step()
+        accelerate.notebook_launcher(train, num_processes=2)
+    """
+    write(tmp_path / "train.ipynb", "import huggingface_hub as hub\nhub.notebook_login()", train)
+    result = dry.report(tmp_path, "--gpu 2xt4", "train.ipynb")
+    assert (result["verdict"], result["run"]["ranks"]) == ("fits", 2)
+    assert result["job"].endswith("under DDP")

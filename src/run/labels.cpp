@@ -201,6 +201,13 @@ class Labeller {
     return true;
   }
 
+  // Of a fused loss's buffer. A round vocabulary would divide almost any size.
+  bool has_rows_of_logits(Bytes bytes) const {
+    constexpr std::int64_t kRound = 1024;
+    const std::int64_t vocabulary = record_.vocabulary;
+    return vocabulary > kRound && vocabulary % kRound != 0 && bytes % (2 * vocabulary) == 0;
+  }
+
   Category infer(const Span& span, Phase phase, TensorId id) {
     const TensorLabel& tensor = trace_.tensors[id];
     const std::string_view op = word(span.op);
@@ -226,6 +233,8 @@ class Labeller {
         (is_among(op, "mm addmm bmm baddbmm") || contains_any(op, {"cudnn", "_attention"})))
       return Category::Workspaces;
     if (is_logits(tensor)) return Category::Logits;
+    if (op.empty() && unshaped && phase == Phase::Forward && has_rows_of_logits(tensor.bytes))
+      return Category::Logits;
     if (!in_module && op == "to" && phase != Phase::Backward) return Category::Inputs;
     if (file.ends_with("cache_utils.py")) return Category::KvCache;
     const bool forward = phase == Phase::Forward || phase == Phase::Evaluation;

@@ -92,8 +92,14 @@ def _trainer(module: Any) -> None:
     def train(original: Function, trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
         kinds = type(trainer).__mro__
         facts["trainer"] = kinds[0].__name__
-        of_trl = (x.__name__ for x in kinds if x.__module__.startswith("trl."))
-        facts["trl_trainer"] = next(of_trl, "")
+        # Unsloth writes TRL's trainers out again, on TRL's own base class.
+        of_trl = (
+            x.__name__
+            for x in kinds
+            if x.__module__.startswith("trl.") or x.__name__.startswith("Unsloth")
+        )
+        names = (name.removeprefix("Unsloth") for name in of_trl if "Base" not in name)
+        facts["trl_trainer"] = next(names, "")
         _note_caps(trainer.args, trainer.data_collator)
         if trainer.args.auto_find_batch_size:
             channel.note("shrinks")

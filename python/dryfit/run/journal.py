@@ -101,6 +101,9 @@ class Journal:
         source = file = ""
         while frame:
             code = frame.f_code
+            if code.co_filename.startswith("<") and frame.f_back:  # made by exec, and on no disk
+                frame = frame.f_back
+                continue
             kind = _kind_of(code.co_filename)
             if not file and kind.works:
                 file = code.co_filename
