@@ -10,6 +10,7 @@ tables for docs/accuracy.md, and takes at most ten minutes.
 from __future__ import annotations
 
 import argparse
+import importlib
 import json
 import os
 import random
@@ -114,9 +115,7 @@ def batches_for(job: dict[str, Any]) -> Any:
 
 def optimizer_for(model: nn.Module, job: dict[str, Any]) -> Any:
     if job.get("paged"):
-        import bitsandbytes
-
-        return bitsandbytes.optim.PagedAdamW32bit(model.parameters())
+        return importlib.import_module("bitsandbytes.optim").PagedAdamW32bit(model.parameters())
     return torch.optim.AdamW(model.parameters(), fused=job.get("fused"))
 
 
