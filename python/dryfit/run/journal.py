@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import gc
 import json
 import os
 import pickle
@@ -156,9 +157,14 @@ class Journal:
             or channel.WANTS_SNAPSHOT
         ):
             return
+        # A tensor that the collector freed between two parts would be in neither.
+        collects = gc.isenabled()
+        gc.disable()
         self._write_history()
         self._record_history(enabled=None)
         self.start_history()
+        if collects:
+            gc.enable()
         self._part_start = self.allocations.value
 
     def write(self, facts: dict[str, Any]) -> None:
