@@ -24,7 +24,9 @@ BATCHES_IN_A_STREAM = 100_000  # taken for one that gives no length
 
 
 def bytes_in_use() -> int:
-    return int(torch.cuda.memory_stats_as_nested_dict()["requested_bytes"]["all"]["current"])
+    """On all cards."""
+    cards = map(torch.cuda.memory_stats_as_nested_dict, range(torch.cuda.device_count()))
+    return sum(int(card["requested_bytes"]["all"]["current"]) for card in cards)
 
 
 class _Epoch:
