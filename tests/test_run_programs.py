@@ -45,3 +45,26 @@ def test_backward_passes_that_update_nothing_are_no_steps(tmp_path):
     done = dry.run(tmp_path, "--gpu t4", dry.script(tmp_path, script))
     assert done.returncode == 2
     assert "never took an optimizer step" in done.stderr
+
+
+def test_epochs_end_early_though_they_share_one_endless_iterator(tmp_path):
+    # exec keeps the loop from being rewritten, as a library's is.
+    script = """
+        class Endless:
+            def __iter__(self):
+                while True: yield from ([row] for row in torch.randperm(500).tolist())
+        class Loader(torch.utils.data.DataLoader):
+            def __init__(self, rows):
+                super().__init__(rows, batch_sampler=Endless())
+                self.iterator = super().__iter__()
+            def __len__(self): return 500
+            def __iter__(self):
+                for _ in range(len(self)): yield next(self.iterator)
+        loader = Loader([torch.ones(1 + row) for row in range(500)])
+        exec("for _ in range(2):\\n for batch in loader: step(batch.size(1))")
+        with torch.no_grad(): model.eval()(torch.ones(4096).cuda())
+    """
+    result = dry.report(tmp_path, "--gpu t4", dry.script(tmp_path, dry.SETUP, script))
+    assert result["verdict"] == "fits"
+    assert result["run"]["steps"] < 10 and result["run"]["evaluation"]
+    assert result["run"]["batches"][-1] == [500, 4096]

@@ -100,7 +100,12 @@ PROGRAMS = [
         "swift sft --model qwen2 --model_type qwen2 --template qwen2_5 --dataset chats/train.jsonl "
         "--split_dataset_ratio 0.05 --max_length 2048 --output_dir out --report_to none",
     ),
-    Program("yolo11", ULTRALYTICS, "t4", "yolo train model=yolo11n.yaml data=yolo.yaml workers=1"),
+    Program(
+        "yolo11",
+        ULTRALYTICS,
+        "t4",
+        "yolo train model=yolo11n.yaml data=yolo.yaml batch=4 workers=1",
+    ),
     Program(
         "litgpt",
         LITGPT,

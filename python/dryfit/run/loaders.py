@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import weakref
+from collections.abc import Iterator, Sized
 from typing import Any, Callable
 
 import torch
@@ -42,6 +44,26 @@ class _Epoch:
         self.is_dry = False
 
 
+class _EndOfEpoch(StopIteration):
+    pass
+
+
+@functools.cache
+def _let_epochs_end(kind: type) -> None:
+    """For a DataLoader that takes all epochs from one endless iterator, as YOLO's does."""
+
+    @around(kind, "__iter__")
+    def epoch(original: Function, loader: Any) -> Iterator[Any]:
+        for held in vars(loader).values():
+            if isinstance(held, dataloader._BaseDataLoaderIter):
+                held._dryfit_epoch = _Epoch(loader)  # type: ignore[attr-defined]
+        try:
+            yield from original(loader)
+        except RuntimeError as error:  # what StopIteration becomes in a generator
+            if not isinstance(error.__cause__, _EndOfEpoch):
+                raise
+
+
 class Loaders:
     def __init__(self, allocations: Callable[[], int]) -> None:
         self._allocations = allocations
@@ -58,6 +80,9 @@ class Loaders:
         ) -> None:
             iterator._dryfit_epoch = _Epoch(loader)
             iterator._dryfit_loader = None if loader.persistent_workers else loader
+            is_endless = not isinstance(loader._index_sampler, Sized)
+            if is_endless and inspect.isgeneratorfunction(type(loader).__iter__):
+                _let_epochs_end(type(loader))
             original(iterator, loader, *args, **kwargs)
 
         around(iterators, "__init__")(begin)
@@ -104,7 +129,7 @@ class Loaders:
         has_stepped = pace.updates > max(epoch.updates_at_start, pace.updates_at_round)
         if channel.SKIP_AHEAD and pace.is_done and has_stepped:
             pace.steer()
-            raise StopIteration
+            raise _EndOfEpoch
         batch = None if epoch.is_dry else read()
         loader = epoch.loader()
         found = self._longest.get(loader)
@@ -138,7 +163,7 @@ class Loaders:
             each = (epoch.levels[-1] - epoch.levels[0]) / len(epoch.levels)
             ahead = max(each * _batches_left(epoch, iterator), self._pile_ahead(epoch, iterator))
             self.pile = max(self.pile, int(COPIES_OF_A_PILE * ahead))
-        raise StopIteration
+        raise _EndOfEpoch
 
     @staticmethod
     def _pile_ahead(epoch: _Epoch, iterator: Any) -> float:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 import itertools
+import math
+from collections.abc import Iterator, Sized
 from dataclasses import dataclass, field
 from typing import Any, Callable
 
@@ -15,6 +17,7 @@ from dryfit.run import batches, channel, job
 
 RARELY = 1e-4
 MOST_BATCHES_LISTED = 1_000_000
+EPOCHS_LISTED = 10  # of a sampler with no length, which may never end
 
 Maker = Callable[[], Any]
 
@@ -41,10 +44,19 @@ def _collated(iterator: Any, places: list[int]) -> Maker:
     return make
 
 
-def _grouped(sampler: Any, found: samples.Survey) -> list[list[int]]:
+def _batches_of(sampler: Any, samples_in_all: int) -> Iterator[list[int]]:
+    left = math.inf if isinstance(sampler, Sized) else EPOCHS_LISTED * samples_in_all
+    for batch in map(list, itertools.islice(sampler, MOST_BATCHES_LISTED)):
+        yield batch
+        left -= len(batch)
+        if left <= 0:
+            return
+
+
+def _grouped(sampler: Any, samples_in_all: int, found: samples.Survey) -> list[list[int]]:
     """Of a sampler that forms its own batches: the largest once padded, and the longest."""
     sizes = dict(zip(found.places, found.totals()))
-    listed = [[*batch] for batch in itertools.islice(sampler, MOST_BATCHES_LISTED)]
+    listed = [*_batches_of(sampler, samples_in_all)]
     longest = [max(sizes.get(place, 0) for place in batch) for batch in listed]
     rows = range(len(listed))
     largest = max(rows, key=lambda row: longest[row] * len(listed[row]))
@@ -64,7 +76,7 @@ def _in_data_set(iterator: Any) -> Longest:
         return Longest(is_complete=found.is_complete)
     if iterator._auto_collation and type(sampler).__iter__ is not BatchSampler.__iter__:
         return Longest(
-            [_collated(iterator, x) for x in _grouped(sampler, found)],
+            [_collated(iterator, x) for x in _grouped(sampler, len(iterator._dataset), found)],
             found.is_complete,
             varies=True,
         )
