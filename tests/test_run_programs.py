@@ -68,3 +68,20 @@ def test_epochs_end_early_though_they_share_one_endless_iterator(tmp_path):
     assert result["verdict"] == "fits"
     assert result["run"]["steps"] < 10 and result["run"]["evaluation"]
     assert result["run"]["batches"][-1] == [500, 4096]
+
+
+def test_garbage_that_is_collected_as_the_history_is_written_out_is_not_lost(tmp_path):
+    script = """
+        import gc
+        from dryfit.run import journal
+        journal.ALLOCATIONS_IN_A_PART = 1
+        while True:
+            for _ in range(500): torch.empty(1, device="cuda")
+            gc.collect()
+            cycle = [torch.empty(1 << 24, device="cuda")]
+            cycle.append(cycle)
+            del cycle
+            step()
+    """
+    result = dry.report(tmp_path, "--gpu t4", dry.script(tmp_path, dry.SETUP, script))
+    assert result["verdict"] == "fits"
