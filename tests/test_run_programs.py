@@ -54,13 +54,12 @@ def test_epochs_end_early_though_they_share_one_endless_iterator(tmp_path):
             def __iter__(self):
                 while True: yield from ([row] for row in torch.randperm(500).tolist())
         class Loader(torch.utils.data.DataLoader):
-            def __init__(self, rows):
-                super().__init__(rows, batch_sampler=Endless())
-                self.iterator = super().__iter__()
+            iterator = None
             def __len__(self): return 500
             def __iter__(self):
+                self.iterator = self.iterator or super().__iter__()
                 for _ in range(len(self)): yield next(self.iterator)
-        loader = Loader([torch.ones(1 + row) for row in range(500)])
+        loader = Loader([torch.ones(1 + row) for row in range(500)], batch_sampler=Endless())
         exec("for _ in range(2):\\n for batch in loader: step(batch.size(1))")
         with torch.no_grad(): model.eval()(torch.ones(4096).cuda())
     """

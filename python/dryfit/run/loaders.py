@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import weakref
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 from typing import Any, Callable
 
 import torch
@@ -48,9 +48,11 @@ class _EndOfEpoch(StopIteration):
     pass
 
 
-@functools.cache
-def _let_epochs_end(kind: type) -> None:
+def _let_epochs_end(kind: Any, **options: Any) -> None:
     """For a DataLoader that takes all epochs from one endless iterator, as YOLO's does."""
+    super(dataloader.DataLoader, kind).__init_subclass__(**options)
+    if not inspect.isgeneratorfunction(vars(kind).get("__iter__")):
+        return
 
     @around(kind, "__iter__")
     def epoch(original: Function, loader: Any) -> Iterator[Any]:
@@ -73,6 +75,7 @@ class Loaders:
         self.are_used = False  # in training
         self.pile = 0  # bytes that the skipped part of an evaluation may add
         iterators = dataloader._BaseDataLoaderIter
+        dataloader.DataLoader.__init_subclass__ = classmethod(_let_epochs_end)  # type: ignore
 
         # Persistent workers keep one iterator, and reset it for each epoch.
         def begin(
@@ -80,9 +83,6 @@ class Loaders:
         ) -> None:
             iterator._dryfit_epoch = _Epoch(loader)
             iterator._dryfit_loader = None if loader.persistent_workers else loader
-            is_endless = not isinstance(loader._index_sampler, Sized)
-            if is_endless and inspect.isgeneratorfunction(type(loader).__iter__):
-                _let_epochs_end(type(loader))
             original(iterator, loader, *args, **kwargs)
 
         around(iterators, "__init__")(begin)
