@@ -57,7 +57,7 @@ def test_epochs_end_early_though_they_share_one_endless_iterator(tmp_path):
             iterator = None
             def __len__(self): return 500
             def __iter__(self):
-                self.iterator = self.iterator or super().__iter__()
+                if self.iterator is None: self.iterator = super().__iter__()
                 for _ in range(len(self)): yield next(self.iterator)
         loader = Loader([torch.ones(1 + row) for row in range(500)], batch_sampler=Endless())
         exec("for _ in range(2):\\n for batch in loader: step(batch.size(1))")
@@ -84,3 +84,18 @@ def test_garbage_that_is_collected_as_the_history_is_written_out_is_not_lost(tmp
     """
     result = dry.report(tmp_path, "--gpu t4", dry.script(tmp_path, dry.SETUP, script))
     assert result["verdict"] == "fits"
+
+
+@pytest.mark.thorough
+def test_a_branch_for_an_index_past_the_last_batch_is_not_taken(tmp_path):
+    script = """
+        loader = torch.utils.data.DataLoader(range(1000))
+        end, late, rows = len(loader), 900, 1
+        for index, _ in enumerate(loader):
+            if index >= end: rows = None
+            if index >= late: rows *= 77
+            step(rows)
+    """
+    result = dry.report(tmp_path, "--gpu t4", dry.script(tmp_path, dry.SETUP, script))
+    assert "script" not in dry.doubted(result)
+    assert result["run"]["batches"][-1] == [77, 4096]

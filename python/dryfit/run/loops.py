@@ -230,13 +230,24 @@ def again(site: str) -> bool:
     return loop.lingers()
 
 
-def branch(site: str, loop_site: str, kind: str, outcome: bool, value: Any) -> Any:
+def _is_past_the_end(bound: Any, items: Any) -> bool:
+    """As where the batches that are left over from accumulation begin, when there are none."""
+    try:
+        return isinstance(bound, int) and bound == len(items)
+    except (TypeError, NotImplementedError):  # a stream
+        return False
+
+
+def branch(site: str, loop_site: str, kind: str, outcome: bool, bound: Any, value: Any) -> Any:
     """Gives a condition, once, the outcome that it would have later in training.
 
     A "periodic" one comes before the last step, so that a step follows what it does. One that leads
-    to a later "phase", or to some other "change" of the job, comes after it.
+    to a later "phase", or to some other "change" of the job, comes after it. `bound` has what an
+    index is compared with, and the items that it counts.
     """
     if site in _taken or pace.depth > 0 or os.getpid() != _pid:
+        return value
+    if bound and _is_past_the_end(*bound):
         return value
     loop = _running.get(loop_site)
     value = bool(value)

@@ -2,7 +2,7 @@
 
     for x in items:           for x in _dryfit.rounds(site, items, uses, tables):
     while test:               _dryfit.enter(site); while _dryfit.again(site) and test:
-    if step % 500 == 0:       if _dryfit.branch(site, loop, kind, True, step % 500 == 0):
+    if step % 500 == 0:       if _dryfit.branch(site, loop, kind, True, None, step % 500 == 0):
 
 No file is changed, and lines keep their numbers. A site is "file:line:column".
 """
@@ -12,6 +12,7 @@ from __future__ import annotations
 import ast
 import builtins
 import contextlib
+import functools
 import os
 import re
 import sys
@@ -39,6 +40,23 @@ def _walk(nodes: list[Any], *kinds: type) -> list[Any]:
 
 def _variables(*nodes: ast.AST) -> set[str]:
     return {ast.unparse(node) for node in _walk([*nodes], ast.Name, ast.Attribute)}
+
+
+def _is_variable(node: ast.AST) -> bool:
+    return (
+        _is_variable(node.value) if isinstance(node, ast.Attribute) else isinstance(node, ast.Name)
+    )
+
+
+def _enumerated(loop: ast.For | ast.While) -> tuple[str, ...]:
+    """The index and the variable, if the loop is `for index, _ in enumerate(variable)`."""
+    if isinstance(loop, ast.For) and isinstance(loop.target, ast.Tuple):
+        items = getattr(loop.iter, "args", [])[:1]
+        if items and _is_variable(items[0]):
+            name = ast.unparse(items[0])
+            if ast.unparse(loop.iter) == f"enumerate({name})":
+                return ast.unparse(loop.target.elts[0]), name
+    return ()
 
 
 def _called(*nodes: ast.AST) -> set[str]:
@@ -83,6 +101,16 @@ class _Loop:
     site: str = ""
     counters: frozenset[str] = frozenset()
     assigned: frozenset[str] = frozenset()
+    index: str = ""  # and `items`, in `for index, _ in enumerate(items)`
+    items: str = ""
+
+    def bound_in(self, test: ast.Compare) -> ast.expr | None:
+        """For `index >= bound`, the expression `(bound, items)`."""
+        bound = test.comparators[0]
+        if not self.index or ast.unparse(test.left) != self.index or not _is_variable(bound):
+            return None
+        pair = ast.parse(f"{ast.unparse(bound)}, {self.items}", mode="eval").body
+        return ast.increment_lineno(pair, test.lineno - 1)
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -118,7 +146,8 @@ class _Rewriter(ast.NodeTransformer):
             counters.add(ast.unparse(getattr(node.target, "elts", [node.target])[0]))
         stored = (x for x in _walk([node], ast.Name, ast.Attribute) if isinstance(x.ctx, ast.Store))
         assigned = frozenset(map(ast.unparse, stored))
-        self._within(_Loop(self._site(node), frozenset(counters), assigned), node)
+        loop = _Loop(self._site(node), frozenset(counters), assigned, *_enumerated(node))
+        self._within(loop, node)
 
     def visit_For(self, node: ast.For) -> ast.AST:
         if not _called(*node.body):
@@ -163,8 +192,9 @@ class _Rewriter(ast.NodeTransformer):
         return IN_THE_END[kind] == on_left if kind in IN_THE_END else SOME_TIME.get(kind)
 
     def _condition(self, test: ast.expr, leads_on: bool, leaves: bool) -> ast.expr:
-        def branch(kind: str, outcome: bool) -> ast.expr:
-            return _call(test, "branch", self._site(test), self._loop.site, kind, outcome, test)
+        def branch(kind: str, outcome: bool, bound: ast.expr | None = None) -> ast.expr:
+            sites = self._site(test), self._loop.site
+            return _call(test, "branch", *sites, kind, outcome, bound, test)
 
         if isinstance(test, ast.BoolOp):
             test.values = [self._condition(part, leads_on, leaves) for part in test.values]
@@ -178,7 +208,7 @@ class _Rewriter(ast.NodeTransformer):
                 return branch("periodic", SOME_TIME[kind])
             outcome = self._later_outcome(test)
             if outcome is not None and (leads_on or not leaves):
-                return branch("phase" if leads_on else "change", outcome)
+                return branch("phase" if leads_on else "change", outcome, self._loop.bound_in(test))
             moves = _variables(test) & self._loop.assigned or _called(test) & CLOCKS
             if leads_on and moves and self._loop.site and kind in IN_THE_END:
                 return branch("phase", True)  # a better score, or time for a checkpoint
@@ -216,6 +246,9 @@ def install() -> None:
 
     # Python reads the main script itself, and this event is the only way in.
     def on_event(event: str, arguments: tuple[Any, ...]) -> None:
+        if event.startswith("cpython.run_"):
+            # A hook cannot be removed, and is called at every id(). So it becomes a no-op in C.
+            hook.__setstate__(({}.get, (), None, vars(hook)))
         if event != "cpython.run_file" or not arguments[0].endswith(".py"):
             return
         file = arguments[0]
@@ -227,8 +260,9 @@ def install() -> None:
             return  # Python runs it as it is, or says what is wrong
         _run_main(code)
 
-    on_event.__cantrace__ = True  # type: ignore[attr-defined]
-    sys.addaudithook(on_event)
+    hook: Any = functools.partial(on_event)
+    hook.__cantrace__ = True
+    sys.addaudithook(hook)
 
     @around(SourceFileLoader, "get_code")
     def get_code(original: Function, loader: SourceFileLoader, name: str) -> Any:
