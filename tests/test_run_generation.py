@@ -29,7 +29,8 @@ def generate(folder, mode, cases):
         [
             "padded few-beams",
             "greedy scores beams window static static-window tiny-vocabulary",
-            "hybrid mamba t5 t5-beams gpt2 no-cache embeds counted hoard hidden",
+            "hybrid mamba t5 t5-beams gpt2 no-cache embeds hoard hidden",
+            "counted",
         ],
         0,
     ),
@@ -39,6 +40,8 @@ def test_skipping_rounds_changes_no_peak_and_no_shape(tmp_path, cases):
     for name in cases.split():
         short, full = found["short"][name], found["full"][name]
         forwards, all_forwards = short.pop("forwards"), full.pop("forwards")
+        if name == "counted":  # its last pass is run late, beside the logits of an earlier one
+            assert 1 <= short.pop("requested") / full.pop("requested") < 1.01
         assert short == full, name
         assert len(short["last"]) == 1 and short["last"][0] not in (EOS, PAD, BOS), name
         if name in ("hoard", "hidden"):  # nothing shows that these may be skipped
@@ -46,7 +49,8 @@ def test_skipping_rounds_changes_no_peak_and_no_shape(tmp_path, cases):
         else:
             assert forwards < all_forwards / 2, name
     (said,) = (entry for entry in result["assumptions"] if entry["setting"] == "generation")
-    assert said["value"] == "full_length" and "inferred" in said["why"]
+    assert said["value"] == "full_length"
+    assert ("missing" if "counted" in cases else "inferred") in said["why"]
 
 
 @thorough

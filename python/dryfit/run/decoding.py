@@ -74,9 +74,7 @@ class Decoding:
         self._bounds: list[int] = []
         self._idle = 0  # rounds for which the model is still to be skipped
         self._idling = contextlib.ExitStack()
-        self._skipped_call: tuple[dict[str, Any], str] | None = (
-            None  # the last, and its cache's name
-        )
+        self._skipped_call: tuple[dict[str, Any], str] | None = None  # inputs, and cache's name
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -99,12 +97,14 @@ class Decoding:
             self._idling,
         ):
             yield
-        if self._idle and self._skipped_call:
-            self._make_up(*self._skipped_call)
 
-    def _make_up(self, inputs: dict[str, Any], name: str) -> None:
-        """The script's own criterion ended the loop early, so the last pass has yet to be run."""
+    def see_stops(self, stops: torch.Tensor) -> None:
+        """If the script's own criterion ends the loop early, its last pass is run after all."""
+        if self._skipped_call is None or not all(stops.tolist()):
+            return
+        inputs, name = self._skipped_call
         self._skipped -= self._idle + 1
+        self._stop_idling()
         self._advance_cache(inputs, name)
         self._mark()
         self._model(**inputs)
@@ -121,8 +121,7 @@ class Decoding:
             kwargs = update(kwargs)
             self._idle -= 1
             if not self._idle:
-                self._idling.close()
-                self._skipped_call = None
+                self._stop_idling()
                 self._advance_cache(kwargs, name)
             return kwargs
         self._observe(outputs.get(name), outputs.logits)
@@ -187,6 +186,10 @@ class Decoding:
     def _advance_cache(self, kwargs: dict[str, Any], name: str) -> None:
         if name:
             kwargs[name] = kv_cache.advance(kwargs[name], self._steps, self._skipped)
+
+    def _stop_idling(self) -> None:
+        self._idling.close()
+        self._idle, self._skipped_call = 0, None
 
     def _begin_idling(self, outputs: Any, name: str) -> None:
         kind, fields = type(outputs), {k: v for k, v in outputs.items() if k != name}

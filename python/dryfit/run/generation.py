@@ -40,11 +40,13 @@ def _shorten(mixin: Any, name: str, has_beams: bool) -> None:
 
         class Criteria(type(criteria)):  # type: ignore[misc]
             def __call__(self, ids: Any, *args: Any, **kwargs: Any) -> Any:
-                decoding.see_ids(ids)
-                return super().__call__(ids, *args, **kwargs)
+                if not has_beams:
+                    decoding.see_ids(ids)
+                stops = super().__call__(ids, *args, **kwargs)
+                decoding.see_stops(stops)
+                return stops
 
-        if not has_beams:
-            options["stopping_criteria"] = Criteria(criteria)
+        options["stopping_criteria"] = Criteria(criteria)
         with decoding.watching():
             return original(model, ids, *args, **options)
 
