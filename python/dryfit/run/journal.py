@@ -138,6 +138,9 @@ class Journal:
 
     def label(self, tensor: Any, role: str = "", module: str = "") -> None:
         tensor = getattr(tensor, "_local_tensor", tensor)
+        if hasattr(tensor, "__tensor_flatten__"):  # such as torchao's quantised state
+            for name in tensor.__tensor_flatten__()[0]:
+                self.label(getattr(tensor, name), role, module)
         if isinstance(tensor, torch.Tensor) and tensor.is_cuda and has_memory(tensor):
             shape = " ".join(map(str, tensor.shape))
             words = map(self._word, (role, module, str(tensor.dtype), shape))

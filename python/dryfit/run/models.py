@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import inspect
+import itertools
 import math
 import re
 import weakref
@@ -171,11 +172,15 @@ def _on_gpu(parameter: Any) -> bool:
 def _holders() -> list[Any]:
     """Every module and averager that the collector knows of."""
     objects = gc.get_objects()
-    kinds = {id(kind): kind for kind in map(type, objects)}
+    # There are millions, so this stays in C. id() would raise an audit event for each.
+    kinds = [*map(type, objects)]
+    keys = [*map(object.__hash__, kinds)]
     wanted = {
-        key for key, x in kinds.items() if issubclass(x, Module) or AVERAGER.search(x.__name__)
+        key
+        for key, kind in dict(zip(keys, kinds)).items()
+        if issubclass(kind, Module) or AVERAGER.search(kind.__name__)
     }
-    return [x for x in objects if id(type(x)) in wanted]
+    return [*itertools.compress(objects, map(wanted.__contains__, keys))]
 
 
 def install() -> None:
