@@ -53,7 +53,14 @@ class Language(nn.Module):
 
 model = Language().cuda()
 optimizer = torch.optim.SGD(model.parameters())
-loss_of = torch.compile(lambda ids: nn.functional.cross_entropy(model(ids)[0], ids[0]))
+
+
+@torch.compile
+def loss_of(ids):
+    with torch.autocast("cuda", torch.bfloat16):
+        return nn.functional.cross_entropy(model(ids)[0], ids[0])
+
+
 while True:
     loss_of(torch.ones(1, 4096, dtype=torch.long).cuda()).backward()
     optimizer.step()

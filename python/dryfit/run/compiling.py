@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from dryfit.run import channel, compiled_graphs, loops, patches
+from dryfit.run import channel, compiled_graphs, job, loops, patches
 from dryfit.run.pace import pace
 from dryfit.run.patches import Function, after_import, around
 from dryfit.run.signs import OWN_FOLDER
@@ -85,6 +85,16 @@ def _outermost(modules: Modules) -> Modules:
     return found
 
 
+def _note_autocast(graph: torch.fx.GraphModule) -> None:
+    """It may be on around the graph, or be turned on inside it."""
+    nodes = (node for node in graph.graph.nodes if node.target is torch.amp._enter_autocast)
+    entries = (node.args for node in nodes if len(node.args) > 2)
+    dtypes = [dtype for device, dtype, is_on, *_ in entries if is_on and device == "cuda"]
+    if dtypes or torch.is_autocast_enabled():
+        dtype = next(filter(None, dtypes), torch.get_autocast_dtype("cuda"))
+        job.facts.setdefault("autocast", str(dtype))
+
+
 def _tell_watcher(watcher: Watcher, compiled: Function) -> Function:
     models, optimizers = _outermost(_Traced.modules), _Traced.optimizers
 
@@ -140,6 +150,7 @@ def install(watcher: Watcher) -> None:
 
         @around(dynamo.output_graph.OutputGraph, "call_user_compiler")
         def compile_graph(original: Function, output: Any, graph: Any, *args: Any) -> Any:
+            _note_autocast(graph)
             try:
                 compiled = original(output, graph, *args)
             except dynamo.exc.BackendCompilerFailed as error:
