@@ -55,9 +55,9 @@ def test_graphs_and_peaks_are_those_of_an_unwatched_run(tmp_path, jobs):
 def test_a_compiled_function_has_values_modules_and_phases(tmp_path):
     result = dry.report(tmp_path, "--gpu a100", f"python {SCRIPTS}/compiled_values.py")
     assert (result["verdict"], result["run"]["batches"]) == ("fits", [[1, 4096]])
-    assert result["peak"]["phase"] == "backward"
-    assert dry.shares(result)["logits"] >= 4096 * 32768 * 4
-    assert dry.shares(result, "modules")["mlp.*"] >= 2 * 4096 * 16384 * 4
+    assert result["peak"]["phase"] == "backward" and "under bf16 autocast" in result["job"]
+    assert dry.shares(result)["logits"] >= 4096 * 32768 * 2
+    assert dry.shares(result, "modules")["mlp.*"] >= 2 * 4096 * 16384 * 2
 
 
 FAILURES = {
