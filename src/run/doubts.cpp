@@ -87,7 +87,7 @@ void add_unreached(const Record& record, const Notes& notes, std::vector<Doubt>&
 void add_made_up(const Record& record, const Notes& notes, std::vector<Doubt>& doubts) {
   if (record.guessed_a_shape) {
     doubts.push_back({"shapes",
-                      "A tensor's size depended on float values, which are not computed. It may "
+                      "A tensor's size depended on values that are not computed here. It may "
                       "be larger."});
   }
   if (notes.has("fsdp-state")) {

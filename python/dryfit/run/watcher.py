@@ -114,7 +114,9 @@ class Watcher:
         if channel.MAX_LENGTH:
             batches.lengthen(kwargs, channel.MAX_LENGTH)
         if inputs and self.journal.phase == "forward" and not inputs[0].requires_grad:
-            self.shapes.add("inputs", inputs[0].shape)
+            # A batch may start with a list, such as that of a detector's boxes.
+            shown = inputs[0] if inputs[0].dim() > 1 else max(inputs, key=torch.Tensor.numel)
+            self.shapes.add("inputs", shown.shape)
         for tensor in inputs:
             if not tensor.requires_grad and self.journal.phase == "forward":
                 self.journal.label(tensor, "input")
