@@ -22,6 +22,7 @@ import vgpu
 TOKENS = 32
 SIDE = 224
 SECONDS = 120  # of CPU time
+PLAINLY = "in fp32, with no cache"
 TARGET = 0.95
 PRODUCTS = {"mm", "addmm", "bmm", "convolution", "_scaled_dot_product_flash_attention_for_cpu"}
 
@@ -59,7 +60,7 @@ def image_inputs(model, device):
     return inputs | {"input_ids": ids.to(device)}
 
 
-def take_step(auto_class, name, device, with_image):
+def take_step(auto_class, name, device, way):
     import torch
     import transformers
 
@@ -79,16 +80,20 @@ def take_step(auto_class, name, device, with_image):
 
     values.install(SkippingHostWork() if device == "cuda" else SkippingProducts())
     config = transformers.AutoConfig.for_model(name)
+    with_image = way == "with an image"
     if with_image and hasattr(getattr(config, "vision_config", None), "out_hidden_size"):
         config.vision_config.out_hidden_size = config.get_text_config().hidden_size
     with torch.device(device):
-        model = auto_class.from_config(config, dtype=torch.bfloat16)
+        model = auto_class.from_config(
+            config, dtype=torch.float32 if way == PLAINLY else torch.bfloat16
+        )
     model.to(device).train()
     if device == "cpu":  # whose gradients would be written to RAM
         for parameter in model.parameters():
             parameter.requires_grad_(parameter.requires_grad and parameter.numel() < 1 << 20)
     inputs = {"input_ids": torch.full((2, TOKENS), 5, device=device)}
     inputs = image_inputs(model, device) if with_image else inputs
+    inputs |= {"use_cache": False} if way == PLAINLY else {}
     mask = torch.ones_like(inputs["input_ids"])
     mask[-1, -3:] = 0
     model(**inputs, attention_mask=mask, labels=inputs["input_ids"].clone()).loss.backward()
@@ -115,11 +120,11 @@ def attempt(*arguments):
 
 
 def outcome(auto_class, name, takes_images):
-    for with_image in [True, False] if takes_images else [False]:
-        error = attempt(auto_class, name, "cuda", with_image)
+    for way in ["with an image"] * takes_images + ["in bf16", PLAINLY]:
+        error = attempt(auto_class, name, "cuda", way)
         if not error:
-            return "takes a step with an image" if with_image else "takes a step", ""
-        on_cpu = attempt(auto_class, name, "cpu", with_image)
+            return f"takes a step {way}", ""
+        on_cpu = attempt(auto_class, name, "cpu", way)
         if on_cpu in ("", "SIGPROF"):
             return "FAILS", error
     return "does not train on the CPU", on_cpu if on_cpu == error else f"{on_cpu}; here {error}"

@@ -1,38 +1,55 @@
-"""A part of the conformance jobs. `make conformance` runs them all."""
+"""`plan` against what the real libraries did, as recorded. A few jobs are also run again."""
 
 import statistics
 
 import pytest
 
-from conformance import compare, jobs
+from conformance import compare, fixes, recorded, sets
 from oracle.client import Oracle
+from sampling import sample
 
-pytestmark = pytest.mark.slow
+LIVE = [("decoders", 3), ("decoders", 4), ("families", 2), ("frameworks", 0), ("sharded", 2)]
+LIVE += [("sharded", 5), ("applied", 0)]
 
-CASES = [jobs.make_case(seed) for seed in range(0, len(jobs.MODELS), 2)]
-CASES += jobs.steps_in_backward()[2:3]
+
+@pytest.mark.parametrize("name", sets.NAMES)
+def test_plan_misses_only_the_known_jobs(name, tmp_path):
+    releases, rows = recorded.read(name)
+    cases = sets.cases(name)
+    jobs = {case.name: compare.digest_of_job(case) for case in cases}
+    assert jobs == {job: row["job"] for job, row in rows.items()}, "run `make record`"
+
+    misses = {job: ["rejected"] for job, row in rows.items() if "rejected" in row}
+    results = [
+        compare.compare(case, releases, rows[case.name], tmp_path)
+        for case in cases
+        if case.name not in misses
+    ]
+    misses |= {result.case.name: result.misses for result in results if result.misses}
+    assert misses == sets.known_misses(name)
+    if name == "decoders":
+        assert {result.planned["verdict"] for result in results} == {"fits", "oom"}
+        errors = [abs(result.error("reserved")) for result in results]
+        assert statistics.mean(errors) <= compare.RESERVED_TOLERANCE
 
 
 @pytest.fixture(scope="module")
-def results(tmp_path_factory):
-    scratch = tmp_path_factory.mktemp("conformance")
-    with Oracle(scratch) as oracle:
-        return {case.name: compare.compare(oracle, case, scratch / case.name) for case in CASES}
+def oracle(tmp_path_factory):
+    with Oracle(tmp_path_factory.mktemp("oracle")) as running:
+        yield running
 
 
-@pytest.mark.parametrize("name", [case.name for case in CASES])
-def test_plan_matches_the_real_trainer(results, name):
-    result = results[name]
-    assert result.planned["parameters"] == result.measured["parameters"]
-    assert abs(result.error("allocated")) <= compare.ALLOCATED_TOLERANCE, result.parting
-    assert result.same_outcome
-    assert result.parting is None
+@pytest.mark.slow
+@pytest.mark.parametrize("name, seed", LIVE)
+def test_the_real_libraries_still_do_what_was_recorded(oracle, name, seed, tmp_path):
+    releases, rows = recorded.read(name)
+    (case,) = sets.cases(name, [seed])
+    measured, _ = compare.measure(oracle, case, tmp_path)
+    assert (oracle.releases, measured) == (releases, rows[case.name])
 
 
-def test_reserved_memory_matches_on_average(results):
-    errors = [abs(result.error("reserved")) for result in results.values()]
-    assert statistics.mean(errors) <= compare.RESERVED_TOLERANCE
-
-
-def test_the_jobs_include_both_verdicts(results):
-    assert {result.planned["verdict"] for result in results.values()} == {"fits", "oom"}
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", sample(range(len(fixes.MAKERS)), 1))
+def test_a_top_fix_runs(oracle, seed, tmp_path):
+    row, ran = fixes.confirm(oracle, seed, tmp_path)
+    assert ran, row
