@@ -50,15 +50,13 @@ def table():
     yield "| run | PyTorch | peak | on the card, GiB | dryfit, GiB | error |"
     yield "|---|---|---|--:|--:|--:|"
     for run in recorded():
-        ours = ["not run", ""]
-        if run["dryfit_bytes"]:
-            ours = [f"{run['dryfit_bytes'] / GIB:.2f}", f"{error(run):+.1%}"]
         cells = [
             run["id"],
             run["packages"][0].removeprefix("torch=="),
             run["metric"],
             f"{run['measured_bytes'] / GIB:.2f}",
-            *ours,
+            f"{run['dryfit_bytes'] / GIB:.2f}",
+            f"{error(run):+.1%}",
         ]
         yield "| " + " | ".join(cells) + " |"
 

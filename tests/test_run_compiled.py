@@ -106,7 +106,7 @@ def test_max_autotune_takes_atens_products_and_unaligned_ones_are_padded(tmp_pat
 def test_the_page_holds_the_recorded_runs_and_they_are_within_the_target():
     page = (program.ROOT / "docs" / "compile.md").read_text()
     assert "\n".join(published_compiled.table()) in page
-    runs = [run for run in published_compiled.recorded() if run["dryfit_bytes"]]
+    runs = published_compiled.recorded()
     assert max(abs(published_compiled.error(run)) for run in runs) <= 0.05
 
 
