@@ -20,7 +20,7 @@ from dryfit.run.patches import Function, around
 class _StandIn:
     """As much of an optimizer as the watcher reads."""
 
-    def __init__(self, parameters: list[torch.Tensor]) -> None:
+    def __init__(self, parameters: Iterable[torch.Tensor]) -> None:
         self.parameters = weakref.WeakValueDictionary({id(p): p for p in parameters})
         self.state: dict[Any, Any] = {}
 
