@@ -78,8 +78,8 @@ def step_hook(after_step: Function) -> Function:
 def _outermost(modules: Modules) -> Modules:
     found: Modules = []
     inner: set[int] = set()
-    for module in filter(None.__ne__, (reference() for reference in modules)):
-        if id(module) not in inner:
+    for module in (reference() for reference in modules):
+        if module is not None and id(module) not in inner:
             found.append(weakref.ref(module))
             inner.update(map(id, module.modules()))
     return found
@@ -87,7 +87,8 @@ def _outermost(modules: Modules) -> Modules:
 
 def _note_autocast(graph: torch.fx.GraphModule) -> None:
     """It may be on around the graph, or be turned on inside it."""
-    nodes = (node for node in graph.graph.nodes if node.target is torch.amp._enter_autocast)
+    enter = torch.amp.autocast_mode._enter_autocast
+    nodes = (node for node in graph.graph.nodes if node.target is enter)
     entries = (node.args for node in nodes if len(node.args) > 2)
     dtypes = [dtype for device, dtype, is_on, *_ in entries if is_on and device == "cuda"]
     if dtypes or torch.is_autocast_enabled():

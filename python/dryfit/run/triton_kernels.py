@@ -7,6 +7,7 @@ where a choice moves memory it is made for them, towards more.
 from __future__ import annotations
 
 import ctypes
+import importlib
 import inspect
 from types import SimpleNamespace
 from typing import Any
@@ -83,7 +84,7 @@ def _benchmarks(module: Any) -> None:
 @after_import("triton.runtime.driver")
 def _driver(_: Any) -> None:
     """Triton would build this with a C compiler. It runs the back end's file without importing."""
-    from triton.backends import backends
+    backends = importlib.import_module("triton.backends").backends
 
     def attribute(number: int, device: int) -> int:
         value = ctypes.c_int()
