@@ -41,7 +41,7 @@ def _trl(module: Any) -> None:
         if "async" in name or "weight_transfer" in name:  # these need a real server
             return bool(original(*args, **kwargs))
         if asker.f_code.co_name == "<module>":
-            return name == "trl.generation"  # which imports only TRL's own
+            return bool(name == "trl.generation")  # which imports only TRL's own
         from dryfit.run import vllm_engine
 
         asker.f_globals.update(vllm_engine.NAMES)

@@ -39,7 +39,7 @@ def _weight_bytes(config: Any, element: int, quantization: str | None) -> int:
         if names:
             model = getattr(transformers, names[0])._from_config(config)
         else:
-            model = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=True)
+            model = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=True)  # type: ignore[no-untyped-call]
     total = sum(weight.numel() for weight in model.parameters())
     if quantization is None:
         return int(total * element)
@@ -108,7 +108,7 @@ class LLM(_Part):
         self._sizes = {"weights": weights, "kv_cache": max(share - weights, sequence + working)}
         self._held: dict[str, torch.Tensor] = {}
         self._backup: torch.Tensor | None = None
-        self._stream = torch.cuda.Stream()  # type: ignore[no-untyped-call] # so a pool of its own
+        self._stream = torch.cuda.Stream()  # so a pool of its own
         runner = _Part(model=_Part(load_weights=lambda named: {name for name, _ in named}))
         self.llm_engine = _Part(
             model_executor=_Part(driver_worker=_Part(model_runner=runner)),

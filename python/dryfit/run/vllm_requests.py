@@ -27,7 +27,7 @@ def tokenizer_of(name: str) -> Any:
 def prompt_ids(prompt: Any, name: str) -> list[int]:
     if isinstance(prompt, (list, tuple)):
         return list(prompt)
-    fields = {"prompt": prompt} if isinstance(prompt, str) else prompt
+    fields: dict[str, Any] = {"prompt": prompt} if isinstance(prompt, str) else prompt
     if "prompt_token_ids" in fields:
         return list(fields["prompt_token_ids"])
     images = (fields.get("multi_modal_data") or {}).get("image")
@@ -35,7 +35,7 @@ def prompt_ids(prompt: Any, name: str) -> list[int]:
         return list(tokenizer_of(name).encode(fields["prompt"]))
     import transformers
 
-    processor = transformers.AutoProcessor.from_pretrained(name)
+    processor = transformers.AutoProcessor.from_pretrained(name)  # type: ignore[no-untyped-call]
     return list(map(int, processor(text=[fields["prompt"]], images=images)["input_ids"][0]))
 
 

@@ -80,7 +80,7 @@ def without_server(client: Any) -> type:
         def update_named_params(self, metadata: list[Any], named: Iterable[Any]) -> None:
             dtypes = (getattr(torch, dtype) for _, dtype, _ in metadata)
             weights = (weight.to(dtype) for (_, weight), dtype in zip(named, dtypes))
-            self._streams = self._streams or [torch.cuda.Stream() for _ in range(BUFFERS)]  # type: ignore[no-untyped-call]
+            self._streams = self._streams or [torch.cuda.Stream() for _ in range(BUFFERS)]
             in_flight: list[torch.Tensor | None] = [None] * BUFFERS
             for turn in itertools.cycle(range(BUFFERS)):
                 in_flight[turn] = None
