@@ -1,5 +1,7 @@
 #include "run/generation.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <sstream>
 

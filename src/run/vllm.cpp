@@ -1,5 +1,7 @@
 #include "run/vllm.h"
 
+#include <fmt/format.h>
+
 #include <cmath>
 #include <sstream>
 
@@ -52,13 +54,13 @@ std::optional<Doubt> vllm_refusal(const Notes& notes, Bytes capacity) {
     return Doubt{
         "vllm_gpu_memory_utilization",
         fmt::format("vLLM {} refuse to start. Its share of {} must hold {} of weights, {} of KV "
-                    "cache for one sequence of {} tokens, and about {} to work in. {}ower "
+                    "cache for one sequence of {} tokens, and about {} to work in. {}, or lower "
                     "max_model_len (TRL's vllm_max_model_length).",
                     share < weights + sequence ? "would" : "may", format_bytes(share),
                     format_bytes(weights), format_bytes(sequence), length,
                     format_bytes(working + kVllmAllowance),
-                    needed < 1 ? fmt::format("Raise gpu_memory_utilization to {}, or l", needed)
-                               : "Split it across more cards, or l")};
+                    needed < 1 ? fmt::format("Raise gpu_memory_utilization to {}", needed)
+                               : "Split it across more cards")};
   }
   return std::nullopt;
 }
