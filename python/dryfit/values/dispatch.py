@@ -147,7 +147,8 @@ def _register(schema: torch._C.FunctionSchema, handler: Handler) -> None:
                 error.__traceback__ = None
             raise
 
-    _library.m.impl(_full_name(schema), KEY, kernel, True)  # Library.impl is slow
+    # Library.impl is slow, since it looks up its caller.
+    _library.m.impl(_full_name(schema), KEY, kernel, True)  # type: ignore[union-attr]
 
 
 def _make_on_host(factory: Callable[..., torch.Tensor], *args: Any, **kwargs: Any) -> torch.Tensor:
