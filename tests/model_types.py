@@ -148,6 +148,7 @@ def main(wanted):
             result, detail = outcome(auto_class, name, takes_images)
             counts[result] += 1
             print(f"{auto_class.__name__} {name}: {result} {detail}", flush=True)
+    gc.unfreeze()
     steps = sum(count for result, count in counts.items() if result.startswith("takes"))
     print(f"\nTransformers {transformers.__version__}: {dict(counts)}")
     return steps >= TARGET * (steps + counts["FAILS"]) > 0
