@@ -121,8 +121,9 @@ class Journal:
             return
         line, source, file = self._caller(sys._getframe())
         if not line:  # a thread that works for the main one, as autograd's does
-            main = sys._current_frames().get(threading.main_thread().ident or 0)
-            line, outer_source, _ = self._caller(main)
+            # No variable may hold that frame. It may be this one, and the cycle would keep tensors.
+            main = threading.main_thread().ident or 0
+            line, outer_source, _ = self._caller(sys._current_frames().get(main))
             source = source or outer_source
         words = [*map(self._word, (self.phase, op, self.module, line, source or file, file))]
         for device in self._devices:

@@ -152,9 +152,11 @@ class Values:
                 truth = _compute(op, args, kwargs)
         if truth is None or len(truth) != len(made):
             truth = [None] * len(made)
+        # That nothing is NaN is a policy, and `x[~x.isnan()]` is then as large as it can be.
+        written = min(worst, ASSUMED if op.name == "isnan" else GUESSED)
         for tensor, value, earlier in zip(made, truth, before):
             if tensor.is_cuda:
-                store(tensor, value, min(worst, GUESSED), earlier)
+                store(tensor, value, written, earlier)
         if worst >= GUESSED and made:
             self._choose(op, args, kwargs, made[-1], truth[-1] is not None)
         return result
