@@ -206,7 +206,7 @@ def test_a_fixed_job_with_nothing_in_store_gets_no_doubt_and_no_warning(tmp_path
     result = report(tmp_path, script)
     assert (result["verdict"], result["unsure"], result["warnings"]) == ("fits", [], [])
     assert result["job"] == (
-        "Model, all weights, fp32 under fp16 autocast, up to 2 x 16 tokens, plain loop, 1 x T4"
+        "Model, all weights, fp32 under fp16 autocast, 2 x 16 tokens, plain loop, 1 x T4"
     )
 
 
