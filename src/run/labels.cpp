@@ -176,7 +176,10 @@ class Labeller {
       // A view of a flat buffer says what the buffer is for, but not whose it is.
       const std::optional<DType> dtype = dtype_named(word(sighting.dtype));
       const bool whole = dtype && shape->second.numel() * size_of(*dtype) == tensor.bytes;
-      if (whole && tensor.shape.rank() == 0) {
+      // A linear layer's product is a matrix, and gets its batch back as a view.
+      const bool unfolds = tensor.shape.rank() == 2 && shape->second.rank() > 2 &&
+                           shape->second[-1] == tensor.shape[-1];
+      if (whole && (tensor.shape.rank() == 0 || unfolds)) {
         tensor.shape = shape->second;
         tensor.dtype = *dtype;
       }

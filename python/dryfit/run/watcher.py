@@ -135,7 +135,10 @@ class Watcher:
         outer, journal.module = journal.module, self.census.names.get(id(module), journal.module)
         pace.depth += 1
         try:
-            return original(module, *args, **kwargs)
+            result = original(module, *args, **kwargs)
+            if isinstance(module, torch.nn.Linear) and type(result) is torch.Tensor:
+                journal.label(result)
+            return result
         finally:
             pace.depth -= 1
             journal.account()
