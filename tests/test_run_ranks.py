@@ -81,6 +81,7 @@ def test_accelerate_launches_the_trainer_with_fsdp(tmp_path, small_llama):
     result = dry.report(tmp_path, "--gpu 4xh100 --skip_ahead", command)
     assert result["run"]["ranks"] == 4 and result["run"]["evaluation"] and result["run"]["saving"]
     assert dry.shares(result)["optimizer state"] == about(4 * result["parameters"]["total"] / 4)
+    assert result["parameters"]["trainable"] == result["parameters"]["total"]
 
 
 @thorough

@@ -101,7 +101,8 @@ class Census:
         """A model is recording a graph."""
         self._take_stock()
         if id(root) not in self._counted:
-            self._counted.update({id(x): x for x in (root, *models.parameters_of(root))})
+            held = (root, *root.parameters(), *models.parameters_of(root))
+            self._counted.update({id(x): x for x in held})
 
     def is_trained(self, parameter: torch.Tensor) -> bool:
         return id(parameter) in self._counted or id(parameter) in self._stepped

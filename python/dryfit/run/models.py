@@ -54,7 +54,10 @@ def own_parameters(module: torch.nn.Module) -> Iterator[Any]:
 
 
 def parameters_of(root: Module) -> list[Any]:
-    return [*{id(p): p for module in root.modules() for p in own_parameters(module)}.values()]
+    found = {id(p): p for module in root.modules() for p in own_parameters(module)}
+    # With use_orig_params, FSDP1's modules keep views of their flat parameter.
+    views = {id(x) for p in found.values() for x in getattr(p, "_params", None) or ()}
+    return [p for key, p in found.items() if key not in views]
 
 
 def _bytes_on_gpu(tensors: Iterable[Any]) -> int:
