@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import gc
 import os
 import threading
 from typing import Any, NoReturn
@@ -214,6 +215,7 @@ def start() -> None:
     watcher = Watcher()
     values.install(watcher.operators)
     saving.install(watcher.on_save)
+    atexit.register(gc.disable)  # Python then sweeps the libraries' objects once less
     atexit.register(watcher.write)
     torch.cuda._lazy_call(watcher.journal.start_history)
     # NVML would number the devices as the real machine does.
