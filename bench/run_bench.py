@@ -74,19 +74,22 @@ def run_once(command, folder):
     return usage.ru_utime + usage.ru_stime, max(peak, usage.ru_maxrss * 1024)
 
 
-def measure(command, folder, runs):
-    """The median seconds, and the largest process's peak RAM in bytes."""
-    seconds, peaks = zip(*(run_once(command, folder) for _ in range(runs)), strict=True)
-    return statistics.median(seconds), max(peaks)
+def measure(commands, folder, runs):
+    """Each one's median seconds and peak RAM in bytes. They take turns, since speed drifts."""
+    rounds = [[run_once(command, folder) for command in commands] for _ in range(runs)]
+    return [
+        (statistics.median(seconds for seconds, _ in results), max(peak for _, peak in results))
+        for results in zip(*rounds, strict=True)
+    ]
 
 
 def meets_target(name, job, runs):
     with tempfile.TemporaryDirectory() as path:
         folder = Path(path)
         subprocess.run([sys.executable, "-c", WRITE_MODEL, folder, job.model], check=True)
-        imports, _ = measure([sys.executable, "-c", job.imports], folder, runs)
         command = dry.command_for("--gpu h100", f"python {dry.SCRIPTS}/{job.script}")
-        seconds, memory = measure(command, folder, runs)
+        baseline = [sys.executable, "-c", job.imports]
+        (imports, _), (seconds, memory) = measure([baseline, command], folder, runs)
     is_met = not job.most_imports or (seconds <= job.most_imports * imports and memory < MOST_BYTES)
     print(
         f"{name}: {seconds:.1f} s, {seconds / imports:.2f} x its imports ({imports:.1f} s),"

@@ -144,7 +144,8 @@ class Values:
         truth = None
         if in_place and not is_ranking and _is_worth_computing(read, found, made):
             truth = _compute(op, args, kwargs)
-        result = op.on(keys, args, kwargs)
+        draws = is_ranking and op.name == "multinomial"
+        result = _draw(op, keys, args, kwargs) if draws else op.on(keys, args, kwargs)
         if not in_place:
             made = made or [*tensors_in(result)]
             before = [contents.UNWRITTEN] * len(made)
@@ -193,6 +194,16 @@ class Values:
         if worst == ABSENT:  # or Transformers would tie weights that differ
             return args[0].is_set_to(args[1])
         return (_compute(op, args, kwargs) or [result])[0]
+
+
+def _draw(op: Operator, keys: DispatchKeySet, args: Arguments, kwargs: Options) -> Any:
+    """Older releases of multinomial_out read the probabilities back, and refuse zeros."""
+    try:
+        return op.on(keys, args, kwargs)
+    except RuntimeError as error:
+        if "sum of probabilities" not in str(error) or "out" in kwargs:
+            raise
+    return args[0].new_empty(*args[0].shape[:-1], args[1], dtype=torch.int64)
 
 
 def _count_on_host(
