@@ -115,6 +115,14 @@ def test_what_depends_on_weights_is_guessed_validly(tmp_path):
         table(torch.tensor([1, 1, 2]).cuda()).sum().backward()
         assert 2 <= table.weight.grad.coalesce()._nnz() <= 3
 
+        # An error that the script catches keeps no tensor alive.
+        import contextlib, gc
+        gc.disable()
+        held = torch.cuda.memory_allocated()
+        with contextlib.suppress(RuntimeError):
+            torch.ones(3, device="cuda") + torch.ones(4, device="cuda")
+        assert torch.cuda.memory_allocated() == held
+
         # What a freed block held does not show in the next one.
         del chosen
         assert not any(scores.long().flatten().sum(0, keepdim=True).tolist())

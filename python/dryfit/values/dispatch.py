@@ -142,8 +142,9 @@ def _register(schema: torch._C.FunctionSchema, handler: Handler) -> None:
                 return handler(describe(), keys.remove(KEY), args, kwargs)
         except Exception as error:
             # An error of PyTorch's own must not look like one of dryfit's.
-            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-            if frame.f_code in (Operator._redispatch.__code__, kernel.__code__):
+            # No variable may hold a frame: the cycle would keep the operands alive.
+            codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+            if codes[-1] in (Operator._redispatch.__code__, kernel.__code__):
                 error.__traceback__ = None
             raise
 
