@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import os
-import sys
-from types import FrameType
 
-from dryfit.run import channel
-from dryfit.run.signs import OWN_FOLDER
+from dryfit.run import channel, signs
 
 KEPT = 3
 
@@ -15,9 +12,7 @@ _lines: list[str] = []  # the latest first
 
 
 def note_caller() -> None:
-    frame: FrameType | None = sys._getframe()
-    while frame and any(part in frame.f_code.co_filename for part in (OWN_FOLDER, "/torch/")):
-        frame = frame.f_back
+    frame = next(signs.callers(), None)
     if frame is None:
         return  # autograd's thread
     line = f"{frame.f_code.co_filename}:{frame.f_lineno}"

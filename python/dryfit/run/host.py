@@ -14,8 +14,6 @@ from dryfit.values import Values, tensors_in
 from dryfit.values.contents import LARGE_FLOATS
 from dryfit.values.dispatch import Arguments, Operator, Options
 
-SMALLEST_SKIPPED = LARGE_FLOATS
-
 # What loading and optimizers do to whole weights.
 COMPUTED = {
     "clone",
@@ -32,7 +30,7 @@ COMPUTED = {
 
 
 def _is_large(tensor: torch.Tensor) -> bool:
-    return tensor.numel() >= SMALLEST_SKIPPED and tensor.is_floating_point()
+    return tensor.numel() >= LARGE_FLOATS and tensor.is_floating_point()
 
 
 def _converts_data(op: Operator, args: Arguments) -> bool:

@@ -63,9 +63,9 @@ def _predictions_on_host(module: Any) -> None:
     def join(original: Function, first: Any, second: Any, *args: Any, **kwargs: Any) -> Any:
         import torch
 
-        from dryfit.run.host import SMALLEST_SKIPPED
+        from dryfit.values.contents import LARGE_FLOATS
 
-        if first.dtype.kind != "f" or first.ndim < 2 or first.size < SMALLEST_SKIPPED:
+        if first.dtype.kind != "f" or first.ndim < 2 or first.size < LARGE_FLOATS:
             return original(first, second, *args, **kwargs)
         shape = len(first) + len(second), max(first.shape[1], second.shape[1]), *first.shape[2:]
         return torch.empty(shape, dtype=getattr(torch, first.dtype.name), device="cpu").numpy()
