@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -36,7 +37,16 @@ enum class Optimizer : std::uint8_t {
   Sgd,
 };
 
-enum class Quantisation : std::uint8_t { None, Int8, FourBit, NestedFourBit, KerasInt8 };
+enum class Quantisation : std::uint8_t {
+  None,
+  Int8,
+  FourBit,
+  NestedFourBit,
+  KerasInt8,
+  Fp8,
+  Gptq,
+  Awq
+};
 enum class Checkpointing : std::uint8_t { Off, NonReentrant, Reentrant };
 
 enum class Loss : std::uint8_t {
@@ -68,8 +78,11 @@ struct Lora {
   std::vector<std::string> targets;  // empty for "all-linear"
   double dropout = 0;
   std::vector<std::string> modules_to_save;
+  std::vector<std::string> parameters;  // bare ones, such as stacked experts
+  std::vector<std::string> excluded;
   DType dtype = DType::Float32;
-  bool from_file = false;  // so targets that the model lacks are passed over, as by PEFT
+  bool from_file = false;        // so targets that the model lacks are passed over, as by PEFT
+  bool only_parameters = false;  // no module is a target
 };
 
 // What dryfit.apply does to the model.
@@ -77,6 +90,22 @@ struct Applied {
   std::int64_t checkpoint_blocks = 0;  // the first to run
   bool offload_activations = false;
   bool chunked_loss = false;
+};
+
+struct ProcessedImage;
+
+// What a vision-language model is shown beside its text.
+struct Images {
+  std::int64_t count = 0;                           // in a sample
+  ImageSize size;                                   // of each, before the processor
+  std::shared_ptr<const ProcessedImage> processed;  // null where there are none
+};
+
+// The parts of a vision-language model that are neither trained nor adapted.
+struct FrozenParts {
+  bool tower = false;
+  bool projector = false;
+  bool language = false;
 };
 
 // A default that moves the answer.
@@ -103,6 +132,7 @@ struct Job {
   std::int64_t target_length = 0;
   bool padded = false;
   bool varied_lengths = false;  // `length` and `target_length` are only the longest
+  Images images;
 
   DType loaded_dtype = DType::Float32;
   DType dtype = DType::Float32;  // of the weights on the device, which DeepSpeed may have cast
@@ -114,6 +144,7 @@ struct Job {
   std::optional<AttentionKernel> sdpa_backend;
   Checkpointing checkpointing = Checkpointing::Off;
   bool liger = false;
+  bool hybrid_kernels = false;  // gated-delta and Mamba layers run their packages' fused kernels
   Loss loss = Loss::Whole;
   Applied applied;
   Contrastive contrastive;
@@ -123,6 +154,7 @@ struct Job {
 
   std::optional<Lora> lora;
   std::vector<std::string> trainable_modules;
+  FrozenParts frozen;
   Optimizer optimizer = Optimizer::AdamW;
   bool measures_grad_norm = false;
   bool steps_in_backward = false;  // an optimizer for each parameter

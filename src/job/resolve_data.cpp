@@ -5,12 +5,12 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "job/defaults.h"
+#include "job/resolve_images.h"
 
 namespace dryfit {
 namespace {
 
 constexpr std::int64_t kUsualLength = 2048;
-constexpr std::int64_t kLongestSide = 1 << 16;
 
 void batches(Defaults& defaults) {
   Job& job = defaults.job;
@@ -110,34 +110,6 @@ void variation(Defaults& defaults) {
       "fixed_length", packed, packed ? "" : "batches vary in length, which fragments memory more");
 }
 
-void images(Defaults& defaults) {
-  ImageInput& image = defaults.job.model.image;
-  if (image.patch == 0) {
-    const Settings::Entry* size = defaults.settings.find("image_size");
-    if (size == nullptr) return;
-    if (size->origin.kind != Origin::Kind::Flag) {
-      return defaults.settings.doubt(printable(size->origin.key),
-                                     defaults.settings.spelling("image_size") +
-                                         " is for images, which are not modelled for this job.");
-    }
-    throw Error(
-        "--image_size is for models that read images, and {} is planned on text or sound. Leave it "
-        "out.",
-        printable(defaults.job.model.name));
-  }
-  const auto text = defaults.value_or<std::string>(
-      "image_size", fmt::format("{}x{}", image.size.height, image.size.width), "from the config");
-  const Names sides = split(text, "xX*, []()");
-  const auto side = [&](const std::string& number) {
-    const std::int64_t pixels = parse_integer(number).value_or(0);
-    if (sides.size() <= 2 && pixels >= image.patch && pixels <= kLongestSide) return pixels;
-    throw Error("{} cannot be '{}'. Give HEIGHTxWIDTH, each from {} to {} pixels, as in 1280x960.",
-                defaults.settings.spelling("image_size"), printable(text), image.patch,
-                with_commas(kLongestSide));
-  };
-  image.size = {side(sides.empty() ? "" : sides.front()), side(sides.empty() ? "" : sides.back())};
-}
-
 void contrastive(Defaults& defaults) {
   Job& job = defaults.job;
   if (job.task != Task::Embedding) {
@@ -202,7 +174,7 @@ void resolve_data(Defaults& defaults) {
   lengths(defaults);
   padding(defaults);
   variation(defaults);
-  images(defaults);
+  resolve_images(defaults);
   contrastive(defaults);
   evaluation(defaults);
 }

@@ -13,6 +13,7 @@ inline constexpr double kLargestBatch = 1 << 20;
 inline constexpr double kLongest = 1 << 24;
 inline constexpr double kLargestRank = 1 << 16;
 inline constexpr double kMostElements = 1e15;
+inline constexpr double kMostPixels = 1ULL << 32;
 
 // clang-format off
 inline constexpr Setting kRows[] = {
@@ -28,7 +29,7 @@ inline constexpr Setting kRows[] = {
   {.name = "host_memory", .type = Size, .help = "the RAM of one machine, to check the job against"},
   {.name = "ignore", .type = Repeated, .help = "vouch that a key which dryfit is unsure of does not move memory; repeatable"},
   {.name = "unsure", .type = Repeated, .help = "'KEY: why', for a part of the job that no flag states, so that the answer is never 'fits'; repeatable"},
-  {.name = "trust_remote_code", .type = Boolean, .help = "the job runs the model's own code, where its config names any; dryfit never does", .fallback = "false",
+  {.name = "trust_remote_code", .type = Boolean, .help = "the job runs the model's own code, where its config names any; given to dryfit itself, it lets dryfit run that code to record it", .fallback = "false",
    .keys = "trainer trainer:model_init_kwargs.trust_remote_code"},
   {.name = "suggest_fix", .type = Boolean, .help = "end the text report of a job that does not fit with the best fix, which takes a search", .fallback = "true"},
   {.name = "transformers_version", .type = Release, .help = "selects defaults and behaviour", .fallback = "(the pinned one)"},
@@ -40,6 +41,7 @@ inline constexpr Setting kRows[] = {
    .keys = "script:task script:task_type"},
   {.name = "num_labels", .type = Integer, .help = "classes of a seq-cls or image-cls head", .fallback = "(from the config)", .least = 1, .most = kLongest,
    .keys = "trainer"},
+  {.name = "architecture", .type = Text, .help = "the class of Transformers that is loaded, where a recorded type has several for the task", .fallback = "(from the config)"},
   {.name = "framework", .type = Choice, .help = "whose loop and defaults apply; plain is a hand-written loop", .fallback = "(transformers; sentence-transformers for embeddings; plain with keep_outputs)",
    .choices = "transformers=trainer trl sentence-transformers keras=jax lightning plain"},
   {.name = "keep_outputs", .type = Choice, .help = "how long a hand-written loop holds the model's output", .fallback = "no",
@@ -58,8 +60,17 @@ inline constexpr Setting kRows[] = {
   {.name = "max_target_length", .type = Tokens, .help = "tokens in the longest text that an encoder-decoder writes", .fallback = "(max_length)", .least = 2, .most = kLongest,
    .keys = "trainer"},
   {.name = "max_position_embeddings", .type = Tokens, .help = "positions of a model whose script resizes their table", .fallback = "(from the config)", .least = 2, .most = kLongest},
-  {.name = "image_size", .type = Text, .help = "HEIGHTxWIDTH, or one side of a square", .fallback = "(from the config)",
+  {.name = "images", .type = Integer, .help = "images in a sample of a vision-language model; their tokens are part of max_length", .fallback = "(0; 1 with image_size)", .most = 4096},
+  {.name = "image_size", .type = Text, .help = "HEIGHTxWIDTH, or one side of a square", .fallback = "(from the config, or the most that the processor lets through)",
    .keys = "trainer donut:input_size"},
+  {.name = "max_pixels", .type = Integer, .help = "the image processor's limit on an image's area", .fallback = "(the processor's)", .least = 1, .most = kMostPixels,
+   .keys = "trainer"},
+  {.name = "min_pixels", .type = Integer, .help = "the area to which it enlarges a small image", .fallback = "(likewise)", .least = 1, .most = kMostPixels,
+   .keys = "trainer"},
+  {.name = "image_max_pixels", .type = Integer, .help = "images are scaled down to this area before the processor sees them, as by LLaMA-Factory", .least = 1, .most = kMostPixels,
+   .keys = "trainer"},
+  {.name = "image_min_pixels", .type = Integer, .help = "likewise, up to this area", .least = 1, .most = kMostPixels,
+   .keys = "trainer"},
   {.name = "mini_batch_size", .type = Integer, .help = "texts embedded at a time; turns a contrastive loss's gradient cache on", .least = 1, .most = kLargestBatch,
    .keys = "trainer"},
   {.name = "num_columns", .type = Integer, .help = "texts in a sample of an embedding job: an anchor, a positive and any negatives", .fallback = "2", .least = 2, .most = 1024},
@@ -99,6 +110,7 @@ inline constexpr Setting kRows[] = {
   {.name = "offload_activations", .type = Boolean, .help = "dryfit.apply: keep what is saved for backward on the host", .fallback = "false"},
   {.name = "chunked_loss", .type = Boolean, .help = "dryfit.apply: take a causal model's loss 512 tokens at a time", .fallback = "false"},
   {.name = "use_kernels", .type = Choice, .help = "kernels from the Hub, which are not modelled", .fallback = "false", .choices = "false=no=0"},
+  {.name = "hybrid_kernels", .type = Boolean, .help = "flash-linear-attention, causal-conv1d and mamba-ssm are installed, so gated-delta and Mamba layers run fused", .fallback = "false"},
   {.name = "optim", .type = Choice, .help = "the optimizer", .fallback = "(adamw_torch_fused; adamw_torch in older releases and plain loops)",
    .choices = "adamw_torch=adamw=adam adamw_torch_fused=adamw_apex_fused adamw_8bit=adamw_bnb_8bit paged_adamw_8bit paged_adamw_32bit adafactor sgd",
    .keys = "trainer axolotl:optimizer"
@@ -120,6 +132,12 @@ inline constexpr Setting kRows[] = {
    .keys = "trainer peft:modules_to_save llamafactory:additional_target"
            " script:modules_to_save"},
   {.name = "trainable_modules", .type = List, .help = "train in place the parameters whose names contain one of these, and freeze the rest"},
+  {.name = "freeze_vision_tower", .type = Boolean, .help = "a vision-language model's tower is not trained, and gets no adapters", .fallback = "false", .aliases = "freeze_vit",
+   .keys = "trainer"},
+  {.name = "freeze_multi_modal_projector", .type = Boolean, .help = "likewise the layers between the tower and the language model", .fallback = "false", .aliases = "freeze_aligner",
+   .keys = "trainer"},
+  {.name = "freeze_language_model", .type = Boolean, .help = "likewise the language model and its head", .fallback = "false", .aliases = "freeze_llm",
+   .keys = "trainer"},
   {.name = "load_in_4bit", .type = Boolean, .help = "an nf4 base that computes in the weights' dtype", .fallback = "false",
    .keys = "trainer"
            " script:use_4bit script:use_4bit_quantization"},
