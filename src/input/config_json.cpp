@@ -76,6 +76,17 @@ std::optional<DType> read_dtype(const ConfigKeys& keys) {
                         {"half", DType::Float16}});
 }
 
+// PEFT's TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING: names, or one regular expression.
+std::vector<std::string> default_lora_targets(const std::string& type) {
+  static const nlohmann::json kTargets = nlohmann::json::parse(
+#include "embedded/lora_targets.json.inc"
+  );
+  const auto found = kTargets.find(type);
+  if (found == kTargets.end()) return {};
+  if (found->is_string()) return {found->get<std::string>()};
+  return *found;
+}
+
 std::int64_t read_labels(const ConfigKeys& keys) {
   // Transformers sets num_labels last, so it wins over the length of id2label.
   if (keys.has_value("num_labels")) return keys.integer("num_labels", 2, 1, kLargestVocabulary);
@@ -109,7 +120,7 @@ ModelConfig read_model_config(const nlohmann::json& config, const std::string& n
   }
   const ConfigKeys keys(config, name);
   const std::string type = read_model_type(keys, name);
-  ModelConfig model{.name = name};
+  ModelConfig model{.name = name, .model_type = type};
   Dimensions sizes;
   if (const auto* row = std::ranges::find(kFamilies, type, &FamilyRow::model_type);
       row != kFamilies.end()) {
@@ -125,7 +136,9 @@ ModelConfig read_model_config(const nlohmann::json& config, const std::string& n
     model.task = encoder.task;
     encoder.read(keys, sizes, model);
   }
+  describe_family(model);
   sizes.note_defaults(model.notes);
+  model.lora_targets = default_lora_targets(type);
   model.labels = read_labels(keys);
   model.stored_dtype = read_dtype(keys);
   read_run_options(keys, type, model);

@@ -89,4 +89,7 @@ struct EncoderRow {
 
 std::span<const EncoderRow> encoder_families();
 
+// Fills in the descriptors of a model whose family and sizes have been read.
+void describe_family(ModelConfig& model);
+
 }  // namespace dryfit

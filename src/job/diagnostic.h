@@ -28,11 +28,15 @@ enum class Code : std::uint8_t {
   ModelConfig,
   NewerRelease,
   DeviceCount,
+  StoredQuantisation,
+  OtherRelease,  // than the one that the model was recorded from
   // Of what would fail.
   NoBf16,
   FlashOnOldCard,
   FlashInFp32,
   SdpaRefused,
+  NoCheckpointing,
+  HybridKernelsRefused,
   HalfGradients,
   FsdpOnOneDevice,
   DeepSpeedInFp32,
@@ -40,6 +44,7 @@ enum class Code : std::uint8_t {
   EmbeddingUnderFsdp,
   NoHead,
   QuantisedHead,
+  QuantisedShards,
   AllLinearHead,
   LigerWithoutImages,
   NoLigerKernels,

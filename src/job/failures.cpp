@@ -5,17 +5,6 @@
 #include "job/releases.h"
 
 namespace dryfit {
-namespace {
-
-bool has_head(Family family, Task task) {
-  if (task == Task::Embedding) return true;
-  if (family == Family::Granite) return task == Task::CausalLm;
-  const bool gemma =
-      family == Family::Gemma || family == Family::Gemma2 || family == Family::Gemma3;
-  return task != Task::QuestionAnswering || (!gemma && family != Family::Phi3);
-}
-
-}  // namespace
 
 Diagnostics foreseeable_failures(const Job& job) {
   Diagnostics found;
@@ -76,11 +65,11 @@ Diagnostics foreseeable_failures(const Job& job) {
           "Liger's loss may find the head still sharded under FSDP2, and fail. Use ZeRO, or leave "
           "Liger out.");
   }
-  if (ends_are_units && !is_decoder_only(job.model.family)) {
+  if (ends_are_units && !job.model.decoder_only) {
     fails(Code::EmbeddingUnderFsdp,
           "Accelerate may fail on this model's embedding under FSDP2. Use ZeRO.");
   }
-  if (!has_head(job.model.family, job.task)) {
+  if (!class_for(job.model, job.task)->stock) {
     fails(Code::NoHead,
           "Transformers has no head for this task on this model. You must add your own.");
   }
@@ -100,18 +89,20 @@ Diagnostics foreseeable_failures(const Job& job) {
     fails(Code::NoLigerKernels,
           "Liger has no kernels for GPT-2, so --use_liger_kernel changes nothing.");
   }
-  const bool has_position_table = job.model.family != Family::T5;
-  if (has_position_table && job.target_length > job.model.decoder.max_positions) {
+  const bool has_limit =
+      job.model.positions == Positions::Table || job.model.positions == Positions::Rotary;
+  if (has_limit && job.target_length > job.model.decoder.max_positions) {
     fails(Code::TargetTooLong,
           fmt::format("The decoder has {} positions, fewer than the {} of a target.",
                       job.model.decoder.max_positions, job.target_length));
   }
-  if (has_position_table && job.task != Task::SpeechToText && job.task != Task::ImageToText &&
+  if (has_limit && job.task != Task::SpeechToText && job.task != Task::ImageToText &&
       job.length > job.model.max_positions) {
-    fails(Code::TooLong,
-          fmt::format("The model has {} positions, fewer than max_length {}{}.",
-                      job.model.max_positions, job.length,
-                      job.model.rotary_dim == 0 ? ": its position table would be overrun" : ""));
+    fails(Code::TooLong, fmt::format("The model has {} positions, fewer than max_length {}{}.",
+                                     job.model.max_positions, job.length,
+                                     job.model.positions == Positions::Table
+                                         ? ": its position table would be overrun"
+                                         : ""));
   }
   return found;
 }

@@ -1,15 +1,22 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "core/dtype.h"
+#include "core/version.h"
 
 namespace dryfit {
 
-// The Transformers class that a config's `model_type` selects.
+namespace program {
+struct Program;
+}
+
+// The hand-written forward pass that a config's `model_type` selects.
 enum class Family : std::uint8_t {
   Llama,
   Mistral,
@@ -31,6 +38,7 @@ enum class Family : std::uint8_t {
   Vit,
   Swin,
   Donut,
+  Recorded,  // none: ModelConfig::program has it
 };
 
 enum class Task : std::uint8_t {
@@ -116,12 +124,71 @@ struct SwinStages {
   std::int64_t last_width() const { return width << (depths.size() - 1); }
 };
 
+// What `quantization_config` says of a checkpoint that is already quantised.
+struct StoredQuantisation {
+  enum class Method : std::uint8_t { Bnb4bit, Bnb8bit, Mxfp4, Fp8, Gptq, Awq };
+
+  Method method = Method::Bnb4bit;
+  std::optional<std::vector<std::string>> skipped;  // patterns of modules; none for the usual ones
+  std::int64_t bits = 4;
+  std::int64_t group = 0;  // inputs that share a scale, or the side of such a block; 0 for all
+  bool nested = false;     // the scales are quantised too
+  bool dequantise = false;
+  DType compute_dtype = DType::Float32;  // of bitsandbytes' 4-bit layers
+  std::optional<DType> storage_dtype;    // likewise; none for uint8
+};
+
+// The model with the head for one task.
+struct ModelClass {
+  Task task = Task::CausalLm;
+  std::string name;  // in Transformers; empty for a hand-written family
+  bool sdpa = true;
+  bool flash = true;
+  bool checkpoints = true;  // supports_gradient_checkpointing
+  bool stock = true;        // false where the user must add the head
+};
+
+// How a model tells where a token is.
+enum class Positions : std::uint8_t {
+  Table,     // so no text can be longer than max_positions
+  Rotary,    // a longer text runs, and is not what the model was trained on
+  Relative,  // any length
+  Unknown,
+};
+
+// A config as it was found, from which its type can be recorded.
+struct ConfigSource {
+  std::shared_ptr<const nlohmann::json> config;
+  std::string folder;  // that holds it and the model's own code; empty where there is none
+};
+
 // What a config.json says about memory, with its Transformers class's defaults filled in.
 struct ModelConfig {
   std::string name;    // the Hub id or path, for reports
   std::string origin;  // where it was read: "built-in catalog", "Hub cache", ...
   Family family = Family::Llama;
   Task task = Task::CausalLm;  // from `architectures`
+  std::string model_type;
+
+  std::vector<ModelClass> classes;        // those that are modelled
+  std::vector<std::string> lora_targets;  // PEFT's default; empty where it has none
+  Version first_sdpa;                     // the first Transformers that has SDPA for it
+  Positions positions = Positions::Unknown;
+  std::int64_t reserved_positions = 0;  // rows of the table that are not for tokens
+  bool decoder_only = false;
+  bool has_vision_tower = false;   // a vision-language model
+  bool has_hybrid_layers = false;  // gated delta or Mamba, which packages have fused kernels for
+  bool has_experts = false;
+  // preprocessor_config.json, or "image_processor" in processor_config.json; or null.
+  std::shared_ptr<const nlohmann::json> image_processor;
+
+  // Of Family::Recorded. The sizes below are then its text model's, and 0 where it has no such key.
+  std::shared_ptr<const program::Program> program;
+  std::shared_ptr<const nlohmann::json> derived;  // from program::derive_config
+  std::string architecture;                       // the name of the program's Entry
+  bool from_remote_code = false;                  // the program is of the model's own code
+  Version recorded_with;                          // its Transformers
+  ConfigSource source;
 
   std::int64_t layers = 0;
   std::int64_t hidden = 0;
@@ -156,6 +223,7 @@ struct ModelConfig {
   std::string attn_implementation;  // the config's own choice, which replaces the default; or empty
 
   std::optional<DType> stored_dtype;  // `dtype` or `torch_dtype`
+  std::optional<StoredQuantisation> quantised;
   std::optional<VisionTower> vision;
   std::optional<Experts> experts;
   TextDecoder decoder;
@@ -170,6 +238,15 @@ struct ModelConfig {
   std::vector<std::string> notes;
   std::string unknown_class;  // where `architectures` names a head that is not modelled
 };
+
+// The class for a task: the config's own where that has the head. Null if there is none.
+inline const ModelClass* class_for(const ModelConfig& model, Task task) {
+  const ModelClass* found = nullptr;
+  for (const ModelClass& one : model.classes) {
+    if (one.task == task && (found == nullptr || one.name == model.architecture)) found = &one;
+  }
+  return found;
+}
 
 inline bool has_position_bias(const ModelConfig& model) {
   return model.family == Family::T5 || !model.swin.depths.empty();

@@ -66,6 +66,8 @@ namespace deepspeed_since {
 inline constexpr Version kReducesAcrossRanks = {0, 12};
 inline constexpr Version kPinsZero2Master = {0, 14};
 inline constexpr Version kStagesOffloadOnHost = {0, 17};
+inline constexpr Version kLeafModules = {0, 18};
+inline constexpr Version kHoldsRecomputedWeights = {0, 19};  // from 0.19.3
 inline constexpr Version kBucketsAtFirstGradient = {0, 19};
 inline constexpr Version kPinsByDefault = {0, 19};  // from 0.19.5
 inline constexpr Version kPinsZero3Master = {0, 20};

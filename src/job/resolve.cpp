@@ -90,7 +90,7 @@ Job resolve_job(const Settings& settings, ModelConfig model, Device device, std:
         {"no_sync", "false",
          "the loop reduces each micro-batch's gradients; one that waits holds them whole"});
   }
-  if (job.model.experts)
+  if (job.model.has_experts)
     job.assumptions.push_back({"routing", "even", "tokens spread evenly over the experts"});
   std::ranges::move(foreseeable_failures(job), std::back_inserter(job.diagnostics));
   gather_diagnostics(defaults.settings, job);

@@ -12,27 +12,6 @@
 namespace dryfit {
 namespace {
 
-std::vector<Task> tasks_of(Family family) {
-  using enum Task;
-  switch (family) {
-    case Family::Bert:
-    case Family::Roberta:
-      return {MaskedLm, SequenceClassification, QuestionAnswering, Embedding};
-    case Family::T5:
-    case Family::Bart:
-      return {Seq2Seq};
-    case Family::Whisper:
-      return {SpeechToText};
-    case Family::Vit:
-    case Family::Swin:
-      return {ImageClassification};
-    case Family::Donut:
-      return {ImageToText};
-    default:
-      return {CausalLm, SequenceClassification, QuestionAnswering, Embedding};
-  }
-}
-
 std::string name_of(Task task) {
   return SettingKey("task").setting().choice_names().at(static_cast<std::size_t>(task));
 }
@@ -44,13 +23,16 @@ void choose_task(Defaults& defaults) {
     defaults.settings.suggest("task", "embedding", "what sentence-transformers trains");
   }
   job.task = defaults.value_or<Task>("task", name_of(job.model.task), "from the config");
-  if (const std::vector<Task> tasks = tasks_of(job.model.family);
-      std::ranges::count(tasks, job.task) == 0) {
+  const ModelClass* loaded = class_for(job.model, job.task);
+  if (loaded == nullptr) {
     Names names;
-    for (const Task task : tasks) names.push_back(name_of(task));
+    for (const ModelClass& one : job.model.classes) {
+      if (std::ranges::count(names, name_of(one.task)) == 0) names.push_back(name_of(one.task));
+    }
     throw Error("the task {} is not modelled for {}. Give --task {}.", name_of(job.task),
                 printable(job.model.name), fmt::join(names, " or "));
   }
+  job.model.architecture = loaded->name;
   if (job.task == Task::SequenceClassification || job.task == Task::ImageClassification) {
     job.model.labels = defaults.value_or<std::int64_t>(
         "num_labels", std::to_string(job.model.labels), "from the config");

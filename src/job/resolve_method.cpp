@@ -11,53 +11,7 @@
 namespace dryfit {
 namespace {
 
-Version first_with_sdpa(Family family) {
-  switch (family) {
-    case Family::Mistral:
-      return {4, 37};
-    case Family::Gpt2:
-      return {4, 42};
-    case Family::Phi3:
-      return {4, 45};
-    case Family::Gemma2:
-      return {4, 48};
-    case Family::Bert:
-    case Family::Vit:
-    case Family::Donut:
-      return {4, 41};
-    case Family::Roberta:
-      return {4, 45};
-    case Family::Swin:
-      return transformers_since::kRenamesVisionLayers;
-    case Family::T5:
-      return transformers_since::kT5Sdpa;
-    default:
-      return {4, 36};
-  }
-}
-
-// From PEFT's TRANSFORMERS_MODELS_TO_LORA_TARGET_MODULES_MAPPING, which lacks the others.
-Names default_lora_targets(const ModelConfig& model) {
-  switch (model.family) {
-    case Family::Gpt2:
-      return {"c_attn"};
-    case Family::Bert:
-    case Family::Roberta:
-      return {"query", "value"};
-    case Family::T5:
-      return {"q", "v"};
-    case Family::Phi3:
-    case Family::Granite:
-    case Family::Qwen3Moe:
-    case Family::Whisper:
-    case Family::Vit:
-    case Family::Swin:
-    case Family::Donut:
-      return {};
-    default:
-      return model.vision ? Names{} : Names{"q_proj", "v_proj"};
-  }
-}
+const ModelClass& class_of(const Job& job) { return *class_for(job.model, job.task); }
 
 bool is_version_5(const Job& job) { return job.transformers >= transformers_since::kVersion5; }
 
@@ -68,7 +22,7 @@ void checkpointing(Defaults& defaults) {
     const bool reentrant =
         defaults.flag_or("use_reentrant", !is_version_5(job), "this Transformers' default");
     job.checkpointing = reentrant ? Checkpointing::Reentrant : Checkpointing::NonReentrant;
-  } else if (job.model.decoder.layers == 0 && !is_decoder_only(job.model.family)) {
+  } else if (job.model.decoder.layers == 0 && !job.model.decoder_only) {
     job.use_cache = false;
   } else if (job.uses_trainer() && is_version_5(job) && !job.model.vision &&
              job.model.family != Family::T5 && job.model.family != Family::Donut) {
@@ -215,8 +169,8 @@ void adapters(Defaults& defaults) {
     }
     return;
   }
-  const Names usual = job.framework == Framework::Keras ? Names{"q_proj", "v_proj"}
-                                                        : default_lora_targets(job.model);
+  const Names usual =
+      job.framework == Framework::Keras ? Names{"q_proj", "v_proj"} : job.model.lora_targets;
   if (usual.empty() && !defaults.settings.has("lora_target_modules")) {
     throw Error(
         "PEFT has no default LoRA targets for {}. Name them, or give --lora_target_modules "
@@ -306,7 +260,7 @@ void optimizer_in_backward(Defaults& defaults) {
 }  // namespace
 
 bool has_sdpa(const Job& job) {
-  return job.transformers >= first_with_sdpa(job.model.family) &&
+  return job.transformers >= job.model.first_sdpa && class_of(job).sdpa &&
          (job.model.family != Family::Gemma2 ||
           job.transformers < transformers_since::kSdpaRefusesSoftcap);
 }

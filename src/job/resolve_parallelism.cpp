@@ -12,7 +12,7 @@ constexpr std::int64_t kUsualRanksOnHost = 8;
 
 // What Transformers puts for "auto" goes by the width of the model.
 std::int64_t hidden_size(const ModelConfig& model) {
-  return model.family == Family::Swin ? model.swin.last_width() : model.hidden;
+  return model.hidden > 0 || model.swin.depths.empty() ? model.hidden : model.swin.last_width();
 }
 
 Zero resolve_zero(Defaults& defaults) {
