@@ -2,7 +2,9 @@
 
 #include "job/attention_kernel.h"
 
+#include <algorithm>
 #include <array>
+#include <utility>
 
 #include "job/releases.h"
 
@@ -13,6 +15,7 @@ bool flash_can_run(const SdpaCall& call) {
   if (call.capability < 80 || !is_half(call.dtype) || call.masked || call.head_dim > 256) {
     return false;
   }
+  if (call.value_head_dim != call.head_dim || call.causal_across_lengths) return false;
   const bool small_shared_memory =
       call.capability == 86 || call.capability == 89 || call.capability >= 120;
   return !small_shared_memory || call.head_dim <= 192 || (call.head_dim > 224 && !call.dropout);
@@ -22,14 +25,17 @@ bool efficient_can_run(const SdpaCall& call) {
   if (call.dtype == DType::BFloat16 && call.capability < 80) return false;
   if (call.grouped && call.torch < torch_since::kGroupedEfficientAttention) return false;
   const bool tensor_cores = call.capability >= (is_half(call.dtype) ? 70 : 80);
-  return !tensor_cores || call.head_dim * size_of(call.dtype) % 16 == 0;
+  return !tensor_cores || (call.head_dim | call.value_head_dim) * size_of(call.dtype) % 16 == 0;
 }
 
 bool cudnn_can_run(const SdpaCall& call) {
-  const bool wide_heads =
-      call.head_dim == 256 && call.capability / 10 >= 9 && call.capability < 110;
+  using Dims = std::pair<std::int64_t, std::int64_t>;
+  const Dims dims = {call.head_dim, call.value_head_dim};
+  const bool wide_heads = (dims == Dims(256, 256) || dims == Dims(192, 128)) &&
+                          call.capability / 10 >= 9 && call.capability < 110;
   return call.capability >= 80 && is_half(call.dtype) && !call.dropout && !call.mask_needs_grad &&
-         call.head_dim % 8 == 0 && (call.head_dim <= 128 || wide_heads);
+         (dims.first | dims.second) % 8 == 0 &&
+         (std::max(dims.first, dims.second) <= 128 || wide_heads);
 }
 
 }  // namespace
@@ -40,6 +46,7 @@ std::string_view name_of(AttentionKernel kernel) {
 }
 
 bool can_run(AttentionKernel kernel, const SdpaCall& call) {
+  if (call.strided) return kernel == AttentionKernel::Math;
   switch (kernel) {
     case AttentionKernel::Flash:
       return flash_can_run(call);
@@ -54,6 +61,7 @@ bool can_run(AttentionKernel kernel, const SdpaCall& call) {
 }
 
 AttentionKernel select_kernel(const SdpaCall& call) {
+  if (call.strided) return AttentionKernel::Math;
   const bool prefers_cudnn = call.torch >= torch_since::kPrefersCudnnAttention &&
                              call.capability >= 90 && call.capability < 110;
   if (prefers_cudnn && cudnn_can_run(call)) return AttentionKernel::Cudnn;

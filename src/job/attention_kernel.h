@@ -22,6 +22,9 @@ struct SdpaCall {
   bool grouped = false;  // fewer key heads than query heads
   bool dropout = false;
   bool mask_needs_grad = false;
+  std::int64_t value_head_dim = head_dim;
+  bool causal_across_lengths = false;  // is_causal, with more or fewer keys than queries
+  bool strided = false;                // an operand's last dimension is not contiguous
 };
 
 bool can_run(AttentionKernel kernel, const SdpaCall& call);
