@@ -11,7 +11,7 @@ PYTHON := PYTHONPATH=python:tests .venv/bin/python
 VENV := .venv/installed
 
 .PHONY: all demo quick test test-all test-build browser check-install test-cuda12 lint clang sanitize fuzz docs \
-  round-trip varied-lengths conformance record programs model-types confirm-fixes accuracy accuracy-run accuracy-tpu validate bench
+  round-trip varied-lengths conformance record architectures programs model-types confirm-fixes accuracy accuracy-run accuracy-tpu validate bench
 .NOTPARALLEL:
 
 all:
@@ -114,6 +114,11 @@ conformance: test-build
 
 record: test-build
 	$(PYTHON) -m conformance --record
+
+# Builds again at the end, since the programs are compiled in.
+architectures: test-build
+	$(PYTHON) -m conformance.types all
+	cmake --build build
 
 programs: all $(VENV)
 	$(PYTHON) -m programs

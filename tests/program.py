@@ -13,6 +13,12 @@ BUILD = ROOT / "build"
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HOME": os.devnull}
 
 
+def environment():
+    """Offline, with no recorder, and with the folder of programs under test if there is one."""
+    tested = {name: os.environ[name] for name in os.environ.keys() & {"DRYFIT_PROGRAMS"}}
+    return OFFLINE | {"DRYFIT_PYTHON": "none"} | tested
+
+
 def as_flags(settings):
     return [f"--{name}={value}" for name, value in settings.items()]
 
@@ -21,7 +27,7 @@ def dryfit(*words, cwd=None, text=None):
     """`text` is its standard input."""
     command = [BUILD / "dryfit", *map(str, words)]
     return subprocess.run(
-        command, env=OFFLINE, cwd=cwd, input=text, capture_output=True, text=True, timeout=60
+        command, env=environment(), cwd=cwd, input=text, capture_output=True, text=True, timeout=60
     )
 
 

@@ -64,7 +64,9 @@ class Comparison:
 def large_events(*arguments):
     """(key, line) for each event. Frees between two allocations commute, so they are sorted."""
     tool = [program.BUILD / "tests" / "list_events", *arguments]
-    lines = subprocess.run(tool, env=program.OFFLINE, capture_output=True, text=True, check=True)
+    lines = subprocess.run(
+        tool, env=program.environment(), capture_output=True, text=True, check=True
+    )
     births, ordinals, events = itertools.count(), {}, []
     for sign, tensor, size, label in (line.split(" ", 3) for line in lines.stdout.splitlines()):
         if sign == "=":
@@ -109,12 +111,17 @@ def card_of(gpu, room):
     )
 
 
-def plan(case, releases, folder):
-    """The report, and the large events."""
+def settings_of(case, releases, folder):
+    """For dryfit. It writes the model into `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(case.config))
     settings = {"model": folder, "gpu": case.gpu, "outside_memory": 0, "fixed_length": True}
-    settings |= case.settings | version_settings(releases)
+    return settings | case.settings | version_settings(releases)
+
+
+def plan(case, releases, folder):
+    """The report, and the large events."""
+    settings = settings_of(case, releases, folder)
     return program.plan(**settings), until_teardown(large_events(*program.as_flags(settings)))
 
 

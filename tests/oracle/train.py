@@ -1,11 +1,14 @@
 """One job, given as dryfit's settings, trained for a few steps with the real libraries."""
 
 import contextlib
+import json
 import math
 
 import torch
+import torch._inductor.compile_fx  # bitsandbytes would import it in each job's fork, for 3 s
 import transformers
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from transformers.models.auto import modeling_auto as auto
 
 from oracle import frameworks, loading, ranks, samples, varied
 
@@ -34,7 +37,7 @@ def trainer_options(folder, job):
         | ranks.trainer_options(job)
         | {
             "output_dir": str(folder / "output"),
-            "max_steps": samples.STEPS,
+            "max_steps": job.get("max_steps", samples.STEPS),
             "gradient_checkpointing_kwargs": checkpointing_options(job),
             "save_strategy": "no",
             "report_to": [],
@@ -143,6 +146,16 @@ def count_parameters(model):
     }
 
 
+def with_its_tower(folder, job):
+    """A model that also reads images is loaded whole, as the class that its config names."""
+    config = json.loads((folder / "config.json").read_text())
+    whole = auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES.get(config["model_type"])
+    causal = auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config["model_type"])
+    differs = config.get("architectures") == [whole] != [causal]
+    is_causal = job.get("task", "causal-lm") == "causal-lm"
+    return job | {"task": "image-to-text"} if is_causal and differs else job
+
+
 def train(folder, job):
     """Runs the job on the model in `folder`, and returns its parameter counts."""
     ranks.become_rank_0(job)
@@ -154,9 +167,9 @@ def train(folder, job):
         return count_parameters(frameworks.run_sentence_transformers(folder, job, options))
 
     # ZeRO-3 shards a model as it loads, if the arguments exist by then.
-    loaded = loading.loading_options(folder, job)
+    loaded = loading.loading_options(folder, with_its_tower(folder, job))
     arguments = transformers.TrainingArguments(**options) if framework is None else None
-    model = loading.load_model(folder, job, loaded)
+    model = loading.load_model(folder, with_its_tower(folder, job), loaded)
     counts = count_parameters(model)
     sample = samples.sample(job, model.config)
     backend = job.get("sdpa_backend")
