@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cassert>
 #include <cstdint>
 #include <initializer_list>
 
@@ -13,7 +12,7 @@ namespace dryfit {
 // The sizes, or the strides, of a tensor. Negative indices count from the end.
 class Shape {
  public:
-  static constexpr int kMaxRank = 5;
+  static constexpr int kMaxRank = 8;
 
   Shape() = default;
   Shape(std::initializer_list<std::int64_t> dims) {
@@ -34,7 +33,7 @@ class Shape {
   }
 
   void push_back(std::int64_t size) {
-    assert(rank_ < kMaxRank);
+    if (rank_ == kMaxRank) throw_too_many_dimensions();
     dims_[rank_++] = size;
   }
 
@@ -45,7 +44,25 @@ class Shape {
     return changed;
   }
 
+  // A copy with a new dimension, which is then dimension `dim`.
+  Shape inserted(int dim, std::int64_t size) const {
+    Shape longer = *this;
+    longer.push_back(size);
+    std::int64_t* dims = longer.dims_.data();
+    std::rotate(dims + longer.index(dim), dims + rank_, dims + longer.rank_);
+    return longer;
+  }
+
+  Shape without(int dim) const {
+    Shape shorter;
+    for (int kept = 0; kept < rank_; ++kept) {
+      if (kept != index(dim)) shorter.push_back(dims_[kept]);
+    }
+    return shorter;
+  }
+
  private:
+  [[noreturn]] static void throw_too_many_dimensions();
   int index(int dim) const { return dim < 0 ? dim + rank_ : dim; }
 
   std::array<std::int64_t, kMaxRank> dims_{};

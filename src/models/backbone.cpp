@@ -28,10 +28,13 @@ Tensor Backbone::as_input(Tensor embeddings) const {
   return embeddings;
 }
 
-Tensor Backbone::run_block(const BlockInfo* info, const Block& block,
-                           const BlockInputs& inputs) const {
+Tensor Backbone::run_block(const BlockInfo* info,
+                           const std::function<Tensor(const Tensors&)>& block,
+                           const Tensors& inputs) const {
   const auto& run = parts_.hooks.run_block;
-  return run ? run(*info, block, inputs) : block(inputs);
+  return run ? run(
+                   *info, [block](const Tensors& in) { return Tensors{block(in)}; }, inputs)[0]
+             : block(inputs);
 }
 
 KvCache* Backbone::cache_in(Output& output) const {

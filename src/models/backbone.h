@@ -24,7 +24,7 @@ struct Output {
 
 // The places where training/ changes how a forward pass runs. An absent one runs the stock code.
 struct Hooks {
-  std::function<Tensor(const BlockInfo&, const sim::Block&, const sim::BlockInputs&)> run_block;
+  std::function<sim::Tensors(const BlockInfo&, const sim::Block&, const sim::Tensors&)> run_block;
   bool embeddings_require_grad = false;
   void (*rotate)(Tensor& query, Tensor& key, const Tensor& cos, const Tensor& sin) = nullptr;
   Tensor (*gated_activation)(const Tensor& gate, const Tensor& up) = nullptr;
@@ -63,8 +63,8 @@ class Backbone {
   Tensor embed(const Tensor& ids) const;
   // What enable_input_require_grads makes of the first layer's result.
   Tensor as_input(Tensor embeddings) const;
-  Tensor run_block(const BlockInfo* info, const sim::Block& block,
-                   const sim::BlockInputs& inputs) const;
+  Tensor run_block(const BlockInfo* info, const std::function<Tensor(const sim::Tensors&)>& block,
+                   const sim::Tensors& inputs) const;
   Tensor activate(const Tensor& x) const { return models::activate(config_.activation, x); }
   // Absent where none is built.
   KvCache* cache_in(Output& output) const;

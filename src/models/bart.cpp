@@ -83,11 +83,10 @@ class EncoderDecoder : public Backbone {
     if (stack.first_norm != nullptr) hidden = (*stack.first_norm)(hidden);
     hidden = dropout(hidden, config_.residual_dropout);
     for (const BartBlock& block : stack.blocks) {
-      hidden = run_block(block.info,
-                         [this, &block, given](const BlockInputs& in) {
-                           return layer(block, in[0], in[1], given);
-                         },
-                         {hidden, encoded});
+      hidden = run_block(
+          block.info,
+          [this, &block, given](const Tensors& in) { return layer(block, in[0], in[1], given); },
+          {hidden, encoded});
     }
     return stack.last_norm != nullptr ? (*stack.last_norm)(hidden) : hidden;
   }

@@ -39,8 +39,7 @@ class Bert final : public Backbone {
     Tensor hidden = embeddings;
     for (const BertBlock& block : blocks_) {
       hidden = run_block(
-          block.info,
-          [this, &block, mask](const BlockInputs& in) { return layer(block, in[0], mask); },
+          block.info, [this, &block, mask](const Tensors& in) { return layer(block, in[0], mask); },
           {hidden});
     }
     return hidden;

@@ -96,8 +96,8 @@ class Decoder final : public Backbone {
     Tensor hidden = embeddings;
     for (const DecoderBlock& block : blocks_) {
       hidden = run_block(block.info,
-                         [this, &block, given = positions[block.sliding], cache](
-                             const BlockInputs& in) { return layer(block, in[0], given, cache); },
+                         [this, &block, given = positions[block.sliding],
+                          cache](const Tensors& in) { return layer(block, in[0], given, cache); },
                          {hidden});
     }
     return (*final_norm)(hidden);

@@ -35,7 +35,7 @@ class Gpt2 final : public Backbone {
     hidden = dropout(hidden, config_.embedding_dropout);
     for (const Gpt2Block& block : blocks_) {
       hidden = run_block(block.info,
-                         [this, &block, mask, cache](const BlockInputs& in) {
+                         [this, &block, mask, cache](const Tensors& in) {
                            return layer(block, in[0], mask, cache);
                          },
                          {hidden});

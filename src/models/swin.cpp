@@ -63,7 +63,7 @@ class Swin final : public Backbone {
     for (const Stage& stage : stages_) {
       hidden = run_block(
           stage.info,
-          [this, &stage, grid](const BlockInputs& in) { return run_stage(stage, in[0], grid); },
+          [this, &stage, grid](const Tensors& in) { return run_stage(stage, in[0], grid); },
           {hidden});
       grid = {ceil_div(grid.height, 2), ceil_div(grid.width, 2)};
     }
@@ -118,8 +118,7 @@ class Swin final : public Backbone {
     Tensor hidden = x;
     for (const SwinBlock& block : stage.blocks) {
       hidden = run_block(
-          block.info,
-          [this, &block, grid](const BlockInputs& in) { return layer(block, in[0], grid); },
+          block.info, [this, &block, grid](const Tensors& in) { return layer(block, in[0], grid); },
           {hidden});
     }
     if (stage.reduction == nullptr) return hidden;

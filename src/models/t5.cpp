@@ -147,17 +147,18 @@ class T5 final : public Backbone {
     }
     for (const T5Block& block : stack.blocks) {
       hidden = run_block(
-          block.info,
-          [this, &block, given](const BlockInputs& in) { return layer(block, in, given); },
+          block.info, [this, &block, given](const Tensors& in) { return layer(block, in, given); },
           {hidden, bias, encoded});
     }
     hidden = (*stack.norm)(hidden);
     return dropout(hidden, config_.residual_dropout);
   }
 
-  Tensor layer(const T5Block& block, const BlockInputs& inputs, const T5Given& given) const {
+  Tensor layer(const T5Block& block, const Tensors& inputs, const T5Given& given) const {
     const auto scope = inside(block.info->id);
-    const auto& [x, bias, encoded] = inputs;
+    const Tensor& x = inputs[0];
+    const Tensor& bias = inputs[1];
+    const Tensor& encoded = inputs[2];
     Attended hidden =
         attend(block.self, x, {}, {given.self_mask, static_cast<bool>(encoded), bias}, given.cache);
     hidden.output = clamped(hidden.output);

@@ -38,9 +38,8 @@ class Vit final : public Backbone {
     const Tensor embeddings = embed_all(pixels);
     Tensor hidden = embeddings;
     for (const VitBlock& block : blocks_) {
-      hidden = run_block(block.info,
-                         [this, &block](const BlockInputs& in) { return layer(block, in[0]); },
-                         {hidden});
+      hidden = run_block(
+          block.info, [this, &block](const Tensors& in) { return layer(block, in[0]); }, {hidden});
     }
     return (*norm_)(hidden);
   }

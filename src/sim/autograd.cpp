@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "core/error.h"
 #include "sim/offload.h"
 #include "sim/ops.h"
 
@@ -24,18 +25,59 @@ Ref<Node> new_node(std::uint64_t sequence) {
   node->derivative = nullptr;
   node->site = state().site;
   node->waiting_for = 0;
-  node->output_count = node->saved_count = node->saved_in_frame = node->saved_on_host = 0;
+  node->input_count = node->output_count = node->saved_count = 0;
+  node->saves_in_frame = node->saves_on_host = false;
   node->repeats = state().repeats;
   return Ref<Node>(node);
 }
 
-void connect(const Ref<Node>& node, const Tensor& result) {
+bool builds_graph() { return state().frame == nullptr || !state().frame->is_recomputing(); }
+
+// Makes `result` the node's next output.
+void connect(const Ref<Node>& node, const Ref<TensorData>& result) {
+  node->outputs.make_room(node->output_count + 1);
   Node::Output& output = node->outputs[node->output_count];
-  output.shape = result.shape();
-  output.dtype = result.dtype();
+  output.shape = result->layout.shape;
+  output.dtype = result->dtype;
   hold_node(node.get());
-  result->producer = node.get();
+  Node* former = std::exchange(result->producer, node.get());
   result->output = node->output_count++;
+  if (former != nullptr) release_node(former);
+}
+
+void set_input(Node& node, int index, Node::Edge edge) {
+  node.inputs.make_room(index + 1);
+  node.input_grads.make_room(index + 1);
+  node.inputs[index] = std::move(edge);
+  node.input_count = index + 1;
+}
+
+// as_strided_backward, for a view whose base has strides `node.sizes`.
+void as_strided_derivative(Node& node) {
+  const Layout base = {node.input(0).shape, node.sizes};
+  const Tensor& grad = node.grad();
+  const Tensor storage = compute("zero-padded grad", {span_of(base)}, node.input(0).dtype, {&grad});
+  node.input_grads[0] = view_of(storage, base);
+}
+
+// A view whose base has been written to since it was made derives straight from that base.
+void follow_base(const Tensor& view) {
+  const Ref<TensorData>& base = view->base;
+  view->version = base->version;
+  if (base->producer == nullptr) return;
+  const Ref<Node> node = new_node(++graph.sequence);
+  set_input(*node.get(), 0, {Ref<Node>(base->producer), base->output});
+  node->derivative = as_strided_derivative;
+  node->sizes = base->layout.strides;
+  view->requires_grad = true;
+  connect(node, view);
+}
+
+Node::Edge edge_to(const Tensor& tensor) {
+  if (tensor->base && (tensor->version != tensor->base->version || tensor->producer == nullptr))
+    follow_base(tensor);
+  if (tensor->producer == nullptr) return {};
+  return {Ref<Node>(tensor->producer), tensor->output};
 }
 
 void release_saved(Node& node) {
@@ -75,44 +117,78 @@ void accumulate_into_leaf(Node& leaf) {
   if (const auto& hook = state().on_first_gradient) hook(leaf, stolen);
 }
 
-void differentiate(Node& node) {
-  for (std::uint32_t i = 0, slot = node.frame_slot; node.saved_in_frame >> i != 0; ++i) {
-    if ((node.saved_in_frame >> i & 1) != 0) node.saved[i] = node.frame->unpack(slot++);
+bool has_gradient(Node& node) {
+  for (int i = 0; i < node.output_count; ++i) {
+    if (node.grad(i)) return true;
   }
-  for (int i = 0; node.saved_on_host >> i != 0; ++i) {
-    if ((node.saved_on_host >> i & 1) != 0) fetch_from_host(node.saved[i]);
-  }
-  node.derivative(node);
-  if ((node.saved_in_frame | node.saved_on_host) != 0) release_saved(node);
+  return false;
+}
 
-  for (int i = 0; i < kMaxInputs; ++i) {
+void apply_derivative(Node& node) {
+  std::uint32_t slot = node.frame_slot;
+  for (int i = 0; (node.saves_in_frame || node.saves_on_host) && i < node.saved_count; ++i) {
+    if (node.saved_in[i] == Node::SavedIn::Frame) node.saved[i] = node.frame->unpack(slot++);
+    if (node.saved_in[i] == Node::SavedIn::Host) fetch_from_host(node.saved[i]);
+  }
+  if (has_gradient(node)) node.derivative(node);
+  if (node.saves_in_frame || node.saves_on_host) release_saved(node);
+}
+
+void release_after_running(Node& node) {
+  for (int i = 0; i < node.output_count; ++i) node.grad(i).reset();
+  release_saved(node);
+  if (node.saves_in_frame) node.frame.reset();
+  if (node.wrapped) release_after_running(*node.wrapped.get());
+}
+
+// CopySlices::apply, for a base with strides `node.sizes`.
+void copy_slices_derivative(Node& node) {
+  Node& inner = *node.wrapped.get();
+  const Tensor& grad = node.grad();
+  const Tensor whole = empty("grad", Layout{grad.shape(), node.sizes}, grad.dtype());
+  launch("copy", {&grad}, {&whole});
+  inner.grad() = compute("grad", inner.outputs[0].shape, inner.outputs[0].dtype, {&whole});
+  apply_derivative(inner);
+  inner.grad().reset();
+  if (const Tensor part = std::move(inner.input_grads[0])) in_place("copy", whole, part);
+  if (node.needs(0)) node.input_grads[0] = whole;
+  for (int i = 1; i < node.input_count; ++i) node.input_grads[i] = std::move(inner.input_grads[i]);
+}
+
+void differentiate(Node& node) {
+  apply_derivative(node);
+  for (int i = 0; i < node.input_count; ++i) {
     Tensor& grad = node.input_grads[i];
     if (!grad || !node.needs(i)) continue;
     const Node::Output& input = node.input(i);
     if (grad.shape() != input.shape) grad = sum_to(grad, input.shape);
     if (grad.dtype() != input.dtype) grad = pointwise("cast", grad, input.dtype);
   }
-  for (int i = 0; i < node.output_count; ++i) node.grad(i).reset();
-  release_saved(node);
-  if (node.saved_in_frame != 0) node.frame.reset();
+  release_after_running(node);
 }
 
 void run(Node& node) {
+  if (node.hook) node.hook(node);
   if (node.derivative != nullptr) return differentiate(node);
   accumulate_into_leaf(node);
   const auto& hook = state().on_gradient;
   if (hook && node.site.category == Category::Weights) hook(node);
 }
 
-void count_consumers(Node* root) {
-  std::vector<Node*> unvisited = {root};
+void count_consumers(std::vector<Node*> unvisited) {
   while (!unvisited.empty()) {
     const Node* node = unvisited.back();
     unvisited.pop_back();
-    for (const Ref<Node>& input : node->inputs) {
-      if (input && input->waiting_for++ == 0) unvisited.push_back(input.get());
+    for (int i = 0; i < node->input_count; ++i) {
+      Node* input = node->inputs[i].node.get();
+      if (input != nullptr && input->waiting_for++ == 0) unvisited.push_back(input);
     }
   }
+}
+
+// A derivative may fill one of the usual places without asking whether that input needs it.
+int places_for_gradients(const Node& node) {
+  return std::max(node.input_count, Node::kUsualInputs);
 }
 
 }  // namespace
@@ -133,8 +209,10 @@ void Node::destroy(Node* node) {
     own.doomed.pop_back();
     release_saved(*next);
     for (int i = 0; i < next->output_count; ++i) next->grad(i).reset();
-    for (Tensor& grad : next->input_grads) grad.reset();
-    for (Ref<Node>& input : next->inputs) input.reset();
+    for (int i = 0; i < places_for_gradients(*next); ++i) next->input_grads[i].reset();
+    for (int i = 0; i < next->input_count; ++i) next->inputs[i].node.reset();
+    next->wrapped.reset();
+    next->hook = nullptr;
     next->kept.reset();
     next->leaf_grad.reset();
     next->frame.reset();
@@ -142,15 +220,21 @@ void Node::destroy(Node* node) {
   }
 }
 
-void Op::start(const std::array<const Tensor*, kMaxInputs>& inputs) {
+Op::Op(std::span<const Tensor> inputs) {
+  if (!state().grad_enabled || std::ranges::none_of(inputs, &Tensor::requires_grad)) return;
+  start({});
+  for (int i = 0; node_ && i < std::ssize(inputs); ++i) {
+    if (inputs[i].requires_grad()) set_input(*node_.get(), i, edge_to(inputs[i]));
+  }
+}
+
+void Op::start(Operands inputs) {
   active_ = true;
-  if (state().frame != nullptr && state().frame->is_recomputing()) return;
+  if (!builds_graph()) return;
   node_ = new_node(++graph.sequence);
-  for (int i = 0; i < kMaxInputs; ++i) {
-    const Tensor& input = *inputs[i];
-    if (!input.requires_grad()) continue;
-    node_->inputs[i] = Ref<Node>(input->producer);
-    node_->input_output[i] = input->output;
+  for (int i = 0; const Tensor* input : inputs) {
+    if (input->requires_grad()) set_input(*node_.get(), i, edge_to(*input));
+    ++i;
   }
 }
 
@@ -158,15 +242,21 @@ void Op::save_active(const Tensor& tensor) {
   Frame* frame = state().frame;
   if (node_) {
     const int place = node_->saved_count++;
+    node_->saved.make_room(place + 1);
+    node_->saved_in.make_room(place + 1);
+    node_->saved_in[place] = Node::SavedIn::Node;
     if (frame == nullptr) {
       node_->saved[place] = tensor;
-      if (send_to_host(node_->saved[place])) node_->saved_on_host |= 1 << place;
+      if (send_to_host(node_->saved[place])) {
+        node_->saved_in[place] = Node::SavedIn::Host;
+        node_->saves_on_host = true;
+      }
     } else if (tensor) {
-      if (node_->saved_in_frame == 0) {
+      if (!std::exchange(node_->saves_in_frame, true)) {
         node_->frame = frame->shared_from_this();
         node_->frame_slot = frame->next_slot();
       }
-      node_->saved_in_frame |= 1 << place;
+      node_->saved_in[place] = Node::SavedIn::Frame;
     }
   }
   if (frame != nullptr && tensor) frame->pack(tensor);
@@ -187,6 +277,29 @@ void Op::add_output(const Tensor& result) {
   connect(node_, result);
 }
 
+void Op::rebase_history(const Tensor& target) {
+  const Ref<TensorData>& whole = target.whole();
+  if (whole->is_leaf || target->is_leaf)
+    throw Error("a leaf that requires a gradient is changed in place");
+  whole->requires_grad = true;
+  if (!node_) return;
+  ++whole->version;
+  if (!target->base) return connect(node_, target);
+
+  node_->output_count = 1;
+  node_->outputs[0].shape = target.shape();
+  node_->outputs[0].dtype = target.dtype();
+  const Ref<Node> outer = new_node(++graph.sequence);
+  outer->derivative = copy_slices_derivative;
+  outer->sizes = whole->layout.strides;
+  outer->wrapped = node_;
+  if (whole->producer != nullptr)
+    set_input(*outer.get(), 0, {Ref<Node>(whole->producer), whole->output});
+  for (int i = 1; i < node_->input_count; ++i) set_input(*outer.get(), i, node_->inputs[i]);
+  connect(outer, whole);
+  follow_base(target);
+}
+
 void require_grad(const Tensor& tensor) {
   if (tensor.requires_grad()) return;
   // A leaf takes its gradient as soon as it is complete, ahead of every other node.
@@ -196,17 +309,23 @@ void require_grad(const Tensor& tensor) {
   tensor->requires_grad = tensor->is_leaf = true;
 }
 
-Tensor marked(const Tensor& tensor, std::int64_t mark) {
-  Op op(tensor);
-  if (!op.is_active()) return tensor;
-  const Derivative notify = [](Node& node) {
-    state().on_mark(node);
-    node.input_grads[0] = node.grad();
-  };
-  return op.done(detach(tensor), notify, mark);
+void mark(std::span<Tensor> tensors, Callback callback) {
+  Op op(tensors);
+  if (!op.is_active()) return;
+  op.hook(std::move(callback));
+  op.derive([](Node& node) {
+    for (int i = 0, output = 0; i < node.input_count; ++i) {
+      if (node.needs(i)) node.input_grads[i] = node.grad(output++);
+    }
+  });
+  for (Tensor& tensor : tensors) {
+    if (!tensor.requires_grad()) continue;
+    tensor = detach(tensor);
+    op.output(tensor);
+  }
 }
 
-void backward(const Tensor& root, const Tensor& grad) {
+void backward(std::span<const Tensor> roots, std::span<const Tensor> grads) {
   Simulation& simulation = state();
   const auto recording = no_grad();
   const Scoped thread(simulation.in_backward_thread, true);
@@ -215,9 +334,18 @@ void backward(const Tensor& root, const Tensor& grad) {
   const Scoped repeats(simulation.repeats, simulation.repeats);
   const auto runs_later = [](const Node* a, const Node* b) { return a->sequence < b->sequence; };
 
-  count_consumers(root->producer);
-  root->producer->grad(root->output) = grad;
-  std::vector<Node*> ready = {root->producer};
+  // A root waits for its caller too, so that one which another root consumes is visited once.
+  std::vector<Node*> ready;
+  for (std::size_t i = 0; i < roots.size(); ++i) {
+    if (!roots[i].requires_grad() || !grads[i]) continue;
+    const Node::Edge edge = edge_to(roots[i]);
+    if (!edge.node) continue;
+    accumulate(edge.node->grad(edge.output), grads[i]);
+    if (std::exchange(edge.node->waiting_for, 1) == 0) ready.push_back(edge.node.get());
+  }
+  count_consumers(ready);
+  std::erase_if(ready, [](Node* root) { return --root->waiting_for != 0; });
+  std::ranges::make_heap(ready, runs_later);
   while (!ready.empty()) {
     std::ranges::pop_heap(ready, runs_later);
     Node& node = *ready.back();
@@ -227,11 +355,11 @@ void backward(const Tensor& root, const Tensor& grad) {
     simulation.repeats = node.repeats;
     run(node);
 
-    for (int i = 0; i < kMaxInputs; ++i) {
+    for (int i = 0; i < places_for_gradients(node); ++i) {
       Tensor input_grad = std::move(node.input_grads[i]);
-      Node* input = node.inputs[i].get();
-      if (input == nullptr) continue;
-      accumulate(input->grad(node.input_output[i]), std::move(input_grad));
+      if (!node.needs(i)) continue;
+      Node* input = node.inputs[i].node.get();
+      accumulate(input->grad(node.inputs[i].output), std::move(input_grad));
       if (--input->waiting_for != 0) continue;
       ready.push_back(input);
       std::ranges::push_heap(ready, runs_later);

@@ -7,55 +7,63 @@
 #include <functional>
 #include <memory>
 
+#include <span>
+
+#include "sim/frame.h"
 #include "sim/tensor.h"
 
 namespace dryfit::sim {
 
-inline constexpr int kMaxInputs = 4;
-inline constexpr int kMaxOutputs = 3;
-inline constexpr int kMaxSaved = 8;
-
 // Fills `node.input_grads`. Results are reduced and cast to their inputs' shapes and types after
-// it.
+// it. It is not called where no output has a gradient.
 using Derivative = void (*)(Node& node);
-
-// A part of the forward pass that a checkpoint can run again.
-// It takes the hidden states, and whatever else from outside it may need a gradient.
-using BlockInputs = std::array<Tensor, 3>;
-using Block = std::function<Tensor(const BlockInputs&)>;
+using Callback = std::function<void(Node& node)>;
 
 struct Node {
+  // Every node has places for so many inputs and saved tensors, which are absent unless given.
+  static constexpr int kUsualInputs = 4;
+  static constexpr int kUsualSaved = 8;
+
   struct Output {
     Shape shape;
     DType dtype = DType::Float32;
     Tensor grad;  // summed here until the node runs
   };
+  struct Edge {
+    Ref<Node> node;
+    int output = 0;
+  };
+  enum class SavedIn : std::uint8_t { Node, Frame, Host };
 
   int references = 0;
   int waiting_for = 0;  // consumers that have yet to run
   std::uint64_t sequence = 0;
   Derivative derivative = nullptr;  // none for a leaf
   Site site;
-  std::uint8_t output_count = 0;
-  std::uint8_t saved_count = 0;
-  std::uint8_t saved_in_frame = 0;  // one bit for each saved tensor that a checkpoint dropped
-  std::uint8_t saved_on_host = 0;   // likewise
+  int input_count = 0;  // up to the last that needs a gradient
+  int output_count = 0;
+  int saved_count = 0;
+  bool saves_in_frame = false;
+  bool saves_on_host = false;
   std::uint32_t frame_slot = 0;
   float repeats = 1;
-  std::array<std::uint8_t, kMaxInputs> input_output{};
-  std::array<Ref<Node>, kMaxInputs> inputs;
-  std::array<Tensor, kMaxInputs> input_grads;
-  std::array<Tensor, kMaxSaved> saved;  // released once the node has run
-  Tensor kept;                          // released only with the graph
+  Slots<Edge, kUsualInputs> inputs;
+  Slots<Tensor, kUsualInputs> input_grads;
+  Slots<Tensor, kUsualSaved> saved;  // released once the node has run
+  Slots<SavedIn, kUsualSaved> saved_in;
+  Tensor kept;  // released only with the graph
   Tensor retained;
   Tensor leaf_grad;
-  std::array<std::int64_t, 2> arguments{};
+  Ref<Node> wrapped;  // by CopySlices: the operator that wrote into a view
+  std::array<std::int64_t, 4> arguments{};
   std::shared_ptr<Frame> frame;
-  std::array<Output, kMaxOutputs> outputs;
+  Callback hook;  // called just before the node runs
+  Slots<Output, 1> outputs;
+  Shape sizes;  // see Op::note
 
   Tensor& grad(int output = 0) { return outputs[output].grad; }
-  bool needs(int input) const { return static_cast<bool>(inputs[input]); }
-  const Output& input(int index) const { return inputs[index]->outputs[input_output[index]]; }
+  bool needs(int input) const { return input < input_count && inputs[input].node; }
+  const Output& input(int index) const { return inputs[index].node->outputs[inputs[index].output]; }
   int argument(int index) const { return static_cast<int>(arguments[index]); }
 
   static void destroy(Node* node);
@@ -63,37 +71,6 @@ struct Node {
 
 // The derivative of whatever leaves its input's values as they are.
 inline void pass_through(Node& node) { node.input_grads[0] = node.grad(); }
-
-// What a checkpoint remembers of its block. In the first run of a non-reentrant one it only counts
-// the tensors that autograd would save; in the second it collects them.
-class Frame : public std::enable_shared_from_this<Frame> {
- public:
-  explicit Frame(Block function) : block(std::move(function)), autocast(state().autocast) {}
-
-  // Inside another checkpoint, the inputs are among what that one drops and recomputes.
-  void save_inputs(const BlockInputs& inputs);
-
-  bool is_recomputing() const { return recomputing_; }
-  std::uint32_t next_slot() const { return slots_; }
-  void pack(const Tensor& tensor);
-  void keep(const Tensor& tensor) { kept_.push_back(tensor); }
-  Tensor unpack(std::uint32_t slot);
-
-  const Block block;
-  const std::optional<DType> autocast;
-
- private:
-  void recompute();
-
-  BlockInputs inputs_;
-  std::bitset<std::tuple_size_v<BlockInputs>> inputs_on_host_;
-  std::shared_ptr<Frame> outer_;
-  std::array<std::optional<std::uint32_t>, std::tuple_size_v<BlockInputs>> slots_in_outer_;
-  std::uint32_t slots_ = 0;
-  bool recomputing_ = false;
-  std::vector<Tensor> recomputed_;
-  std::vector<Tensor> kept_;
-};
 
 // Builds the node of one differentiable operator. It does nothing unless an input needs a gradient.
 // Save inputs before computing: a checkpoint's second run stops at its last saved tensor.
@@ -105,6 +82,7 @@ class Op {
       start({&a, &b, &c, &d});
     }
   }
+  explicit Op(std::span<const Tensor> inputs);
 
   bool is_active() const { return active_; }
 
@@ -121,24 +99,42 @@ class Op {
   void attach(std::shared_ptr<Frame> frame) {
     if (node_) node_->frame = std::move(frame);
   }
+  void hook(Callback callback) {
+    if (node_) node_->hook = std::move(callback);
+  }
+  // A list of numbers for the derivative, which finds it in Node::sizes.
+  void note(const Shape& sizes) {
+    if (node_) node_->sizes = sizes;
+  }
 
+  void derive(Derivative derivative, const std::array<std::int64_t, 4>& arguments = {}) {
+    if (!node_) return;
+    node_->derivative = derivative;
+    node_->arguments = arguments;
+  }
   void output(const Tensor& result) {
     if (active_) add_output(result);
   }
-  Tensor done(Tensor result, Derivative derivative, std::int64_t first = 0,
-              std::int64_t second = 0) {
-    if (node_) {
-      node_->derivative = derivative;
-      node_->arguments = {first, second};
-    }
+  Tensor done(Tensor result, Derivative derivative, std::int64_t first = 0, std::int64_t second = 0,
+              std::int64_t third = 0, std::int64_t fourth = 0) {
+    derive(derivative, {first, second, third, fourth});
     output(result);
     return result;
   }
+  // For an operator that has written into its first input, which is `target`. Every handle to it,
+  // to its base and to that one's views has the new history.
+  Tensor done_in_place(const Tensor& target, Derivative derivative, std::int64_t first = 0,
+                       std::int64_t second = 0, std::int64_t third = 0, std::int64_t fourth = 0) {
+    derive(derivative, {first, second, third, fourth});
+    if (active_ && is_differentiable(target.dtype())) rebase_history(target);
+    return target;
+  }
 
  private:
-  void start(const std::array<const Tensor*, kMaxInputs>& inputs);
+  void start(Operands inputs);
   void save_active(const Tensor& tensor);
   void add_output(const Tensor& result);
+  void rebase_history(const Tensor& target);
 
   bool active_ = false;
   Ref<Node> node_;  // absent while a checkpoint recomputes: that graph is never run
@@ -150,9 +146,22 @@ void require_grad(const Tensor& tensor);
 // A leaf's .grad.
 inline Tensor& grad_of(const Tensor& leaf) { return leaf->producer->leaf_grad; }
 
-// The same tensor, in a graph that calls Simulation::on_mark when its gradient is complete.
-Tensor marked(const Tensor& tensor, std::int64_t mark);
+// Replaces those of `tensors` that need a gradient by the same tensors, as the outputs of one node
+// that calls back when their gradients are complete.
+void mark(std::span<Tensor> tensors, Callback callback);
+inline Tensor marked(Tensor tensor, Callback callback) {
+  mark({&tensor, 1}, std::move(callback));
+  return tensor;
+}
+inline Tensor marked(const Tensor& tensor, std::int64_t number) {
+  return marked(tensor, [number](Node& node) {
+    node.arguments[0] = number;
+    state().on_mark(node);
+  });
+}
 
-void backward(const Tensor& root, const Tensor& grad);
+// Passes by a root that has no graph or no gradient.
+void backward(std::span<const Tensor> roots, std::span<const Tensor> grads);
+inline void backward(const Tensor& root, const Tensor& grad) { backward({&root, 1}, {&grad, 1}); }
 
 }  // namespace dryfit::sim

@@ -2,11 +2,14 @@
 
 #include "sim/autocast.h"
 #include "sim/offload.h"
+#include "sim/views.h"
 
 namespace dryfit::sim {
 namespace {
 
-Tensor run_again(const Frame& frame, const BlockInputs& inputs) {
+bool can_have_gradient(const Tensor& tensor) { return tensor && is_differentiable(tensor.dtype()); }
+
+Tensors run_again(const Frame& frame, const Tensors& inputs) {
   const Scoped recording(state().grad_enabled, true);
   const auto label = labelled(Category::Activations);
   const Autocast autocast(frame.autocast);
@@ -14,32 +17,40 @@ Tensor run_again(const Frame& frame, const BlockInputs& inputs) {
 }
 
 void run_inner_backward(Node& node) {
-  BlockInputs inputs;
-  for (int i = 0; i < std::ssize(inputs); ++i) {
+  Tensors inputs(node.saved_count);
+  for (int i = 0; i < node.saved_count; ++i) {
     if (node.saved[i]) inputs[i] = detach(node.saved[i]);
     if (node.needs(i)) require_grad(inputs[i]);
   }
-  const Tensor output = run_again(*node.frame, inputs);
-  backward(output, node.grad());
-  for (int i = 0; i < std::ssize(inputs); ++i) {
+  // A custom function is given zeros for an output that had no gradient.
+  Tensors grads(node.output_count);
+  for (int i = 0; i < node.output_count; ++i) {
+    const Node::Output& output = node.outputs[i];
+    grads[i] = output.grad ? output.grad : filled("zero grad", output.shape, output.dtype);
+  }
+  Tensors outputs = run_again(*node.frame, inputs);
+  std::erase_if(outputs, [](const Tensor& output) { return !can_have_gradient(output); });
+  backward(outputs, grads);
+  for (int i = 0; i < node.input_count; ++i) {
     if (node.needs(i)) node.input_grads[i] = grad_of(inputs[i]);
   }
 }
 
 }  // namespace
 
-void Frame::save_inputs(const BlockInputs& inputs) {
+void Frame::save_inputs(const Tensors& inputs) {
   Frame* outer = state().frame;
-  if (outer == nullptr) {
-    inputs_ = inputs;
-    for (std::size_t i = 0; i < inputs.size(); ++i) inputs_on_host_[i] = send_to_host(inputs_[i]);
-    return;
-  }
-  outer_ = outer->shared_from_this();
+  if (outer != nullptr) outer_ = outer->shared_from_this();
+  inputs_.resize(inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (!inputs[i]) continue;
-    slots_in_outer_[i] = outer->next_slot();
-    outer->pack(inputs[i]);
+    Input& input = inputs_[i];
+    if (outer == nullptr) {
+      input.tensor = inputs[i];
+      input.on_host = send_to_host(input.tensor);
+    } else if (inputs[i]) {
+      input.slot_in_outer = outer->next_slot();
+      outer->pack(inputs[i]);
+    }
   }
 }
 
@@ -58,14 +69,16 @@ Tensor Frame::unpack(std::uint32_t slot) {
 }
 
 void Frame::recompute() {
-  BlockInputs inputs = inputs_;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs_on_host_[i]) fetch_from_host(inputs[i]);
-    if (inputs_on_host_[i] && inputs_[i].requires_grad()) {
-      require_grad(inputs[i]);
-      inputs[i]->is_leaf = false;  // so that autocast does not cache it
+  Tensors inputs;
+  inputs.reserve(inputs_.size());
+  for (const Input& saved : inputs_) {
+    Tensor& input = inputs.emplace_back(saved.tensor);
+    if (saved.on_host) fetch_from_host(input);
+    if (saved.on_host && saved.tensor.requires_grad()) {
+      require_grad(input);
+      input->is_leaf = false;  // so that autocast does not cache it
     }
-    if (const auto slot = slots_in_outer_[i]) inputs[i] = outer_->unpack(*slot);
+    if (saved.slot_in_outer) input = outer_->unpack(*saved.slot_in_outer);
   }
   const Scoped recomputing(recomputing_, true);
   const Scoped active(state().frame, this);
@@ -75,20 +88,27 @@ void Frame::recompute() {
   kept_.clear();
 }
 
-Tensor checkpoint(Block block, const BlockInputs& inputs) {
+Tensors checkpoint(Block block, const Tensors& inputs) {
   const auto frame = std::make_shared<Frame>(std::move(block));
   frame->save_inputs(inputs);
   const Scoped active(state().frame, frame.get());
   return frame->block(inputs);
 }
 
-Tensor reentrant_checkpoint(Block block, const BlockInputs& inputs) {
-  Op op(inputs[0], inputs[1], inputs[2]);
+Tensors reentrant_checkpoint(Block block, const Tensors& inputs) {
+  Op op(inputs);
   for (const Tensor& input : inputs) op.save(input);
   const auto frame = std::make_shared<Frame>(std::move(block));
   op.attach(frame);
   const auto recording = no_grad();
-  return op.done(frame->block(inputs), run_inner_backward);
+  Tensors outputs = frame->block(inputs);
+  op.derive(run_inner_backward);
+  for (Tensor& output : outputs) {
+    if (!op.is_active() || !can_have_gradient(output)) continue;
+    if (output->references > 1) output = detach(output);  // an input, or a tensor from outside
+    op.output(output);
+  }
+  return outputs;
 }
 
 }  // namespace dryfit::sim

@@ -41,7 +41,10 @@ double forward_flops(const Tensor& query, const Tensor& key, std::int64_t sequen
 }
 
 void derivative(Node& node) {
-  const auto& [query, key, value, result, log_sum, random, unused, spare] = node.saved;
+  const Tensor& query = node.saved[0];
+  const Tensor& key = node.saved[1];
+  const Tensor& value = node.saved[2];
+  const Tensor& result = node.saved[3];
   const std::int64_t sequences = node.arguments[0];
   const Tensor grad = contiguous(node.grad());
   const Tensor output = contiguous(result);

@@ -6,30 +6,11 @@
 #include <array>
 
 #include "sim/tensor.h"
+#include "sim/views.h"
 
 namespace dryfit::sim {
 
-// Views, and the copies that stand in for them (view_ops.cpp).
-Tensor reshape(const Tensor& x, const Shape& shape);
-Tensor transpose(const Tensor& x, int a, int b);
-Tensor expand(const Tensor& x, const Shape& shape);
-Tensor slice(const Tensor& x, int dim, std::int64_t size);
-std::array<Tensor, 3> split_last(const Tensor& x, int parts);
-Tensor contiguous(const Tensor& x);
-Tensor cat(int dim, const Tensor& a, const Tensor& b = {}, const Tensor& c = {},
-           const Tensor& d = {});
-Tensor pad_last(const Tensor& x, std::int64_t size);
-// A copy whose elements are in other places, as is its gradient: a pad, or a permutation.
-Tensor moved(const char* op, const Tensor& x, const Shape& shape);
-Tensor roll_both_ways(const Tensor& x);  // torch.roll along two dimensions
-Tensor first_token(const Tensor& x);     // x[:, 0]
-// x[indices], giving `shape`; and its inverse, zeros(shape)[indices] = x.
-Tensor gather(const Tensor& x, const Tensor& indices, const Shape& shape);
-Tensor scatter(const Tensor& x, const Tensor& indices, const Shape& shape);
-
 // Pointwise (pointwise_ops.cpp).
-Tensor to(const Tensor& x, DType dtype);
-Tensor clone(const Tensor& x);
 Tensor operator+(const Tensor& a, const Tensor& b);
 Tensor operator*(const Tensor& a, const Tensor& b);
 Tensor add_into(const Tensor& sum, const Tensor& x);  // sum += x, in place

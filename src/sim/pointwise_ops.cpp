@@ -37,14 +37,6 @@ Tensor saving_result(const char* name, const Tensor& x, Derivative derivative) {
 
 }  // namespace
 
-Tensor to(const Tensor& x, DType dtype) {
-  if (x.dtype() == dtype) return x;
-  return Op(x).done(pointwise("cast", x, dtype),
-                    [](Node& node) { node.input_grads[0] = to(node.grad(), node.input(0).dtype); });
-}
-
-Tensor clone(const Tensor& x) { return Op(x).done(pointwise("clone", x), pass_through); }
-
 Tensor operator+(const Tensor& a, const Tensor& b) {
   return Op(a, b).done(pointwise("add", a, b), pass_to_both);
 }

@@ -3,6 +3,7 @@
 // Intrusive reference counts and recycled storage, for the tens of thousands of small objects that
 // one simulated step makes and drops.
 
+#include <array>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -36,6 +37,21 @@ class Ref {
 
  private:
   T* object_ = nullptr;
+};
+
+// An array of N that can grow, at the price of an allocation. It never shrinks.
+template <typename T, int N>
+class Slots {
+ public:
+  T& operator[](int i) { return i < N ? first_[i] : further_[i - N]; }
+  const T& operator[](int i) const { return i < N ? first_[i] : further_[i - N]; }
+  void make_room(int count) {
+    if (count > N && count - N > std::ssize(further_)) further_.resize(count - N);
+  }
+
+ private:
+  std::array<T, N> first_{};
+  std::vector<T> further_;
 };
 
 // Objects are constructed once and handed out again as they were left.

@@ -12,7 +12,7 @@ Tensor handle(TensorId storage, const Layout& layout, DType dtype) {
   data->storage = storage;
   data->dtype = dtype;
   data->producer = nullptr;
-  data->output = 0;
+  data->output = data->version = 0;
   data->requires_grad = data->is_leaf = data->is_view = false;
   return Tensor(data);
 }
@@ -34,6 +34,7 @@ std::uint16_t append(std::vector<TensorId>& list, Operands operands) {
 void TensorData::destroy(TensorData* data) {
   Node* producer = data->producer;
   state().release(data->storage);
+  const Ref<TensorData> base = std::move(data->base);
   pool.give_back(data);
   if (producer != nullptr) release_node(producer);
 }
@@ -61,6 +62,16 @@ Tensor alias(const Tensor& tensor, const Layout& layout) {
   return handle(tensor->storage, layout, tensor.dtype());
 }
 
+Tensor view_of(const Tensor& tensor, const Layout& layout) {
+  Tensor view = alias(tensor, layout);
+  view->is_view = true;
+  if (state().grad_enabled) {
+    view->base = tensor.whole();
+    view->version = view->base->version;
+  }
+  return view;
+}
+
 void relabel(const Tensor& tensor, Category category) {
   if (tensor->storage != kNoStorage) state().trace.tensors[tensor->storage].category = category;
 }
@@ -74,6 +85,21 @@ void launch(const char* op, Operands inputs, Operands outputs, double flops) {
   const std::uint16_t written = append(trace.operands, outputs);
   trace.operators.push_back({op, flops, static_cast<std::uint32_t>(trace.events.size()), first,
                              read, written, simulation.repeats});
+}
+
+void launch(const char* op, std::span<const Tensor> inputs, const Tensor& output) {
+  // An operator of the trace has room for so many operands, and PyTorch's kernels take fewer.
+  constexpr std::size_t kMostOperands = 1024;
+  Simulation& simulation = state();
+  if (simulation.unwinding) return;
+  Trace& trace = simulation.trace;
+  const auto first = static_cast<std::uint32_t>(trace.operands.size());
+  std::uint16_t read = 0;
+  for (const Tensor& input : inputs.first(std::min(inputs.size(), kMostOperands)))
+    read += append(trace.operands, {&input});
+  const std::uint16_t written = append(trace.operands, {&output});
+  trace.operators.push_back({op, 0, static_cast<std::uint32_t>(trace.events.size()), first, read,
+                             written, simulation.repeats});
 }
 
 Tensor compute(const char* op, const Shape& shape, DType dtype, Operands inputs) {

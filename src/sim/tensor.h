@@ -8,6 +8,8 @@
 // allocating operator a statement, and reset or reassign what Python would drop.
 
 #include <initializer_list>
+#include <span>
+#include <vector>
 
 #include "sim/layout.h"
 #include "sim/pooled.h"
@@ -23,7 +25,11 @@ struct TensorData {
   int references = 0;
   TensorId storage = kNoStorage;
   Node* producer = nullptr;  // counted; for a leaf, the node that accumulates its gradient
-  std::uint8_t output = 0;   // which of the producer's outputs this is
+  // What this is a view of, if it was made with gradients enabled. A change in place to either
+  // rewrites the history of both.
+  Ref<TensorData> base;
+  int version = 0;  // how often the history was rewritten; for a view, as far as it has followed
+  int output = 0;   // which of the producer's outputs this is
   DType dtype = DType::Float32;
   bool requires_grad = false;
   bool is_leaf = false;
@@ -41,8 +47,17 @@ class Tensor : public Ref<TensorData> {
   std::int64_t size(int dim) const { return shape()[dim]; }
   std::int64_t numel() const { return shape().numel(); }
   DType dtype() const { return get()->dtype; }
-  bool requires_grad() const { return *this && get()->requires_grad; }
+  int rank() const { return shape().rank(); }
+  // Its base, or else itself.
+  const Ref<TensorData>& whole() const {
+    return get()->base ? get()->base : static_cast<const Ref<TensorData>&>(*this);
+  }
+  bool requires_grad() const {
+    return *this && (get()->requires_grad || (get()->base && get()->base->requires_grad));
+  }
 };
+
+using Tensors = std::vector<Tensor>;
 
 // `op` names the tensor in reports, and must be a literal.
 Tensor empty(const char* op, const Layout& layout, DType dtype);
@@ -64,12 +79,15 @@ Tensor scratch(const char* op, Bytes bytes);
 // Another handle to the same storage, outside the autograd graph.
 Tensor alias(const Tensor& tensor, const Layout& layout);
 inline Tensor detach(const Tensor& tensor) { return alias(tensor, tensor.layout()); }
+// One that follows changes in place to `tensor`. The operator that makes it gives it its history.
+Tensor view_of(const Tensor& tensor, const Layout& layout);
 
 void relabel(const Tensor& tensor, Category category);
 
 // Notes in the trace that a kernel ran. Absent tensors are left out.
 using Operands = std::initializer_list<const Tensor*>;
 void launch(const char* op, Operands inputs, Operands outputs, double flops = 0);
+void launch(const char* op, std::span<const Tensor> inputs, const Tensor& output);
 
 // A kernel with one new, contiguous result.
 Tensor compute(const char* op, const Shape& shape, DType dtype, Operands inputs);

@@ -13,7 +13,7 @@ void apply_checkpointing(models::Model& model, BlockCount& count) {
   // By module, from 1, in the order in which the blocks first run.
   std::vector<std::int64_t> places(state().trace.modules.size());
   hooks.run_block = [&job, &count, places](const models::BlockInfo& info, const Block& block,
-                                           const BlockInputs& inputs) mutable {
+                                           const Tensors& inputs) mutable {
     std::int64_t& place = places[info.id];
     if (place == 0 && !info.holds_blocks) {
       place = ++count.all;

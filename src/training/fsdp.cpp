@@ -46,13 +46,14 @@ class FsdpEngine final : public Engine, models::ModuleWrapper {
 
     auto& run_block = model.parts.hooks.run_block;
     run_block = [this, inner = std::move(run_block)](const models::BlockInfo& info,
-                                                     const Block& block, BlockInputs inputs) {
+                                                     const Block& block, Tensors inputs) {
       const auto run = [&](const Tensor& x) {
         inputs[0] = x;
-        return inner ? inner(info, block, inputs) : block(inputs);
+        return (inner ? inner(info, block, inputs) : block(inputs))[0];
       };
       Member* member = by_module_[info.id];
-      return member != nullptr ? run_unit(*member, Tensor(inputs[0]), true, run) : run(inputs[0]);
+      return Tensors{member != nullptr ? run_unit(*member, Tensor(inputs[0]), true, run)
+                                       : run(inputs[0])};
     };
   }
 

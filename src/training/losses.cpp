@@ -25,8 +25,8 @@ Tensor sum_of_chunks(const Tensor& rows, std::int64_t tokens, const Block& chunk
   const auto repeated = standing_for(rows.size(0), simulated);
   Tensor loss;
   for (std::int64_t done = 0; done < simulated; done += tokens) {
-    const BlockInputs inputs = {slice(rows, 0, std::min(tokens, rows.size(0) - done))};
-    const Tensor part = state().grad_enabled ? checkpoint(chunk, inputs) : chunk(inputs);
+    const Tensors inputs = {slice(rows, 0, std::min(tokens, rows.size(0) - done))};
+    const Tensor part = (state().grad_enabled ? checkpoint(chunk, inputs) : chunk(inputs))[0];
     loss = loss ? loss + part : part;
   }
   return loss;
@@ -37,10 +37,10 @@ Tensor applied_loss(const ModelConfig& config, const Tensor& hidden, const model
                     const Tensor& labels) {
   constexpr std::int64_t kTokens = 512;
   head(detach(slice(hidden, 1, 1)));
-  const Block chunk = [&config, &head, labels](const BlockInputs& in) {
+  const Block chunk = [&config, &head, labels](const Tensors& in) {
     Tensor logits = models::adjust_logits(config, head(in[0]));
     logits = to(logits, DType::Float32);
-    return cross_entropy(logits, labels);
+    return Tensors{cross_entropy(logits, labels)};
   };
   return sum_of_chunks(reshape(hidden, {labels.numel(), hidden.size(-1)}), kTokens, chunk);
 }
@@ -49,7 +49,7 @@ Tensor applied_loss(const ModelConfig& config, const Tensor& hidden, const model
 Tensor chunked_loss(const ModelConfig& config, const Tensor& hidden, const Tensor& weight,
                     const Tensor& labels) {
   constexpr std::int64_t kTokens = 256;
-  const Block chunk = [&config, weight, labels](const BlockInputs& in) {
+  const Block chunk = [&config, weight, labels](const Tensors& in) {
     const Tensor input = to(in[0], DType::Float32);
     // It multiplies by a transpose, so the weight's gradients are views, which are not summed in
     // place.
@@ -58,7 +58,7 @@ Tensor chunked_loss(const ModelConfig& config, const Tensor& hidden, const Tenso
     if (state().autocast) logits = to(logits, DType::Float32);
     Tensor loss = cross_entropy(logits, labels);
     pointwise("entropy", pointwise("exp", pointwise("log_softmax", logits)));
-    return loss;
+    return Tensors{loss};
   };
   return sum_of_chunks(labelled_rows(hidden, labels), kTokens, chunk);
 }

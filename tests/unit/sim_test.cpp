@@ -72,7 +72,8 @@ TEST_F(Sim, BackwardFreesWhatWasSavedAndAddsLaterGradientsInPlace) {
 
 TEST_F(Sim, ACheckpointRerunsOnlyAsFarAsItsLastSavedTensor) {
   const Tensor x = leaf();
-  const Tensor result = checkpoint([](const BlockInputs& in) { return silu(gelu(in[0])); }, {x});
+  const Tensor result =
+      checkpoint([](const Tensors& in) { return Tensors{silu(gelu(in[0]))}; }, {x})[0];
   EXPECT_EQ(events(), "+gelu +silu -gelu");
   backward(result, x);
   EXPECT_EQ(events(), "+gelu +grad -gelu +grad -grad");
@@ -81,7 +82,7 @@ TEST_F(Sim, ACheckpointRerunsOnlyAsFarAsItsLastSavedTensor) {
 TEST_F(Sim, AReentrantCheckpointRerunsItsWholeBlock) {
   const Tensor x = leaf();
   const Tensor result =
-      reentrant_checkpoint([](const BlockInputs& in) { return silu(gelu(in[0])); }, {x});
+      reentrant_checkpoint([](const Tensors& in) { return Tensors{silu(gelu(in[0]))}; }, {x})[0];
   EXPECT_EQ(events(), "+gelu +silu -gelu");
   backward(result, x);
   EXPECT_EQ(events(), "+gelu +silu +grad -gelu +grad -grad -silu");

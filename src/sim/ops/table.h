@@ -27,6 +27,8 @@ struct Rule {
 // Null where there is none.
 const Rule* find_rule(std::string_view name);
 
+std::vector<const Rule*> all_rules();
+
 // Where each argument of a call goes among a rule's parameters.
 class Binding {
  public:
