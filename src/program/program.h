@@ -28,6 +28,7 @@ struct Entry {
   std::string name;  // "Qwen3_5ForConditionalGeneration"
   std::vector<std::string> attention;  // the values of attn_implementation that it accepts
   bool checkpoints = false;            // supports_gradient_checkpointing
+  std::string image_processor;         // as "Qwen2VL"; empty where images were not recorded
 };
 
 struct Code;
@@ -36,6 +37,8 @@ struct Program {
   std::string model_type;
   Version transformers;
   std::vector<Entry> entries;
+  std::vector<std::string> regions;  // "experts", and "fused:NAME" for a hybrid layer's kernel
+  bool position_table = false;       // so no text can be longer than max_position_embeddings
   std::shared_ptr<const Code> code;
 };
 

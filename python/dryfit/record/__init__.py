@@ -1,0 +1,1 @@
+"""Makes a program from the installed Transformers. docs/recording.md says how."""

@@ -1,0 +1,178 @@
+"""Runs a type's classes again and again, each time taking one more way that is not recorded yet."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+import sys
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from dryfit.record import calls, configs, derivation, entries, modules, paths, regions
+from dryfit.record.entries import Entry
+from dryfit.record.scope import Again, Current, Run, Scope, Unrecordable, literal
+
+ACTIVATIONS = ["silu", "gelu", "gelu_pytorch_tanh", "gelu_new", "relu", "swish"]
+# Values that a text may have though the code compares it with none of them.
+CANDIDATES = {
+    r"\.rope_type$": ["default", "linear"],
+    r"^job\.attention$": ["eager", "sdpa", "flash_attention_2"],
+    r"(_act|activation|_function|_fn)$": ACTIVATIONS,
+}
+NOT_FORCED = re.compile(r"is_list\(|\.model_type$|output_router_logits|none\(.*(eps|problem_type)")
+
+
+@dataclass
+class Start:
+    """What a run starts from."""
+
+    entry: Entry
+    config: Any
+    rounds: dict[int, list[int]]
+    forced: dict[Hashable, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Unit:
+    traits: list[str]
+    constructor: paths.Path = field(default_factory=list)
+    functions: dict[tuple[int, str], paths.Path] = field(default_factory=dict)
+
+
+@functools.cache
+def _source(module_name: str) -> str:
+    return "" if module_name.startswith("torch.") else inspect.getsource(sys.modules[module_name])
+
+
+class Exploration:
+    def __init__(self, seeds: list[Any], classes: list[Entry]) -> None:
+        self.seeds, self.entries = seeds, classes
+        kinds = {type(part) for seed in seeds for _, part in configs.with_parts(seed)}
+        self.derived = {kind: set(derivation.properties(kind)) for kind in kinds}
+        self.unrolled: set[str] = set()
+        self.read_masks: set[str] = set()
+        self.rounds: list[dict[int, list[int]]] = [{} for _ in seeds]
+        self.files: set[str] = set()  # of the modules' classes
+        self.forget()
+
+    def forget(self) -> None:
+        self.units: dict[str, Unit] = {}
+        self.numbers: dict[str, dict[str, int]] = {}
+        self.options: dict[Hashable, dict[str, Any]] = {}
+        self.branches: list[tuple[paths.Branch, Start]] = []
+        self.failures: list[Exception] = []
+        self.conflicts: list[str] = []
+        self.runs = 0
+        for entry in self.entries:
+            entry.facts.clear()
+
+    def number(self, kind: str, text: str) -> int:
+        numbers = self.numbers.setdefault(kind, {})
+        return numbers.setdefault(text, len(numbers))
+
+    def merge(self, scope: Scope, start: Start) -> None:
+        if scope.unit not in self.units:
+            self.units[scope.unit] = Unit(modules.traits(scope.module))
+            self.files.add(type(scope.module).__module__)
+            regions.name_rotation(type(scope.module))
+        unit = self.units[scope.unit]
+        path = unit.constructor
+        if scope.signature is not None:
+            path = unit.functions.setdefault((scope.signature, scope.header), [])
+        try:
+            paths.merge(path, scope.trace, lambda branch: self.branches.append((branch, start)))
+        except paths.Conflict as conflict:
+            if conflict.loop and not start.forced:
+                raise scope.run.unroll(conflict.loop) from None
+            if not start.forced:
+                raise Unrecordable(f"in {scope.unit}, {conflict}") from None
+            self.conflicts.append(f"in {scope.unit} under {start.forced}, {conflict}")
+
+    def run(self, start: Start) -> None:
+        self.runs += 1
+        # A loop is spelled out for the seeds' sake alone.
+        unrolled = set(self.unrolled) if start.forced else self.unrolled
+        run = Run(
+            start.forced,
+            lambda scope: self.merge(scope, start),
+            self.number,
+            self.options,
+            unrolled,
+            start.rounds,
+            self.read_masks,
+        )
+        run.depths = configs.depths(start.config)
+        run.attention = "sdpa" if start.entry.cls._supports_sdpa else "eager"
+        outermost = Scope(run, "")
+        run.scopes.append(outermost)
+        config = configs.traced(start.config, self.derived)
+        Current.run = run
+        try:
+            model = regions.build(start.entry.cls, config)
+            for count, indices in run.found.items() if not start.forced else ():
+                start.rounds.setdefault(count, sorted(indices))
+            outermost.signature, outermost.module = 0, model
+            inputs = entries.inputs(start.entry)
+            call = calls.invoke(model, model.forward, (), inputs, "forward")
+        finally:
+            Current.run = None
+            torch.set_grad_enabled(True)
+        if not start.forced:
+            entries.note(start.entry, model, modules.made(model).unit, call)
+
+    def may_be_none(self, key: str) -> bool:
+        """Many keys are declared as optional, though the model never asks."""
+        asks = re.compile(rf'{key}( is (not )?None|", None\)| or )|if (not )?[\w.]*\.{key}\b')
+        return any(asks.search(_source(name)) for name in self.files)
+
+    def others(self, branch: paths.Branch) -> Iterator[Any]:
+        key = branch.first.key
+        if not isinstance(key, str) or NOT_FORCED.search(key):
+            return
+        name = re.fullmatch(r"truth none\(.*\.(\w+)\)", key)
+        if name and branch.first.outcome == "False" and not self.may_be_none(name[1]):
+            return
+        values = {"True": True, "False": False} if key.startswith("truth ") else {}
+        if branch.first.outcome.startswith('"'):
+            more = [
+                each for name, texts in CANDIDATES.items() if re.search(name, key) for each in texts
+            ]
+            values = self.options.get(key, {}) | {literal(each): each for each in more}
+        yield from (value for outcome, value in values.items() if outcome not in branch.arms)
+
+    def explore(self, most_runs: int) -> None:
+        for entry in self.entries:
+            for seed, rounds in zip(self.seeds, self.rounds, strict=True):
+                try:
+                    self.run(Start(entry, seed, rounds))
+                except Exception as error:
+                    self.failures.append(error)
+        masks, tried = len(self.read_masks), set()
+        for branch, start in self.branches:  # which grows, so the nearest ways come first
+            for value in list(self.others(branch)):
+                forced = start.forced | {branch.first.key: value}
+                name = id(start.entry), id(start.config), frozenset(forced.items())
+                if self.runs >= most_runs or name in tried or not start.entry.facts:
+                    continue
+                tried.add(name)
+                try:
+                    self.run(Start(start.entry, start.config, start.rounds, forced))
+                except Again:
+                    if len(self.read_masks) > masks:
+                        raise
+                except (
+                    Exception
+                ):  # the model refuses that way itself, or the config does not suit it
+                    continue
+
+    def record(self, most_runs: int) -> None:
+        for _ in range(20):
+            try:
+                return self.explore(most_runs)
+            except Again:
+                self.forget()
+        raise Unrecordable(f"its loops cannot be followed: {', '.join(sorted(self.unrolled))}")
