@@ -48,6 +48,12 @@ target_include_directories(dryfit_core SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})  # o
 
 file(GLOB embedded_files CONFIGURE_DEPENDS data/*.json src/report/page/*)
 embed_text(dryfit_core ${embedded_files})
+embed_programs(dryfit_core "${PROJECT_SOURCE_DIR}/data/programs")
+
+# What the program puts into other processes. The Python half is linked, and so always up to date.
+set(runtime "${CMAKE_BINARY_DIR}/runtime")
+file(MAKE_DIRECTORY "${runtime}")
+file(CREATE_LINK "${PROJECT_SOURCE_DIR}/python" "${runtime}/python" SYMBOLIC)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(dryfit ${cli_sources})

@@ -9,14 +9,14 @@ else()
   set(support "${CMAKE_INSTALL_LIBEXECDIR}/dryfit")
   file(RELATIVE_PATH support_from_program "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBEXECDIR}/dryfit")
 endif()
-set_source_files_properties(src/run/environment.cpp PROPERTIES
+set_source_files_properties(src/run/environment.cpp src/store/packages.cpp PROPERTIES
                             COMPILE_DEFINITIONS "DRYFIT_INSTALLED_RUNTIME=\"${support_from_program}\"")
 
 install(TARGETS dryfit RUNTIME DESTINATION "${programs}")
 if(DRYFIT_VIRTUAL_GPU)
   install(TARGETS dryfit_vgpu dryfit_guard LIBRARY DESTINATION "${support}")
-  install(DIRECTORY python DESTINATION "${support}" FILES_MATCHING PATTERN *.py PATTERN __pycache__ EXCLUDE)
 endif()
+install(DIRECTORY python DESTINATION "${support}" FILES_MATCHING PATTERN *.py PATTERN __pycache__ EXCLUDE)
 
 if(SKBUILD)
   include(cmake/wheel.cmake)

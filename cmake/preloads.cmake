@@ -1,7 +1,5 @@
-# build/runtime holds what `dryfit run` puts into the script's process: the two preloaded libraries,
-# and the Python half. They depend on nothing else here, and are never built with sanitizers.
-set(runtime "${CMAKE_BINARY_DIR}/runtime")
-
+# The two libraries that `dryfit run` preloads into the script's process. They depend on nothing else
+# here, and are never built with sanitizers.
 foreach(part vgpu guard)
   file(GLOB sources CONFIGURE_DEPENDS src/${part}/*.cpp)
   add_library(dryfit_${part} MODULE ${sources})
@@ -17,5 +15,3 @@ endforeach()
 
 # Under the driver's name, the library also answers those who open the driver themselves.
 target_link_options(dryfit_vgpu PRIVATE -Wl,-soname,libcuda.so.1)
-file(MAKE_DIRECTORY "${runtime}")
-file(CREATE_LINK "${PROJECT_SOURCE_DIR}/python" "${runtime}/python" SYMBOLIC)

@@ -156,7 +156,7 @@ def test_bad_input_exits_with_2_and_says_what_to_do(flags, message):
         ('{"model_type": "llama", "hidden_size": ', "config.json"),
         ('{"model_type": "llama", "num_hidden_layers": 0}', "num_hidden_layers"),
         ('{"model_type": "llama", "num_hidden_layers": 1e12}', "num_hidden_layers"),
-        ('{"model_type": "olmo2", "hidden_size": 4096}', "not modelled"),
+        ('{"model_type": "olmo99", "hidden_size": 4096}', "not built in"),
     ],
 )
 def test_a_broken_or_foreign_config_is_refused(tmp_path, text, message):

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import importlib.metadata
+import importlib.util
 import json
+import re
+import sys
 from collections import Counter
 from typing import Any
 
@@ -17,6 +20,12 @@ EVALUATION = (
 )
 # These take no memory, and may be long. The quantisation is read apart.
 LEFT_OUT = {"id2label", "label2id", "quantization_config", "short_factor", "long_factor"}
+# Each package, and the functions of a model's module that it replaces.
+FUSED = {
+    "causal_conv1d": "causal_conv1d_fn",
+    "fla": "chunk_gated_delta|chunk_kda",
+    "mamba_ssm": "chunk_scan|selective_scan",
+}
 
 
 def releases(*packages: str) -> dict[str, Any]:
@@ -129,6 +138,14 @@ def trained_in_place(named: dict[str, Any]) -> list[str] | None:
     return sorted(ends) or None
 
 
+def has_hybrid_kernels(model: Any) -> bool:
+    """Whether it has hybrid layers, and each package that they would take is installed."""
+    modules = {type(module).__module__ for module in model.modules()}
+    names = " ".join(name for home in modules for name in dir(sys.modules.get(home)))
+    wanted = [package for package, functions in FUSED.items() if re.search(functions, names)]
+    return bool(wanted) and all(map(importlib.util.find_spec, wanted))
+
+
 def transformer_in(wrapped: Any) -> Any:
     from dryfit import levers  # needs PyTorch, which a Hub id does without
 
@@ -161,6 +178,7 @@ def settings_of_model(wrapped: Any) -> dict[str, Any]:
         "dtype": dtype_of([p for name, p in named.items() if ".lora_" not in name]),
         "attn_implementation": model.config._attn_implementation,
         "gradient_checkpointing": model.is_gradient_checkpointing or None,
+        "hybrid_kernels": has_hybrid_kernels(model) or None,
         "trainable_modules": trained_in_place(named),
         "framework": "sentence-transformers" if embeds else None,
         "max_length": wrapped.max_seq_length if embeds else None,

@@ -43,11 +43,12 @@ struct Command {
   int (*run)(const Arguments&);
   Takes takes = Takes::Nothing;
   std::span<const Setting> (*settings)() = nullptr;
+  bool has_page = true;  // --html, for a command with settings
 };
 
-extern const Command kPlan, kFit, kExplain, kRun, kModels, kDevices, kCompletion;
-inline constexpr const Command* kCommands[] = {&kPlan,   &kFit,     &kExplain,   &kRun,
-                                               &kModels, &kDevices, &kCompletion};
+extern const Command kPlan, kFit, kExplain, kRun, kRecord, kModels, kDevices, kCompletion;
+inline constexpr const Command* kCommands[] = {&kPlan,   &kFit,    &kExplain, &kRun,
+                                               &kRecord, &kModels, &kDevices, &kCompletion};
 
 // Its own settings and those of the output, without a job's.
 std::vector<Setting> options_of(const Command& command);

@@ -36,6 +36,8 @@ std::vector<Setting> options_of(const Command& command) {
   std::vector<Setting> options;
   if (command.settings != nullptr) {
     options.assign(command.settings().begin(), command.settings().end());
+  }
+  if (command.settings != nullptr && command.has_page) {
     options.push_back(
         {"html", Setting::Type::Text, "also write the report to this file, as a page"});
     if (look_up_setting("force", options) == nullptr)
@@ -50,7 +52,7 @@ std::vector<Setting> options_of(const Command& command) {
 
 std::string usage() {
   std::string text = examples(
-      "dryfit plan --model Qwen/Qwen3-8B --gpu rtx4090 --lora_r 16 --max_length 4096\n"
+      "dryfit plan Qwen/Qwen3-8B --gpu rtx4090 --lora_r 16 --max_length 4096\n"
       "dryfit fit --recipe sft.yaml --gpu 4xh100\n"
       "dryfit explain train.log\n"
       "dryfit run --gpu h100 -- python train.py\n");

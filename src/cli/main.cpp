@@ -62,7 +62,8 @@ int dispatch(std::span<const std::string> words) {
   }
   arguments.json = std::erase(arguments.words, "--json") > 0;
   arguments.force = std::ranges::count(arguments.words, "--force") > 0;
-  if (command.settings != nullptr) arguments.html = take_page(arguments.words, command.settings());
+  if (command.settings != nullptr && command.has_page)
+    arguments.html = take_page(arguments.words, command.settings());
   if (command.takes == Command::Takes::Nothing && arguments.all().size() > 1)
     throw Error("`dryfit {}` takes only --json, not '{}'.", name,
                 printable(arguments.all().front()));

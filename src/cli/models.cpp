@@ -1,10 +1,12 @@
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
 #include "core/text.h"
+#include "input/config_json.h"
 #include "input/model_catalog.h"
+#include "report/wrap.h"
 #include "training/simulate.h"
 
 namespace dryfit::cli {
@@ -23,10 +25,20 @@ int run_models(const Arguments& arguments) {
       fmt::print(kRow, id, entry.model_type, with_commas(count));
     }
   }
-  fmt::print("{}\n",
-             arguments.json
-                 ? report.dump(2)
-                 : "\nAny other Hub id, folder or config.json of a modelled type works too.");
+  const Names types = built_in_types();
+  report["model_types"] = types;
+  if (arguments.json) {
+    fmt::print("{}\n", report.dump(2));
+    return 0;
+  }
+  fmt::print(
+      "\n{}\n{}",
+      wrap(fmt::format("Any other Hub id, folder or config.json works too, of these {} types: {}.",
+                       types.size(), fmt::join(types, ", ")),
+           0),
+      wrap("Another type is recorded from the Transformers at hand: see `dryfit record "
+           "--help`.",
+           0));
   return 0;
 }
 
@@ -38,7 +50,9 @@ const Command kModels = {
     .examples =
         "dryfit models\n"
         "dryfit models --json\n",
-    .about = "Lists the models that are built in. They need no network, even if gated.\n",
+    .about =
+        "Lists the models and the model types that are built in. They need no network, even if "
+        "gated.\n",
     .run = run_models,
 
 };

@@ -15,7 +15,7 @@ const Command kPlan = {
     .name = "plan",
     .summary = "how much memory a job takes, where it goes, and if it fits",
     .examples =
-        "dryfit plan --model Qwen/Qwen3-8B --gpu rtx4090 --lora_r 16 --max_length 4096\n"
+        "dryfit plan Qwen/Qwen3-8B --gpu rtx4090 --lora_r 16 --max_length 4096\n"
         "dryfit plan --recipe sft.yaml --gpu 4xh100 --html report.html\n"
         "dryfit plan --launch train.sh --gpu 8xA100-40GB\n"
         "dryfit plan --gpu t4 -- python train.py --model_name_or_path gpt2 --fp16\n",

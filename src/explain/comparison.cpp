@@ -220,7 +220,7 @@ class Comparison {
 }  // namespace
 
 void explain_with_job(const Log& log, const JobSources& given, Explanation& explanation) {
-  const LoadedJob worst = load_worst(given);
+  const LoadedJob worst = load_for_search(given);
   const ModelConfig& model = worst.model;
   const Settings settings = worst.sources.read();
   const JobSources sources =

@@ -126,7 +126,7 @@ FitResult fit_words(std::span<const std::string> words) {
   const auto [flags, command] = split_at_dashes(words);
   std::vector<Setting> table(all_settings().begin(), all_settings().end());
   table.insert(table.end(), fit_settings().begin(), fit_settings().end());
-  const Settings options = parse_flags(flags, table);
+  const Settings options = parse_flags(with_model_named(flags), table);
   Settings job_flags = options;
   for (const Setting& setting : fit_settings()) job_flags.erase(setting);
   if (!options.has("gpu"))
@@ -134,7 +134,7 @@ FitResult fit_words(std::span<const std::string> words) {
   if (options.has(fit_option("choose")) && !options.has(fit_option("write")))
     throw Error("--choose needs --write.");
 
-  const LoadedJob job = load_worst({job_flags, command});
+  const LoadedJob job = load_for_search({job_flags, command});
   return fit_job(job.sources, job.model, options);
 }
 
@@ -177,7 +177,7 @@ FitResult fit_job(const JobSources& sources, const ModelConfig& model, const Set
 PlannedJob plan_words(std::span<const std::string> words) {
   auto [sources, model] = load_worst(JobSources::from_words(words));
   const Settings settings = sources.read();
-  Plan plan = plan_settings(settings, model);
+  Plan plan = plan_within_guards(settings, model);
   const bool wants_fix =
       plan.verdict && plan.as_read() != Verdict::Fits && settings.get<bool>("suggest_fix") != false;
   return {std::move(sources), std::move(model), std::move(plan), wants_fix};

@@ -15,7 +15,7 @@ bool trl(const Job& job) { return job.framework == Framework::Trl; }
 bool sentences(const Job& job) { return job.framework == Framework::SentenceTransformers; }
 bool keras(const Job& job) { return job.framework == Framework::Keras; }
 bool lightning(const Job& job) { return job.framework == Framework::Lightning; }
-bool vit(const Job& job) { return job.model.family == Family::Vit; }
+bool vit(const Job& job) { return job.model.model_type == "vit"; }
 bool gaudi(const Job& job) { return job.device.runtime == Runtime::Gaudi; }
 // optimum-habana's trainer passes on the generation config of a model that has one.
 bool gaudi_causal(const Job& job) { return gaudi(job) && job.task == Task::CausalLm; }
@@ -127,6 +127,15 @@ std::string torch_name(DType dtype) {
   return dtype == DType::BFloat16 ? "bfloat16" : dtype == DType::Float16 ? "float16" : "float32";
 }
 
+// AutoModelForCausalLM may load a vision-language model's text model alone, or refuse it.
+std::string loader_of(const Job& job) {
+  if (job.task != Task::CausalLm) return "model_class";
+  return job.model.program && job.model.has_vision_tower &&
+                 !job.model.architecture.ends_with("ForCausalLM")
+             ? "AutoModelForImageTextToText"
+             : "AutoModelForCausalLM";
+}
+
 std::string filled(std::string_view pattern, const Change& change, const Job& job) {
   const Names sides = split(change.to, "x");
   const std::string arguments = trl(job)         ? "SFTConfig"
@@ -136,9 +145,7 @@ std::string filled(std::string_view pattern, const Change& change, const Job& jo
   return fmt::format(
       fmt::runtime(pattern), fmt::arg("v", literal(change)),
       fmt::arg("name", change.setting.name()), fmt::arg("on_all", job.batch * job.parallel.ranks),
-      fmt::arg("arguments", arguments),
-      fmt::arg("loader", job.task == Task::CausalLm ? "AutoModelForCausalLM.from_pretrained"
-                                                    : "model_class.from_pretrained"),
+      fmt::arg("arguments", arguments), fmt::arg("loader", loader_of(job) + ".from_pretrained"),
       fmt::arg("dtype_key", job.transformers >= Version{4, 56} ? "dtype" : "torch_dtype"),
       fmt::arg("dtype", torch_name(job.loaded_dtype)), fmt::arg("compute", torch_name(job.dtype)),
       fmt::arg(
@@ -147,11 +154,8 @@ std::string filled(std::string_view pattern, const Change& change, const Job& jo
               ? "\nmodel = prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)"
               : ""),
       fmt::arg("optimizer", job.optimizer == Optimizer::Adafactor ? "Adafactor" : "AdamW"),
-      fmt::arg("keras_block", job.model.family == Family::Gemma ||
-                                      job.model.family == Family::Gemma2 ||
-                                      job.model.family == Family::Gemma3
-                                  ? "decoder_block"
-                                  : "transformer_layer"),
+      fmt::arg("keras_block",
+               job.model.model_type.starts_with("gemma") ? "decoder_block" : "transformer_layer"),
       fmt::arg("layers", job.model.layers), fmt::arg("height", sides.front()),
       fmt::arg("width", sides.back()));
 }

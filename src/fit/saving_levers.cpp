@@ -55,7 +55,7 @@ Lever attention(const Start& start) {
   Lever lever = {Choice};
   const Change flash = start.change("attn_implementation", "flash_attention_2");
   if (job.attention == Attention::FlashAttention2) return lever;
-  const bool rotary = is_decoder_only(job.model.family) && job.model.rotary_dim > 0;
+  const bool rotary = job.model.decoder_only && job.model.rotary_dim > 0;
   if (job.device.runtime == Runtime::Gaudi && rotary) {
     lever.options.push_back({{flash, start.change("flash_attention_recompute", "true")}});
     std::erase_if(lever.options[0].changes,
@@ -66,8 +66,8 @@ Lever attention(const Start& start) {
   if (job.attention == Attention::Eager && has_sdpa(job) && !job.model.attention_softcap)
     lever.options.push_back({{start.change("attn_implementation", "sdpa")}});
   // Transformers refuses it for fp32 weights, or warns.
-  if (rotary && job.device.fused_attention && job.device.capability >= 80 &&
-      is_half(job.loaded_dtype))
+  if (rotary && class_for(job.model, job.task)->flash && job.device.fused_attention &&
+      job.device.capability >= 80 && is_half(job.loaded_dtype))
     lever.options.push_back({{flash}});
   return lever;
 }
@@ -84,14 +84,16 @@ Lever loss(const Start& start) {
     lever.options.push_back({{start.change("loss_type", "chunked_nll")}});
   if (!job.applied.chunked_loss) lever.options.push_back({{start.change("chunked_loss", "true")}});
   if (job.uses_trainer() && job.transformers >= transformers_since::kLiger &&
-      job.device.capability >= 75 && !job.model.experts)
+      job.device.capability >= 75 && !job.model.has_experts)
     lever.options.push_back({{start.change("use_liger_kernel", "true")}});
   return lever;
 }
 
 Lever checkpointing(const Start& start) {
   const Job& job = start.job;
-  const auto [all, under_flag] = start.blocks;
+  const std::int64_t all = start.blocks.all;
+  const std::int64_t under_flag =
+      class_for(job.model, job.task)->checkpoints ? start.blocks.under_flag : 0;
   const bool on = job.checkpointing != Checkpointing::Off;
   Lever lever = {Amount};
   if ((on && under_flag == all) || job.applied.checkpoint_blocks >= all) return lever;
@@ -246,6 +248,10 @@ std::vector<Lever> saving_levers(const Start& start) {
       one_switch(start, job.framework == Framework::Plain && !job.lora && !job.steps_in_backward,
                  "optimizer_in_bwd", "true"),
       attention(start),
+      one_switch(start,
+                 job.model.has_hybrid_layers && !job.hybrid_kernels &&
+                     job.device.runtime == Runtime::Cuda && job.device.capability >= 80,
+                 "hybrid_kernels", "true"),
       loss(start),
       micro_batch(start),
       checkpointing(start),

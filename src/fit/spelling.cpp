@@ -10,6 +10,7 @@
 #include "fit/python_lines.h"
 #include "fit/recipe_keys.h"
 #include "fit/text_edits.h"
+#include "program/program.h"
 
 namespace dryfit {
 
@@ -34,6 +35,18 @@ std::string with_zero_changes(std::string config, const Changes& changes, const 
     config = set_key(std::move(config), first.key, first.value);
   }
   return config;
+}
+
+// Those that have the model's fused kernels. Each kind of hybrid layer starts with a convolution.
+std::string hybrid_packages(const ModelConfig& model) {
+  const auto has = [&](std::string_view part) {
+    return std::ranges::any_of(model.program->regions, [&](const std::string& region) {
+      return region.find(part) != std::string::npos;
+    });
+  };
+  return fmt::format("{}{}causal-conv1d",
+                     has("delta") || has("kda") ? "flash-linear-attention " : "",
+                     has("mamba") || has("scan") ? "mamba-ssm " : "");
 }
 
 // The settings in which a script's other jobs differ from this one, as in a sweep.
@@ -145,7 +158,8 @@ bool Speller::starts_zero(const Change& change) const {
 
 Place Speller::place_of(const Change& change) const {
   if (change.setting == "gpu" || change.setting == "num_processes" ||
-      change.setting == "global_batch_size" || is_swept(change))
+      change.setting == "global_batch_size" || change.setting == "hybrid_kernels" ||
+      is_swept(change))
     return Place::Environment;
   if (change.setting == "alloc_conf") return launch_ != nullptr ? Place::File : Place::Environment;
   if (starts_zero(change)) return place_of({"deepspeed", "", "{}"});
@@ -208,6 +222,8 @@ Spelled Speller::spell(const Changes& changes, const Changes& also) const {
     for (const Edit& edit : edits_for(change, is_said)) make(edit, spelled);
     if (place_of(change) == Place::Code && std::ranges::count(also, change) == 0)
       (is_of_zero(change) ? of_zero : in_code).push_back(change);
+    if (change.setting == "hybrid_kernels")
+      spelled.shell.push_back("pip install --no-build-isolation " + hybrid_packages(job.model));
     if (change.setting != "alloc_conf") continue;
     const Settings::Entry* old = trials_.start().settings.find("alloc_conf");
     const std::string name = old != nullptr && old->origin.key.starts_with("PYTORCH")

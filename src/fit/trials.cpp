@@ -15,11 +15,11 @@ SimulatedJob simulate_for_verdict(const Job& job) {
   return is_estimated(job) ? simulate_at_most(job) : simulate(job);
 }
 
-// Only for dense decoders in the simplest loops does each tensor come and go exactly as in PyTorch.
-// Expandable segments make the order matter little.
+// Only for hand-written dense decoders in the simplest loops does each tensor come and go exactly
+// as in PyTorch. Expandable segments make the order matter little.
 bool is_placed_roughly(const Job& job) {
   const bool exact =
-      is_decoder_only(job.model.family) && !job.model.experts &&
+      job.model.decoder_only && !job.model.has_experts && !job.model.program &&
       job.parallel.as<Replicated>() != nullptr &&
       (job.framework == Framework::Transformers || job.framework == Framework::Plain) &&
       !job.evaluation && !job.applied.offload_activations && !job.applied.chunked_loss;

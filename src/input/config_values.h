@@ -14,6 +14,7 @@ namespace dryfit {
 // Each is at least eight times that of the largest published model of these families.
 inline constexpr std::int64_t kMostLayers = 1024;
 inline constexpr std::int64_t kMostHeads = 4096;
+inline constexpr std::int64_t kMostExperts = 4096;
 inline constexpr std::int64_t kWidest = std::int64_t{1} << 20;
 inline constexpr std::int64_t kLargestVocabulary = std::int64_t{1} << 24;
 inline constexpr std::int64_t kMostPositions = std::int64_t{1} << 32;

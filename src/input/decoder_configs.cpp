@@ -132,11 +132,6 @@ bool slides(const ConfigKeys& keys, Windows windows, bool has_window, std::int64
 }
 
 void read_windows(const ConfigKeys& keys, const FamilyRow& row, ModelConfig& model) {
-  if (row.family == Family::Mistral && keys.has("layer_types")) {
-    keys.refuse("layer_types",
-                "so Transformers loads this as model_type 'ministral', which is not modelled. "
-                "Remove the key only if the job runs without it.");
-  }
   const bool switched_off =
       row.windows == Windows::None ||
       ((row.windows == Windows::UpperLayers || row.family == Family::Qwen3Moe) &&
@@ -185,7 +180,6 @@ void read_layer_options(const ConfigKeys& keys, const FamilyRow& row, ModelConfi
 }
 
 Experts read_experts(const ConfigKeys& keys, Dimensions& sizes, const ModelConfig& model) {
-  constexpr std::int64_t kMostExperts = 4096;
   const bool mixtral = model.family == Family::Mixtral;
   const std::string_view usual = mixtral ? "num_local_experts" : "num_experts";
   const std::string_view other = mixtral ? "num_experts" : "num_local_experts";

@@ -33,4 +33,10 @@ Settings parse_flags(std::span<const std::string> words, std::span<const Setting
   return settings;
 }
 
+Names with_model_named(std::span<const std::string> words) {
+  Names named(words.begin(), words.end());
+  if (!named.empty() && !named.front().starts_with('-')) named.insert(named.begin(), "--model");
+  return named;
+}
+
 }  // namespace dryfit

@@ -103,6 +103,14 @@ std::string explain_refusal(const HttpResponse& response, std::string_view repo_
   return fmt::format("{} answered with HTTP status {}", host, response.status);
 }
 
+HttpRequest request_for(std::string_view repo_id, std::string_view file) {
+  return {.url = fmt::format("{}/{}/resolve/main/{}", hub_endpoint(), repo_id, file),
+          .bearer_token = read_token(),
+          .ca_file = environment({"SSL_CERT_FILE"}),
+          .time_limit = time_limit(),
+          .size_limit = kLargestJson};
+}
+
 }  // namespace
 
 bool is_repo_id(std::string_view text) {
@@ -138,11 +146,7 @@ HubDownload download_config(std::string_view repo_id) {
     return {.failure = "offline mode (HF_HUB_OFFLINE) forbids a download"};
   }
   const std::string endpoint = hub_endpoint();
-  const HttpRequest request{.url = fmt::format("{}/{}/resolve/main/config.json", endpoint, repo_id),
-                            .bearer_token = read_token(),
-                            .ca_file = environment({"SSL_CERT_FILE"}),
-                            .time_limit = time_limit(),
-                            .size_limit = kLargestJson};
+  const HttpRequest request = request_for(repo_id, "config.json");
   HttpResponse response = http_get(request);
   const std::string host = host_of(endpoint);
   if (!response.failure.empty()) {
@@ -150,6 +154,15 @@ HubDownload download_config(std::string_view repo_id) {
   }
   if (response.status == 200) return {.config = std::move(response.body)};
   return {.failure = explain_refusal(response, repo_id, host, !request.bearer_token.empty())};
+}
+
+std::optional<std::string> download_if_there(std::string_view repo_id, std::string_view file) {
+  HttpResponse response = http_get(request_for(repo_id, file));
+  if (response.failure.empty() && response.status == 200) return std::move(response.body);
+  if (response.failure.empty() && response.status == 404) return std::nullopt;
+  throw Error(
+      "the download of {}'s {} failed: {}. Try again, or give the model's folder.", repo_id, file,
+      response.failure.empty() ? fmt::format("HTTP status {}", response.status) : response.failure);
 }
 
 }  // namespace dryfit

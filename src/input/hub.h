@@ -26,4 +26,8 @@ struct HubDownload {
 // a rejected token, a repository with no config.
 HubDownload download_config(std::string_view repo_id);
 
+// Another small file of a repository whose config was downloaded. Nothing if it has no such file.
+// Throws Error for any other failure.
+std::optional<std::string> download_if_there(std::string_view repo_id, std::string_view file);
+
 }  // namespace dryfit

@@ -198,7 +198,7 @@ JobSources::JobSources(Settings flags, const std::vector<std::string>& command)
 
 JobSources JobSources::from_words(std::span<const std::string> words) {
   const auto [flags, command] = split_at_dashes(words);
-  return {parse_flags(flags), command};
+  return {parse_flags(with_model_named(flags)), command};
 }
 
 void JobSources::find_commands(std::string path, std::string script) {

@@ -6,7 +6,6 @@
 #include "core/error.h"
 #include "core/system.h"
 #include "core/text.h"
-#include "input/config_json.h"
 #include "input/hub.h"
 #include "input/hub_address.h"
 #include "input/model_catalog.h"
@@ -17,19 +16,29 @@ namespace {
 
 namespace fs = std::filesystem;
 
-ModelConfig from(std::string_view origin, const std::string& name, ModelConfig model) {
-  model.name = name;
-  model.origin = origin;
-  return model;
-}
+using nlohmann::json;
 
-ModelConfig read_config_file(const fs::path& path) {
+// A config, and where it was found.
+struct FoundConfig {
+  json config;
+  std::string name;   // for reports
+  std::string place;  // for messages
+  std::string origin;
+  fs::path folder;                    // where it is a file
+  std::optional<ModelConfig> listed;  // where it is of the catalog
+};
+
+json read_json_file(const fs::path& path) {
   const std::optional<std::string> text = read_start(path, kLargestJson);
   if (!text) {
     throw Error("cannot read {}: {}. Check the path and its permissions.", printable(path.string()),
                 std::strerror(errno));
   }
-  return parse_model_config(*text, path);
+  return parse_python_json(*text, path.string());
+}
+
+FoundConfig in_file(const fs::path& path, const std::string& name, const char* origin) {
+  return {read_json_file(path), name, path, origin, fs::absolute(path).parent_path()};
 }
 
 fs::path config_in(const fs::path& folder) {
@@ -47,13 +56,13 @@ bool looks_like_path(std::string_view name) {
          name.ends_with(".json");
 }
 
-ModelConfig load_by_id(const std::string& id) {
-  if (const auto cached = is_repo_id(id) ? find_cached_config(id) : std::nullopt) {
-    return from("Hub cache", id, read_config_file(*cached));
-  }
-  if (std::optional<ModelConfig> listed = find_in_catalog(id)) return std::move(*listed);
+FoundConfig find_by_id(const std::string& id) {
+  if (const auto cached = is_repo_id(id) ? find_cached_config(id) : std::nullopt)
+    return in_file(*cached, id, "Hub cache");
+  if (std::optional<ModelConfig> listed = find_in_catalog(id))
+    return {*listed->source.config, listed->name, listed->name, listed->origin, {}, listed};
   const HubDownload download = download_config(id);
-  if (download.failure.empty()) return from("Hub", id, parse_model_config(download.config, id));
+  if (download.failure.empty()) return {parse_python_json(download.config, id), id, id, "Hub"};
   const std::optional<std::string> meant = meant_in_catalog(id);
   throw Error(
       "model '{}' is not a file or folder, is not in the Hub cache or the built-in catalog, and "
@@ -62,20 +71,87 @@ ModelConfig load_by_id(const std::string& id) {
       meant ? fmt::format("Did you mean '{}'?", *meant) : "`dryfit models` lists those built in.");
 }
 
-}  // namespace
-
-ModelConfig load_model(const std::string& name) {
+FoundConfig find_config(const std::string& name) {
   if (trim(name).empty()) {
     throw Error("the model's name is empty. Give a Hub id, a folder or a config.json.");
   }
-  if (name.starts_with('{')) return from("flag", "the model", parse_model_config(name, "--model"));
+  if (name.starts_with('{'))
+    return {parse_python_json(name, "--model"), "the model", "--model", "flag"};
   std::error_code ignored;
   const fs::file_status status = fs::status(name, ignored);
-  if (fs::is_directory(status)) return from("folder", name, read_config_file(config_in(name)));
-  if (fs::exists(status)) return from("file", name, read_config_file(name));
-  if (const auto id = repo_id_in_address(trim(name), hub_endpoint())) return load_by_id(*id);
-  if (looks_like_path(name)) return from("file", name, read_config_file(name));
-  return load_by_id(std::string(trim(name)));
+  if (fs::is_directory(status)) return in_file(config_in(name), name, "folder");
+  if (fs::exists(status)) return in_file(name, name, "file");
+  if (const auto id = repo_id_in_address(trim(name), hub_endpoint())) return find_by_id(*id);
+  if (looks_like_path(name)) return in_file(name, name, "file");
+  return find_by_id(std::string(trim(name)));
+}
+
+// Null where there is no such file.
+json file_beside(const FoundConfig& found, const char* file) {
+  if (std::error_code ignored; !found.folder.empty())
+    return fs::is_regular_file(found.folder / file, ignored) ? read_json_file(found.folder / file)
+                                                             : json();
+  const auto text = found.origin == "Hub" ? download_if_there(found.name, file) : std::nullopt;
+  return text ? parse_python_json(*text, fmt::format("{}/{}", found.name, file)) : json();
+}
+
+// In the order of ImageProcessingMixin.get_image_processor_dict.
+std::shared_ptr<const json> image_processor_of(const FoundConfig& found) {
+  json settings = file_beside(found, "processor_config.json");
+  settings = settings.contains("image_processor") ? json(settings.at("image_processor"))
+                                                  : file_beside(found, "preprocessor_config.json");
+  if (settings.is_object()) return std::make_shared<const json>(std::move(settings));
+  // The cache may hold the config alone.
+  const auto listed = found.origin == "Hub cache" ? find_in_catalog(found.name) : std::nullopt;
+  return listed ? listed->image_processor : nullptr;
+}
+
+std::string model_named_in(const Settings& settings) {
+  if (const auto model = settings.get<std::string>("model")) return *model;
+  throw Error(
+      "--model is missing. Give a Hub id, a folder or a config.json; `dryfit models` lists those "
+      "built in.");
+}
+
+}  // namespace
+
+ModelConfig load_model(const std::string& name, ConfigOptions options) {
+  FoundConfig found = find_config(name);
+  if (found.listed) {
+    const bool is_usual = !options.has_images && !(found.listed->program && options.transformers);
+    return is_usual ? std::move(*found.listed) : read_again(*found.listed, options);
+  }
+  options.folder = found.folder;
+  ModelConfig model = read_model_config(found.config, found.place, options);
+  model.name = found.name;
+  model.origin = found.origin;
+  if (model.has_vision_tower && options.has_images)
+    model.image_processor = image_processor_of(found);
+  return model;
+}
+
+ModelConfig load_model_of(const Settings& settings) {
+  return load_model(model_named_in(settings), config_options(settings));
+}
+
+RecordedType record_model(const Settings& settings) {
+  const FoundConfig found = find_config(model_named_in(settings));
+  ConfigOptions options = config_options(settings);
+  options.folder = found.folder;
+  return record_model_config(found.config, found.place, options);
+}
+
+ConfigOptions config_options(const Settings& settings) {
+  const bool trusts = settings.get<bool>("trust_remote_code") == true;
+  std::optional<Version> transformers = settings.get<Version>("transformers_version");
+  if (transformers && transformers->minor < 0) transformers.reset();  // any of a major release
+  return {.records = true,
+          .job_trusts_code = trusts,
+          // A file that dryfit was asked to read cannot consent for the user.
+          .user_trusts_code = trusts && settings.is_flag("trust_remote_code"),
+          .has_images =
+              settings.get<std::int64_t>("images").value_or(settings.has("image_size") ? 1 : 0) > 0,
+          .transformers = transformers};
 }
 
 }  // namespace dryfit

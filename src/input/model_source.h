@@ -2,12 +2,19 @@
 
 #include <string>
 
-#include "job/model_config.h"
+#include "input/config_json.h"
+#include "job/settings.h"
 
 namespace dryfit {
 
 // `name` is tried as a config file, a folder, and then a Hub id or the address of its page: in the
 // local Hub cache, in the built-in catalog, and last on the Hub. Throws Error.
-ModelConfig load_model(const std::string& name);
+ModelConfig load_model(const std::string& name, ConfigOptions options = {});
+
+// These throw Error if the settings name no model.
+ModelConfig load_model_of(const Settings& settings);
+RecordedType record_model(const Settings& settings);
+
+ConfigOptions config_options(const Settings& settings);
 
 }  // namespace dryfit

@@ -39,6 +39,13 @@ Diagnostics foreseeable_failures(const Job& job) {
           fmt::format("Transformers {} refuses SDPA for Gemma 2. Use eager or flash_attention_2.",
                       job.transformers.text()));
   }
+  if (job.hybrid_kernels && job.device.runtime != Runtime::Cuda &&
+      job.device.runtime != Runtime::Rocm) {
+    fails(Code::HybridKernelsRefused,
+          fmt::format("The fused kernels of hybrid layers do not run on the {}. Leave out "
+                      "--hybrid_kernels.",
+                      card));
+  }
   const bool trains_own_weights = !job.lora || !job.lora->modules_to_save.empty() ||
                                   !job.trainable_modules.empty() ||
                                   (!predicts_tokens(job.task) && job.task != Task::Embedding);
@@ -81,7 +88,8 @@ Diagnostics foreseeable_failures(const Job& job) {
     fails(Code::AllLinearHead,
           "PEFT refuses all-linear with a QA head. Name the layers in --lora_target_modules.");
   }
-  if (job.liger && job.model.vision && job.transformers == kPinnedTransformers) {
+  if (job.liger && job.model.model_type == "gemma3" && job.images.count == 0 &&
+      job.transformers == kPinnedTransformers) {
     fails(Code::LigerWithoutImages,
           "Liger 0.8.7 fails on a multimodal Gemma 3 when a batch has no image.");
   }

@@ -15,7 +15,8 @@ namespace {
 void gather_diagnostics(const Settings& settings, Job& job) {
   Diagnostics& all = job.diagnostics;
   for (const std::string& text : job.model.notes) all.push_back(note(Code::ModelConfig, text));
-  if (job.model.has_remote_code && settings.get<bool>("trust_remote_code") == true) {
+  if (job.model.has_remote_code && !job.model.from_remote_code &&
+      settings.get<bool>("trust_remote_code") == true) {
     all.push_back(unsure(
         Code::ModelConfig, "trust_remote_code",
         fmt::format("{} lets the model's own code run, and Transformers' is the one modelled.",

@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "job/defaults.h"
+#include "job/model_class.h"
 #include "job/releases.h"
 
 namespace dryfit {
@@ -16,8 +17,34 @@ std::string name_of(Task task) {
   return SettingKey("task").setting().choice_names().at(static_cast<std::size_t>(task));
 }
 
+// A class that the user names stands in for the config's.
+void take_named_class(Defaults& defaults) {
+  ModelConfig& model = defaults.job.model;
+  const auto name = defaults.settings.get<std::string>("architecture");
+  if (!name) return;
+  if (!model.program) {
+    throw Error("--architecture is for recorded types, and '{}' is none. Give --task.",
+                model.model_type);
+  }
+  const ModelClass* named = class_named(model, *name);
+  if (named == nullptr) {
+    Names names;
+    for (const ModelClass& one : model.classes) names.push_back(printable(one.name));
+    throw Error("the class {} is not modelled for {}. Give --architecture {}.", printable(*name),
+                printable(model.name), fmt::join(names, " or "));
+  }
+  if (defaults.settings.get<Task>("task").value_or(named->task) != named->task) {
+    throw Error("{} is for the task {}. Leave out --architecture or {}.", printable(named->name),
+                name_of(named->task), defaults.settings.spelling("task"));
+  }
+  model.architecture = named->name;
+  model.task = named->task;
+  model.unknown_class.clear();
+}
+
 void choose_task(Defaults& defaults) {
   Job& job = defaults.job;
+  take_named_class(defaults);
   if (defaults.settings.get<Framework>("framework") == Framework::SentenceTransformers ||
       defaults.settings.has("mini_batch_size")) {
     defaults.settings.suggest("task", "embedding", "what sentence-transformers trains");
@@ -33,6 +60,10 @@ void choose_task(Defaults& defaults) {
                 printable(job.model.name), fmt::join(names, " or "));
   }
   job.model.architecture = loaded->name;
+  if (std::ranges::count(job.model.classes, job.task, &ModelClass::task) > 1) {
+    defaults.value_or<std::string>("architecture", loaded->name,
+                                   "another class of the type may leave parts out");
+  }
   if (job.task == Task::SequenceClassification || job.task == Task::ImageClassification) {
     job.model.labels = defaults.value_or<std::int64_t>(
         "num_labels", std::to_string(job.model.labels), "from the config");
@@ -61,6 +92,44 @@ void choose_loop(Defaults& defaults) {
         "TRL and Keras are modelled for the task causal-lm, not {}. Change --task or --framework.",
         name_of(job.task));
   }
+}
+
+void choose_transformers(Defaults& defaults) {
+  Job& job = defaults.job;
+  const ModelConfig& model = job.model;
+  const bool is_other = model.program && model.recorded_with != kPinnedTransformers;
+  const Version usual = is_other ? model.recorded_with : kPinnedTransformers;
+  job.transformers = defaults.release(
+      "transformers_version", usual, kOldestTransformers, kPinnedTransformers,
+      is_other ? "the model was recorded from it" : "the newest that dryfit is tested against");
+  // A newer release is planned as the pinned one, and has its own doubt.
+  if (!model.program || job.transformers == std::min(usual, kPinnedTransformers)) return;
+  job.diagnostics.push_back(unsure(
+      Code::OtherRelease, "transformers_version",
+      fmt::format(
+          "'{}' was recorded from Transformers {}, and its forward pass may differ in {}. {}",
+          model.model_type, usual.text(), job.transformers.text(),
+          job.transformers < transformers_since::kVersion5
+              ? "`dryfit run` sees the one that you have."
+              : "Run `dryfit record` on it where that release is installed.")));
+}
+
+// A program is of Transformers' code, as PyTorch runs it on a GPU.
+void check_recorded_runtime(Job& job) {
+  const std::string& type = job.model.model_type;
+  if (job.framework == Framework::Keras) {
+    throw Error(
+        "Keras has models of its own, and none is modelled for '{}'. Change --framework, or use a "
+        "type that is written by hand.",
+        type);
+  }
+  if (job.device.runtime != Runtime::Gaudi && job.device.runtime != Runtime::Xla) return;
+  job.diagnostics.push_back(
+      unsure(Code::PortedModel, "gpu",
+             fmt::format("'{}' was recorded as it runs on a GPU. {}", type,
+                         job.device.runtime == Runtime::Gaudi
+                             ? "optimum-habana may replace its layers, or lack them."
+                             : "What XLA makes of its layers has not been checked.")));
 }
 
 void suggest_for_trl(Defaults& defaults) {
@@ -103,13 +172,12 @@ void suggest_for_keras(Settings& settings) {
 
 void resolve_framework(Defaults& defaults) {
   Job& job = defaults.job;
-  job.transformers =
-      defaults.release("transformers_version", kPinnedTransformers, kOldestTransformers,
-                       kPinnedTransformers, "the newest that dryfit is tested against");
+  choose_transformers(defaults);
   job.torch = defaults.release("torch_version", torch_of_its_time(job.transformers), kOldestTorch,
                                kPinnedTorch, "of the same time as that Transformers");
   choose_task(defaults);
   choose_loop(defaults);
+  if (job.model.program) check_recorded_runtime(job);
   if (job.device.runtime == Runtime::Gaudi) {
     defaults.settings.suggest("use_reentrant", "true", "optimum-habana's default");
     defaults.settings.suggest("deepspeed_version", "0.14", "the one that Intel's fork starts from");

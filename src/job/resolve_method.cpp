@@ -15,18 +15,32 @@ const ModelClass& class_of(const Job& job) { return *class_for(job.model, job.ta
 
 bool is_version_5(const Job& job) { return job.transformers >= transformers_since::kVersion5; }
 
+// The Trainer's switch for the KV cache does not reach a decoder that has a config of its own. T5
+// and its relatives give theirs a copy.
+bool has_decoder_config(const ModelConfig& model) {
+  return model.has_vision_tower || model.positions == Positions::Relative ||
+         model.task == Task::ImageToText;
+}
+
 void checkpointing(Defaults& defaults) {
   Job& job = defaults.job;
-  if (defaults.value<bool>("gradient_checkpointing",
-                           job.uses_trainer() ? "the Trainer's default" : "not given")) {
+  const bool asked = defaults.value<bool>(
+      "gradient_checkpointing", job.uses_trainer() ? "the Trainer's default" : "not given");
+  if (asked && !class_of(job).checkpoints) {
+    job.diagnostics.push_back(failure(
+        Code::NoCheckpointing,
+        fmt::format(
+            "Transformers refuses gradient checkpointing for {}, so it is not counted. Turn "
+            "it off; dryfit.apply can checkpoint any model.",
+            printable(job.model.architecture))));
+  }
+  if (asked && class_of(job).checkpoints) {
     const bool reentrant =
         defaults.flag_or("use_reentrant", !is_version_5(job), "this Transformers' default");
     job.checkpointing = reentrant ? Checkpointing::Reentrant : Checkpointing::NonReentrant;
   } else if (job.model.decoder.layers == 0 && !job.model.decoder_only) {
     job.use_cache = false;
-  } else if (job.uses_trainer() && is_version_5(job) && !job.model.vision &&
-             job.model.family != Family::T5 && job.model.family != Family::Donut) {
-    // The Trainer's switch does not reach a decoder that has a config of its own.
+  } else if (job.uses_trainer() && is_version_5(job) && !has_decoder_config(job.model)) {
     job.use_cache = defaults.flag_or("use_cache", false, "");
   } else {
     job.use_cache = defaults.flag_or("use_cache", job.model.use_cache, "from the config");
@@ -42,6 +56,10 @@ void kernels(Defaults& defaults) {
   job.liger = defaults.value<bool>("use_liger_kernel");
   if (job.liger && job.task != Task::CausalLm) {
     throw Error("--use_liger_kernel patches only a causal-lm head. Leave it out for this task.");
+  }
+  if (job.model.has_hybrid_layers) {
+    job.hybrid_kernels = defaults.value<bool>(
+        "hybrid_kernels", "without their packages, these layers run Transformers' PyTorch code");
   }
   if (job.liger && job.model.family == Family::Granite) {
     job.diagnostics.push_back(note(Code::UpperBound,
@@ -152,6 +170,23 @@ void attention(Defaults& defaults) {
     throw Error("--sdpa_backend needs --attn_implementation sdpa. Leave one of them out.");
   }
   job.sdpa_backend = defaults.value<AttentionKernel>("sdpa_backend");
+}
+
+void check_attention(const Job& job) {
+  const ModelClass& loaded = class_of(job);
+  const bool lacks_flash = job.attention == Attention::FlashAttention2 && !loaded.flash;
+  if (lacks_flash && has_position_bias(job.model)) {
+    throw Error(
+        "FlashAttention-2 takes no position bias, so {} cannot use it. Give --attn_implementation "
+        "sdpa or eager.",
+        printable(job.model.name));
+  }
+  if (!lacks_flash && (job.attention != Attention::Sdpa || loaded.sdpa)) return;
+  throw Error("Transformers has no {} for {}. Give --attn_implementation {}eager.",
+              lacks_flash ? "FlashAttention-2" : "SDPA", printable(loaded.name),
+              loaded.sdpa    ? "sdpa or "
+              : loaded.flash ? "flash_attention_2 or "
+                             : "");
 }
 
 void adapters(Defaults& defaults) {
@@ -270,13 +305,7 @@ void resolve_method(Defaults& defaults) {
   kernels(defaults);
   precision(defaults);
   attention(defaults);
-  if (const Job& job = defaults.job;
-      job.attention == Attention::FlashAttention2 && has_position_bias(job.model)) {
-    throw Error(
-        "FlashAttention-2 takes no position bias, so {} cannot use it. Give --attn_implementation "
-        "sdpa or eager.",
-        printable(job.model.name));
-  }
+  check_attention(defaults.job);
   adapters(defaults);
   applied(defaults);
   optimizer(defaults);

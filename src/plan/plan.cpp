@@ -4,9 +4,9 @@
 
 #include "core/error.h"
 #include "core/text.h"
-#include "input/model_source.h"
 #include "job/resolve.h"
 #include "plan/planner.h"
+#include "program/program.h"
 
 namespace dryfit {
 namespace {
@@ -19,16 +19,6 @@ void Plan::add(const Diagnostic& diagnostic) {
   if (diagnostic.severity != Severity::Unsure) return warnings.push_back(diagnostic.text);
   const Doubt doubt = {diagnostic.key, diagnostic.text};
   if (std::ranges::count(unsure, doubt) == 0) unsure.push_back(doubt);
-}
-
-ModelConfig load_model_of(const Settings& settings) {
-  const auto model = settings.get<std::string>("model");
-  if (!model) {
-    throw Error(
-        "--model is missing. Give a Hub id, a folder or a config.json; `dryfit models` lists those "
-        "built in.");
-  }
-  return load_model(*model);
 }
 
 Job load_job(const Settings& settings, const ModelConfig& model) {
@@ -71,6 +61,16 @@ Plan plan_settings(const Settings& settings, const ModelConfig& model) {
     result.cards = cards_that_fit(settings, job, result.peak.allocated);
   result.unknown_settings = settings.unknown;
   return result;
+}
+
+Plan plan_within_guards(const Settings& settings, ModelConfig& model) try {
+  return plan_settings(settings, model);
+} catch (const program::OutsideGuards&) {
+  Plan plan;
+  ConfigOptions options = config_options(settings);
+  options.try_out = [&](const ModelConfig& other) { plan = plan_settings(settings, other); };
+  model = read_again(model, options);
+  return plan;
 }
 
 }  // namespace dryfit

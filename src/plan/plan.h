@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "core/doubt.h"
+#include "input/model_source.h"
 #include "job/job.h"
 #include "job/settings.h"
 #include "plan/assessment.h"
@@ -65,13 +66,14 @@ struct Plan : Assessment {
 
 Plan plan_job(Job job);
 
-ModelConfig load_model_of(const Settings& settings);
-
 // On the devices that the settings name.
 Job load_job(const Settings& settings, const ModelConfig& model);
 
 HostNeed host_need(const Parallelism& parallel, const HostTensors& tensors);
 
 Plan plan_settings(const Settings& settings, const ModelConfig& model);
+
+// Likewise. If the job takes a turn that the model's program lacks, `model` gets one that has it.
+Plan plan_within_guards(const Settings& settings, ModelConfig& model);
 
 }  // namespace dryfit

@@ -19,7 +19,7 @@ LoadedJob load_worst(const JobSources& sources) {
       const Settings settings = launch.read();
       const auto name = settings.get<std::string>("model");
       if (!models.contains(name)) models.emplace(name, load_model_of(settings));
-      const Plan plan = plan_settings(settings, models.at(name));
+      const Plan plan = plan_within_guards(settings, models.at(name));
       for (const auto& [key, why] : plan.unsure)
         doubts.push_back(unsure(Code::NotModelled, key, why));
       const std::pair need(plan.as_read(), plan.peak.needs_at_most);
@@ -46,6 +46,12 @@ LoadedJob load_worst(const JobSources& sources) {
            fmt::format("The script may start {} jobs. This is the one that needs most.",
                        launches.size())));
   return std::move(*worst);
+}
+
+LoadedJob load_for_search(const JobSources& sources) {
+  LoadedJob job = load_worst(sources);
+  if (job.model.program) plan_within_guards(job.sources.read(), job.model);
+  return job;
 }
 
 }  // namespace dryfit

@@ -14,4 +14,7 @@ struct LoadedJob {
 // others.
 LoadedJob load_worst(const JobSources& sources);
 
+// Likewise, with a program that is known to cover the job.
+LoadedJob load_for_search(const JobSources& sources);
+
 }  // namespace dryfit

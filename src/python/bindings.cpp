@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "dryfit.h"
+#include "store/recorder.h"
 
 namespace {
 
@@ -22,6 +23,14 @@ std::pair<std::string, std::string> reports(const std::vector<std::string>& word
 }  // namespace
 
 NB_MODULE(_core, core) {
+  // A new model type is recorded by the Python that asks.
+  const auto text_of = [](const char* module, const char* name) {
+    const nanobind::object value = nanobind::module_::import_(module).attr(name);
+    return value.is_none() ? std::string() : nanobind::cast<std::string>(value);
+  };
+  dryfit::store::set_host_python(
+      text_of("sys", "executable"),
+      std::filesystem::path(text_of("dryfit", "__file__")).parent_path().parent_path());
   core.def("plan", reports<dryfit::plan>);
   core.def("fit", reports<dryfit::fit>);
 }

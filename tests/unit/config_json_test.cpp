@@ -88,7 +88,6 @@ TEST(ConfigJson, WhatIsNotModelledIsRefusedByName) {
       {"llama", "per_layer_config", R"({"0": {"intermediate_size": 8}})"},
       {"llama", "torch_dtype", R"("float64")"},
       {"llama", "rope_scaling", R"({"type": "mrope"})"},
-      {"mistral", "layer_types", R"(["full_attention", "full_attention"])"},
       {"qwen3", "layer_types", R"(["full_attention", "linear_attention"])"},
       {"gemma3", "vision_config", R"({"vision_use_head": true})"},
       {"gemma3", "vision_config", R"({"vision_use_head": false, "model_type": "clip"})"},

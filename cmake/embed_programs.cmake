@@ -1,0 +1,28 @@
+# Writes the programs of FOLDER into the source file OUTPUT, as src/store/shipped_text.h declares
+# them. It runs at build time, so a changed program costs one small compilation.
+set(row_size 16000)
+file(GLOB files "${FOLDER}/*.txt")
+file(WRITE "${OUTPUT}.draft" "#include \"store/shipped_text.h\"\n\nnamespace dryfit::store {\n\n"
+     "static_assert(kRowSize == ${row_size});\n\nconst char kShippedRows[][kRowSize + 1] = {\n")
+set(start 0)
+set(rest "")
+set(index "")
+foreach(file IN LISTS files)
+  file(READ "${file}" text)
+  get_filename_component(type "${file}" NAME_WLE)
+  string(TOLOWER "${type}" type)
+  string(LENGTH "${text}" size)
+  string(APPEND index "{\"${type}\", ${start}, ${size}},\n")
+  math(EXPR start "${start} + ${size}")
+  string(APPEND rest "${text}")
+  string(LENGTH "${rest}" left)
+  while(left GREATER_EQUAL row_size)
+    string(SUBSTRING "${rest}" 0 ${row_size} row)
+    string(SUBSTRING "${rest}" ${row_size} -1 rest)
+    math(EXPR left "${left} - ${row_size}")
+    file(APPEND "${OUTPUT}.draft" "R\"embedded(${row})embedded\",\n")
+  endwhile()
+endforeach()
+file(APPEND "${OUTPUT}.draft" "R\"embedded(${rest})embedded\"};\n\n"
+     "const ShippedText kShippedTexts[] = {\n${index}{}};\n\n}  // namespace dryfit::store\n")
+file(RENAME "${OUTPUT}.draft" "${OUTPUT}")

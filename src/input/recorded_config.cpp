@@ -1,0 +1,142 @@
+// The descriptors and sizes of a recorded model. The simulator reads neither: its program reads the
+// config itself.
+
+#include "input/recorded_config.h"
+
+#include <algorithm>
+
+#include "input/config_spelling.h"
+#include "input/config_values.h"
+#include "job/model_class.h"
+#include "job/settings.h"
+
+namespace dryfit {
+namespace {
+
+using nlohmann::json;
+
+// As PreTrainedConfig.get_text_config, and under the names that remote code gives it.
+const json& text_config_of(const json& config) {
+  for (const char* key : {"text_config", "decoder", "generator", "llm_config", "language_config"}) {
+    if (const auto found = config.find(key); found != config.end() && found->is_object())
+      return text_config_of(*found);
+  }
+  return config;
+}
+
+// Under the first of the keys that has one. Of a list, which has a size a layer, the largest.
+std::int64_t size_in(const json& config, std::initializer_list<const char*> keys,
+                     std::int64_t most) {
+  for (const char* key : keys) {
+    const auto found = config.find(key);
+    if (found == config.end() || found->is_object()) continue;
+    std::int64_t largest = 0;
+    for (const json& size : *found) {
+      if (size.is_number_integer()) largest = std::max(largest, size.get<std::int64_t>());
+    }
+    if (largest > 0) return std::min(largest, most);
+  }
+  return 0;
+}
+
+bool is_set(const json& config, const char* key) {
+  const auto found = config.find(key);
+  return found != config.end() && !found->is_null() && *found != false;
+}
+
+void read_classes(const program::Program& program, ModelConfig& model) {
+  const Names tasks = SettingKey("task").setting().choice_names();
+  for (const program::Entry& entry : program.entries) {
+    const auto task = std::ranges::find(tasks, entry.task);
+    if (task == tasks.end()) continue;
+    const auto accepts = [&](const char* name) {
+      return std::ranges::count(entry.attention, name) > 0;
+    };
+    model.classes.push_back({.task = static_cast<Task>(task - tasks.begin()),
+                             .name = entry.name,
+                             .sdpa = accepts("sdpa"),
+                             .flash = accepts("flash_attention_2"),
+                             .checkpoints = entry.checkpoints});
+  }
+  if (!model.classes.empty()) return;
+  throw Error("{}: the type '{}' has no class for a task that is modelled. Use `dryfit run`.",
+              printable(model.name), model.model_type);
+}
+
+void choose_class(const ConfigKeys& keys, ModelConfig& model) {
+  const ModelClass* chosen = nullptr;
+  const Names named = keys.texts("architectures");
+  for (const std::string& name : named) {
+    if (chosen == nullptr) chosen = class_named(model, name);
+  }
+  if (chosen == nullptr && !named.empty()) model.unknown_class = named.front();
+  if (chosen == nullptr) chosen = &model.classes.front();
+  model.task = chosen->task;
+  model.architecture = chosen->name;
+}
+
+void read_text_sizes(const json& text, ModelConfig& model) {
+  model.layers = size_in(text, {"num_hidden_layers", "num_layers", "encoder_layers"}, kMostLayers);
+  model.hidden = size_in(text, {"hidden_size", "hidden_sizes", "d_model"}, kWidest);
+  model.intermediate = size_in(text, {"intermediate_size"}, kWidest);
+  model.heads = size_in(text, {"num_attention_heads"}, kMostHeads);
+  model.kv_heads = size_in(text, {"num_key_value_heads", "num_attention_heads"}, kMostHeads);
+  model.head_dim = size_in(text, {"head_dim"}, kWidest);
+  if (model.head_dim == 0 && model.heads > 0) model.head_dim = model.hidden / model.heads;
+  model.vocab = size_in(text, {"vocab_size"}, kLargestVocabulary);
+  model.attention_softcap = is_set(text, "attn_logit_softcapping");
+  model.logit_softcap = is_set(text, "final_logit_softcapping");
+  model.use_cache = is_set(text, "use_cache");
+}
+
+void read_positions(const json& text, ModelConfig& model) {
+  constexpr std::int64_t kT5sLength = 512;
+  model.max_positions = size_in(text, {"max_position_embeddings", "n_positions"}, kMostPositions);
+  const bool rotates = is_set(text, "rope_parameters") || is_set(text, "rope_theta");
+  if (rotates) model.rotary_dim = model.head_dim;
+  if (model.max_positions > 0 && model.program->position_table) {
+    model.positions = Positions::Table;
+  } else if (rotates) {
+    model.positions = Positions::Rotary;
+  } else if (is_set(text, "relative_attention_num_buckets")) {
+    model.positions = Positions::Relative;
+    if (model.max_positions == 0) model.max_positions = kT5sLength;
+  }
+  if (model.max_positions == 0) model.max_positions = kMostPositions;
+}
+
+}  // namespace
+
+void read_recorded(const store::ProgramPtr& program, const json& config, ModelConfig& model) {
+  model.family = Family::Recorded;
+  model.program = program;
+  model.recorded_with = program->transformers;
+  read_classes(*program, model);
+  choose_class(ConfigKeys(config, model.name), model);
+  model.derived =
+      std::make_shared<const json>(program::derive_config(*program, with_special_floats(config)));
+
+  const json& derived = *model.derived;
+  const json& text = text_config_of(derived);
+  read_text_sizes(text, model);
+  read_positions(text, model);
+  if (is_set(derived, "is_encoder_decoder")) {
+    model.decoder = {
+        .layers = size_in(
+            text, {"decoder_layers", "num_decoder_layers", "num_layers", "num_hidden_layers"},
+            kMostLayers),
+        .heads = model.heads,
+        .max_positions = model.max_positions};
+  } else {
+    model.decoder_only =
+        class_for(model, Task::CausalLm) != nullptr && class_for(model, Task::MaskedLm) == nullptr;
+  }
+  model.tied_embeddings = is_set(derived, "tie_word_embeddings");
+  model.has_vision_tower = is_set(derived, "vision_config");
+  for (const std::string& region : program->regions) {
+    model.has_experts |= region == "experts";
+    model.has_hybrid_layers |= region.starts_with("fused:");
+  }
+}
+
+}  // namespace dryfit
