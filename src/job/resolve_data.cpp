@@ -10,7 +10,7 @@
 namespace dryfit {
 namespace {
 
-constexpr std::int64_t kUsualLength = 2048;
+constexpr std::int64_t kTextBesideImages = 512;
 
 void batches(Defaults& defaults) {
   Job& job = defaults.job;
@@ -52,15 +52,19 @@ void lengths(Defaults& defaults) {
   }
   if (!only_target || !defaults.settings.has("max_target_length")) {
     // RoBERTa's first two positions are not for tokens.
-    const std::int64_t limit =
-        only_target ? job.model.decoder.max_positions
-                    : job.model.max_positions - (job.model.family == Family::Roberta ? 2 : 0);
+    const std::int64_t limit = only_target ? job.model.decoder.max_positions
+                                           : job.model.max_positions - job.model.reserved_positions;
+    if (const std::int64_t needed = image_tokens(job) + kTextBesideImages; needed > kUsualLength) {
+      defaults.settings.suggest(
+          "max_length", std::to_string(needed),
+          fmt::format("not given; the images' tokens and {} of text", kTextBesideImages));
+    }
+    const bool is_short = limit > 0 && limit < kUsualLength;
     job.length = defaults.value_or<std::int64_t>(
-        "max_length", std::to_string(std::min(kUsualLength, limit)),
-        limit < kUsualLength ? "the model's limit" : "not given; memory grows with it");
+        "max_length", std::to_string(is_short ? limit : kUsualLength),
+        is_short ? "the model's limit" : "not given; memory grows with it");
     // No text can be longer than a table of positions.
-    if (job.length >= limit && job.model.rotary_dim == 0 && job.model.family != Family::T5)
-      length_is_known();
+    if (job.length >= limit && job.model.positions == Positions::Table) length_is_known();
   } else {
     length_is_known();
   }
@@ -79,6 +83,20 @@ void lengths(Defaults& defaults) {
             defaults.settings.spelling("max_target_length")),
         Code::UnknownKey);
   }
+}
+
+// The real job fails if it cuts an image's tokens off, and is longer than planned if it does not.
+void room_for_images(Defaults& defaults) {
+  Job& job = defaults.job;
+  const std::int64_t needed = image_tokens(job);
+  if (needed <= job.length) return;
+  const std::string problem = fmt::format(
+      "A sample's images take {} tokens, which is more than its length of {}. Give a longer "
+      "--max_length, or fewer or smaller images.",
+      with_commas(needed), with_commas(job.length));
+  if (defaults.settings.is_flag("max_length")) throw Error("{}", problem);
+  defaults.settings.doubt("max_length", problem);
+  job.length = needed + kTextBesideImages;
 }
 
 void padding(Defaults& defaults) {
@@ -122,8 +140,7 @@ void contrastive(Defaults& defaults) {
       .columns = defaults.value<std::int64_t>("num_columns", "an anchor and a positive"),
       .mini_batch = defaults.settings.get<std::int64_t>("mini_batch_size").value_or(0),
       .pooling = defaults.value_or<Pooling>(
-          "pooling_mode", is_decoder_only(job.model.family) ? "lasttoken" : "mean",
-          "usual for such a model"),
+          "pooling_mode", job.model.decoder_only ? "lasttoken" : "mean", "usual for such a model"),
   };
 }
 
@@ -171,10 +188,11 @@ void evaluation(Defaults& defaults) {
 
 void resolve_data(Defaults& defaults) {
   batches(defaults);
+  resolve_images(defaults);
   lengths(defaults);
+  room_for_images(defaults);
   padding(defaults);
   variation(defaults);
-  resolve_images(defaults);
   contrastive(defaults);
   evaluation(defaults);
 }

@@ -4,7 +4,12 @@
 
 namespace dryfit {
 
-// The images of a sample, and the frozen parts of a vision-language model. The length comes first.
+inline constexpr std::int64_t kUsualLength = 2048;
+
+// The images of a sample, and the frozen parts of a vision-language model.
 void resolve_images(Defaults& defaults);
+
+// Of a sample's length, what its images take.
+std::int64_t image_tokens(const Job& job);
 
 }  // namespace dryfit

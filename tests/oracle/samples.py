@@ -1,6 +1,9 @@
 """Data sets whose samples are all as large as a job allows."""
 
 import torch
+import transformers
+
+from oracle import images
 
 STEPS = 3
 
@@ -29,7 +32,12 @@ def sample(job, config):
         return inputs | {"start_positions": 1, "end_positions": 2}
     if task.endswith("cls"):
         return inputs | {"labels": 1}
-    return inputs | {"labels": [5] * job.get("max_target_length", job.get("max_length"))}
+    inputs["labels"] = [5] * job.get("max_target_length", job.get("max_length"))
+    return images.add_to(inputs, job, config) if job.get("images") else inputs
+
+
+def collator(job):
+    return images.collate if job.get("images") else transformers.default_data_collator
 
 
 def step_size(job):
