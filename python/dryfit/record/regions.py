@@ -15,7 +15,7 @@ from transformers.integrations import hub_kernels, moe
 from transformers.models.auto import auto_factory, modeling_auto
 from transformers.utils import generic, output_capturing
 
-from dryfit.record import calls, configs, shadows, tensors
+from dryfit.record import calls, configs, images, shadows, tensors
 from dryfit.record.scope import Current, Unrecordable, current, untraced
 from dryfit.record.symbols import Symbol
 from dryfit.record.tensors import Traced, call_text, when_recording
@@ -63,7 +63,11 @@ def _mask(name: str) -> Callable[..., Any]:
             raise ValueError(f"the config has no {window_key}")
         is_forced = any(given.get(key) is not None for key in OVERLAYS)
         is_forced |= not all(given.get(key, True) for key in SKIPS)
-        line = call_text("mask", (queries, keys, _padding(padding), causal, window, is_forced), {})
+        line = call_text(
+            "mask",
+            (queries, keys, images.padding_of(_padding(padding)), causal, window, is_forced),
+            {},
+        )
         sizes = queries.sizes[0], 1, queries.sizes[1], (queries if keys is None else keys).sizes[1]
         return _maybe(name, line, sizes, torch.float32)
 
@@ -190,7 +194,8 @@ def _without_capture(function: Any = None, **_: Any) -> Any:
             model.config, "output_router_logits", False
         ):
             raise Unrecordable("output_router_logits is set")
-        outputs = function(model, *args, **kwargs)
+        forward = functools.partial(function, model, *args, **kwargs)
+        outputs = images.with_selected_state(forward, kwargs.get("output_hidden_states"))
         return outputs.to_tuple() if as_dict is False else outputs
 
     return _without_capture if function is None else run
