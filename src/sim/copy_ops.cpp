@@ -20,8 +20,10 @@ Tensor joined(const char* op, std::span<const Tensor> parts, const Layout& layou
 void cat_derivative(Node& node) {
   const int dim = node.argument(0);
   for (int i = 0; i < node.input_count; ++i) {
-    if (!node.needs(i) || is_skipped_by_cat(node.input(i).shape)) continue;
-    node.input_grads[i] = narrow(node.grad(), dim, node.input(i).shape[dim]);
+    if (!node.needs(i)) continue;
+    const Shape& shape = node.input(i).shape;
+    node.input_grads[i] = is_skipped_by_cat(shape) ? filled("zero grad", shape, node.input(i).dtype)
+                                                   : narrow(node.grad(), dim, shape[dim]);
   }
 }
 
@@ -75,18 +77,22 @@ Tensor cat(int dim, const Tensor& a, const Tensor& b, const Tensor& c, const Ten
 Tensor stack(std::span<const Tensor> parts, int dim) {
   dim = wrapped_dim(dim, parts[0].rank() + 1);
   const Shape shape = parts[0].shape().inserted(dim, std::ssize(parts));
+  // It is a view of `cat` along `dim`, or else `cat` of the unsqueezed parts.
+  const bool is_last = dim == parts[0].rank();
   const bool channels_last = std::ranges::all_of(parts, [&](const Tensor& part) {
-    return suggests_channels_last(unsqueeze(detach(part), dim).layout());
+    return suggests_channels_last((is_last ? unsqueeze(detach(part), dim) : part).layout());
   });
+  Layout layout = contiguous_layout(shape);
+  if (channels_last) {
+    const Shape flat = is_last ? shape : shape.without(dim).with(dim, shape[dim] * shape[dim + 1]);
+    layout = viewed_layout(channels_last_layout(flat), shape).value_or(layout);
+  }
   const Derivative derivative = [](Node& node) {
     for (int i = 0; i < node.input_count; ++i) {
       if (node.needs(i)) node.input_grads[i] = select(node.grad(), node.argument(0));
     }
   };
-  return Op(parts).done(
-      joined("stack", parts,
-             channels_last ? channels_last_layout(shape) : contiguous_layout(shape)),
-      derivative, dim);
+  return Op(parts).done(joined("stack", parts, layout), derivative, dim);
 }
 
 Tensor flip(const Tensor& x) {

@@ -1,5 +1,7 @@
 #include "sim/ops/arguments.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 namespace dryfit::sim {
@@ -45,6 +47,26 @@ std::int64_t length_of(const Slice& slice, std::int64_t size) {
   };
   const std::int64_t distance = place(slice.stop.value_or(size)) - place(slice.start.value_or(0));
   return distance > 0 ? (distance - 1) / slice.step + 1 : 0;
+}
+
+void check_expands(const Shape& shape, const Shape& wanted) {
+  if (broadcast(shape, wanted) != wanted)
+    throw Error("[{}] does not expand to [{}]", fmt::join(shape, ", "), fmt::join(wanted, ", "));
+}
+
+std::optional<Layout> layout_from(const Value& value, const Shape& shape) {
+  if (value.is_none()) return std::nullopt;
+  const std::string_view format = value.text().substr(value.text().starts_with("torch.") ? 6 : 0);
+  if (format == "preserve_format") return std::nullopt;
+  if (format == "contiguous_format") return contiguous_layout(shape);
+  if (format.starts_with("channels_last")) return channels_last_layout(shape);
+  throw Error("there is no memory format '{}'", format);
+}
+
+Tensor values_from(const Value& value) {
+  if (value.as<Tensor>() != nullptr) return value.tensor();
+  value.number();
+  return {};
 }
 
 Tensors tensors_from(const Value& value) {

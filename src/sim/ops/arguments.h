@@ -35,6 +35,13 @@ inline DType dtype_from(const Value& value, DType usual) {
   return value.is_none() ? usual : value.dtype();
 }
 
+// Throws unless a tensor of `shape` can be expanded to `wanted`.
+void check_expands(const Shape& shape, const Shape& wanted);
+// `shape` in the memory format that `value` names. Nothing for None or "preserve_format".
+std::optional<Layout> layout_from(const Value& value, const Shape& shape);
+
+// A tensor, which is absent for a number.
+Tensor values_from(const Value& value);
 Tensors tensors_from(const Value& value);
 List list_of(Tensors tensors);
 

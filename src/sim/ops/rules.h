@@ -11,9 +11,14 @@ namespace dryfit::sim {
 using Rules = std::span<const Rule>;
 
 Rules view_rules();
+Rules copy_rules();
+Rules factory_rules();
+Rules subscript_rules();
+Rules gather_rules();
+Rules sort_rules();
 
 inline constexpr std::array kRuleFamilies = {
-    view_rules,
+    view_rules, copy_rules, factory_rules, subscript_rules, gather_rules, sort_rules,
 };
 
 }  // namespace dryfit::sim

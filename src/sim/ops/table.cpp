@@ -9,7 +9,8 @@
 namespace dryfit::sim {
 namespace {
 
-constexpr std::size_t kMostParameters = 12;
+constexpr std::size_t kMostParameters = 20;
+constexpr std::size_t kUsualParameters = 6;
 
 // Takes the next word off `text`.
 std::string_view next_word(std::string_view& text, char separator) {
@@ -76,7 +77,9 @@ Binding::Binding(const Rule& rule, std::span<const std::string_view> keywords) :
 }
 
 Value Binding::call(std::span<Value> given) const {
-  std::array<Value, kMostParameters> arguments;
+  std::array<Value, kUsualParameters> few;
+  std::vector<Value> many(parameters_ > few.size() ? parameters_ : 0);
+  const std::span<Value> arguments(many.empty() ? few.data() : many.data(), parameters_);
   for (std::size_t i = 0; i < places_.size(); ++i) {
     Value& argument = arguments[places_[i]];
     if (places_[i] != variadic_ || (argument.is_none() && given[i].as<List>() != nullptr)) {
@@ -86,7 +89,7 @@ Value Binding::call(std::span<Value> given) const {
     if (argument.is_none()) argument.emplace<List>().reserve(places_.size() - i);
     std::get<List>(argument).push_back(std::move(given[i]));
   }
-  return rule_->run({arguments.data(), parameters_});
+  return rule_->run(arguments);
 }
 
 }  // namespace dryfit::sim

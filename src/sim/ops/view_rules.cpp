@@ -126,11 +126,9 @@ Tensor checked_expand(const Tensor& x, Shape sizes) {
   for (int dim = -sizes.rank(); dim < 0; ++dim) {
     const bool exists = -dim <= x.rank();
     if (exists && sizes[dim] == -1) sizes[dim] = x.size(dim);
-    if (sizes[dim] < 0 || (exists && x.size(dim) != 1 && x.size(dim) != sizes[dim])) {
-      throw Error("[{}] does not expand to [{}]", fmt::join(x.shape(), ", "),
-                  fmt::join(sizes, ", "));
-    }
+    if (sizes[dim] < 0) throw Error("a size cannot be {}", sizes[dim]);
   }
+  check_expands(x.shape(), sizes);
   contiguous_layout(sizes);  // throws for a tensor too large to compute with
   return expand(x, sizes);
 }
@@ -226,8 +224,49 @@ Value unbind_rule(Arguments a) {
   return list_of(unbind(x, dim));
 }
 
+// im2col and col2im begin with a result as large as their input, and resize it.
+Tensor rearranged(const char* name, const Tensor& x, const Shape& shape) {
+  Tensor result = empty(name, x.shape(), x.dtype());
+  const Tensor input = contiguous(detach(x));
+  result = shape.numel() > x.numel() ? empty(name, shape, x.dtype())
+                                     : alias(result, contiguous_layout(shape));
+  launch(name, {&input}, {&result});
+  return result;
+}
+
+// F.unfold, which copies each window of an image into a column. Each setting is one number or two.
+Tensor im2col(const Tensor& x, const Shape& kernel, const Shape& dilation, const Shape& padding,
+              const Shape& stride) {
+  if (x.rank() != 3 && x.rank() != 4) throw Error("expected images");
+  Shape shape = x.shape().without(-1).with(-1, 1);
+  for (const int dim : {-2, -1}) {
+    const auto along = [&](const Shape& setting, std::int64_t least) {
+      if (setting.rank() < 1 || setting.rank() > 2) throw Error("expected one number or two");
+      const std::int64_t number = setting[std::max(dim, -setting.rank())];
+      if (number < least) throw Error("a window cannot have a setting of {}", number);
+      return number;
+    };
+    const std::int64_t reach = checked_mul(along(dilation, 1), along(kernel, 1) - 1) + 1;
+    const std::int64_t room = x.size(dim) + 2 * along(padding, 0) - reach;
+    if (room < 0) throw Error("the window is larger than the image");
+    shape[-2] = checked_mul(shape[-2], along(kernel, 1));
+    shape[-1] = checked_mul(shape[-1], room / along(stride, 1) + 1);
+  }
+  return Op(x).done(rearranged("im2col", x, shape), [](Node& node) {
+    node.input_grads[0] = rearranged("col2im", node.grad(), node.input(0).shape);
+  });
+}
+
+// Tensor.unfold, unless the arguments are those of F.unfold, which has the same name.
 Value unfold_rule(Arguments a) {
   const Tensor& x = a[0].tensor();
+  if (a[1].as<std::int64_t>() == nullptr || a[3].is_none() || !a[4].is_none()) {
+    const auto setting = [&](int place, int keyword, std::int64_t usual) {
+      const Value& given = a[place].is_none() ? a[keyword] : a[place];
+      return given.is_none() ? Shape{usual} : integers_from(given);
+    };
+    return im2col(x, setting(1, 5, 0), setting(2, 6, 1), setting(3, 7, 0), setting(4, 4, 1));
+  }
   const int dim = dim_from(a[1], x.rank());
   const std::int64_t size = a[2].integer();
   const std::int64_t step = a[3].integer();
@@ -370,7 +409,7 @@ constexpr Rule kViewRules[] = {
     {"chunk", "input chunks dim|axis", chunk_rule},
     {"tensor_split", "input indices_or_sections|indices|sections dim", tensor_split_rule},
     {"unbind", "input dim|axis", unbind_rule},
-    {"unfold", "input dimension size step", unfold_rule},
+    {"unfold", "input dimension size step stride kernel_size dilation padding", unfold_rule},
     {"diagonal", "input offset dim1 dim2", diagonal_rule},
     {"view_as_real", "input", [](Arguments a) -> Value { return view_as_real(a[0].tensor()); }},
     {"view_as_complex", "input",
