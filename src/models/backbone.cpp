@@ -21,22 +21,6 @@ Tensor spelled_out_gelu(const Tensor& x) {
 
 }  // namespace
 
-Tensor Backbone::embed(const Tensor& ids) const { return as_input((*embedding)(ids)); }
-
-Tensor Backbone::as_input(Tensor embeddings) const {
-  if (parts_.hooks.embeddings_require_grad && state().grad_enabled) require_grad(embeddings);
-  return embeddings;
-}
-
-Tensor Backbone::run_block(const BlockInfo* info,
-                           const std::function<Tensor(const Tensors&)>& block,
-                           const Tensors& inputs) const {
-  const auto& run = parts_.hooks.run_block;
-  return run ? run(
-                   *info, [block](const Tensors& in) { return Tensors{block(in)}; }, inputs)[0]
-             : block(inputs);
-}
-
 KvCache* Backbone::cache_in(Output& output) const {
   const bool checkpoints = parts_.job.checkpointing != Checkpointing::Off && state().training;
   return parts_.job.use_cache && !checkpoints ? &output.cache : nullptr;

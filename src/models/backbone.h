@@ -24,8 +24,6 @@ struct Output {
 
 // The places where training/ changes how a forward pass runs. An absent one runs the stock code.
 struct Hooks {
-  std::function<sim::Tensors(const BlockInfo&, const sim::Block&, const sim::Tensors&)> run_block;
-  bool embeddings_require_grad = false;
   void (*rotate)(Tensor& query, Tensor& key, const Tensor& cos, const Tensor& sin) = nullptr;
   Tensor (*gated_activation)(const Tensor& gate, const Tensor& up) = nullptr;
   // It may decline, with an absent result.
@@ -54,17 +52,17 @@ class Backbone {
   // It may add a cache, or an encoder's states, to `output`.
   virtual Tensor forward(const Batch& batch, Output& output) const = 0;
 
-  Module* embedding = nullptr;   // of tokens
-  Module* final_norm = nullptr;  // of a decoder-only model
-
  protected:
   explicit Backbone(Parts& parts) : parts_(parts), config_(parts.job.model) {}
 
-  Tensor embed(const Tensor& ids) const;
-  // What enable_input_require_grads makes of the first layer's result.
-  Tensor as_input(Tensor embeddings) const;
-  Tensor run_block(const BlockInfo* info, const std::function<Tensor(const sim::Tensors&)>& block,
-                   const sim::Tensors& inputs) const;
+  Tensor embed(const Tensor& ids) const { return (*parts_.modules.input_embeddings)(ids); }
+  // `forward` takes Tensors to one.
+  template <typename Function>
+  static Tensor run_block(const Module* block, Function forward, const Tensors& inputs) {
+    return block->call(inputs, [forward = std::move(forward)](const Tensors& given) {
+      return Tensors{forward(given)};
+    })[0];
+  }
   Tensor activate(const Tensor& x) const { return models::activate(config_.activation, x); }
   // Absent where none is built.
   KvCache* cache_in(Output& output) const;

@@ -13,7 +13,7 @@ using namespace sim;
 constexpr std::int64_t kPositionOffset = 2;
 
 struct BartBlock {
-  const BlockInfo* info;
+  const Module* info;
   ProjectedAttention self;
   Module* self_norm;
   ProjectedAttention cross;  // only in a decoder
@@ -136,7 +136,6 @@ class EncoderDecoder : public Backbone {
 
   Tensor layer(const BartBlock& block, const Tensor& x, const Tensor& encoded,
                const BartGiven& given) const {
-    const auto scope = inside(block.info->id);
     Attended attended;
     Tensor hidden = with_residual(x, *block.self_norm, [&](const Tensor& y) {
       attended =
@@ -157,7 +156,8 @@ class EncoderDecoder : public Backbone {
 class Bart final : public EncoderDecoder {
  public:
   explicit Bart(Parts& parts) : EncoderDecoder(parts) {
-    embedding = parts.modules.embedding("model.shared", config_.vocab, config_.hidden, true);
+    parts.modules.input_embeddings =
+        parts.modules.embedding("model.shared", config_.vocab, config_.hidden, true);
     encoder_ = make_encoder();
     decoder_ = make_stack("model.decoder", config_.decoder, true);
   }
@@ -178,19 +178,21 @@ class Whisper final : public EncoderDecoder {
   explicit Whisper(Parts& parts) : EncoderDecoder(parts) {
     Modules& modules = parts.modules;
     first_ = modules.filters("model.encoder.conv1", {config_.hidden, config_.mel_bins, 3});
+    first_->embeds_input = true;
     second_ = modules.filters("model.encoder.conv2", {config_.hidden, config_.hidden, 3});
     encoder_ = make_encoder();
     // The model freezes its sinusoids, and Transformers 5 thaws them as it loads.
     encoder_.positions->weight().trainable =
         parts.job.transformers >= transformers_since::kVersion5;
-    embedding = modules.embedding("model.decoder.embed_tokens", config_.vocab, config_.hidden);
+    modules.input_embeddings =
+        modules.embedding("model.decoder.embed_tokens", config_.vocab, config_.hidden);
     decoder_ = make_stack("model.decoder", config_.decoder, true);
   }
 
  private:
   Tensor encode(const Batch& batch, Output& /*output*/) const override {
     const Shape frames = batch.inputs.shape().with(1, config_.hidden);
-    Tensor embeddings = as_input(convolve(*first_, batch.inputs, frames));
+    Tensor embeddings = convolve(*first_, batch.inputs, frames);
     embeddings = gelu(embeddings);
     embeddings = gelu(convolve(*second_, embeddings, frames.with(2, config_.max_positions)));
     embeddings = transpose(embeddings, 1, 2);
@@ -207,7 +209,7 @@ class Donut final : public EncoderDecoder {
  public:
   explicit Donut(Parts& parts) : EncoderDecoder(parts), swin_(make_swin(parts, "encoder.")) {
     const std::string name = "decoder.model.decoder";
-    embedding =
+    parts.modules.input_embeddings =
         parts.modules.embedding(name + ".embed_tokens", config_.vocab, config_.hidden, true);
     decoder_ = make_stack(name, config_.decoder, true);
     const std::int64_t width = config_.swin.last_width();

@@ -9,7 +9,7 @@ namespace {
 using namespace sim;
 
 struct BertBlock {
-  const BlockInfo* info;
+  const Module* info;
   ProjectedAttention attention;
   Module *attention_output, *after_attention, *up, *down, *after_mlp;
 };
@@ -23,7 +23,8 @@ class Bert final : public Backbone {
       positions_ =
           modules.embedding(name + "position_embeddings", config_.max_positions, config_.hidden);
     };
-    embedding = modules.embedding(name + "word_embeddings", config_.vocab, config_.hidden);
+    modules.input_embeddings =
+        modules.embedding(name + "word_embeddings", config_.vocab, config_.hidden);
     if (config_.family == Family::Bert) add_positions();
     types_ = modules.embedding(name + "token_type_embeddings", config_.token_types, config_.hidden);
     norm_ = modules.norm(name + "LayerNorm", Norm::Layer, config_.hidden);
@@ -85,7 +86,6 @@ class Bert final : public Backbone {
   }
 
   Tensor layer(const BertBlock& block, const Tensor& x, const Tensor& mask) const {
-    const auto scope = inside(block.info->id);
     Attended attended = block.attention(parts_, x, x, {mask, false});
     attended.output = join(*block.attention_output, *block.after_attention, attended.output, x);
     Tensor hidden = (*block.up)(attended.output);

@@ -56,11 +56,10 @@ Traits traits_of(Family family) {
 }
 
 struct DecoderBlock {
-  const BlockInfo* info;
-  ModuleId attention_id, mlp_id;
+  const Module* info;
   bool sliding;
-  Module *q, *k, *v, *qkv, *o, *q_norm, *k_norm;
-  Module *gate, *up, *gate_up, *down;
+  Module *attention, *q, *k, *v, *qkv, *o, *q_norm, *k_norm;
+  Module *mlp, *gate, *up, *gate_up, *down, *activation;
   Module *before_attention, *after_attention, *before_mlp, *after_mlp;
   std::unique_ptr<ExpertLayer> experts;
 };
@@ -76,15 +75,15 @@ class Decoder final : public Backbone {
   Decoder(Parts& parts, const std::string& prefix)
       : Backbone(parts), traits_(traits_of(config_.family)) {
     Modules& modules = parts.modules;
-    embedding = modules.embedding(prefix + "embed_tokens", config_.vocab, config_.hidden,
-                                  traits_.scaled_embedding);
+    modules.input_embeddings = modules.embedding(prefix + "embed_tokens", config_.vocab,
+                                                 config_.hidden, traits_.scaled_embedding);
     for (std::size_t i = 0; i < config_.sliding_layers.size(); ++i) {
       blocks_.push_back(make_block(prefix + "layers." + std::to_string(i), i));
     }
-    final_norm = modules.norm(prefix + "norm", traits_.norm, config_.hidden);
-    Module* rotary = modules.holder(prefix + "rotary_emb");
+    final_norm_ = modules.norm(prefix + "norm", traits_.norm, config_.hidden);
+    rotary_ = &modules.at(prefix + "rotary_emb");
     for (int i = traits_.rotary_per_layer_type ? 4 : 2; i > 0; --i) {
-      Modules::add_buffer(*rotary, "inv_freq", {config_.rotary_dim / 2}, DType::Float32);
+      Modules::add_buffer(*rotary_, "inv_freq", {config_.rotary_dim / 2}, DType::Float32);
     }
   }
 
@@ -100,7 +99,7 @@ class Decoder final : public Backbone {
                           cache](const Tensors& in) { return layer(block, in[0], given, cache); },
                          {hidden});
     }
-    return (*final_norm)(hidden);
+    return (*final_norm_)(hidden);
   }
 
  private:
@@ -114,8 +113,8 @@ class Decoder final : public Backbone {
       return modules.norm(name + part, traits_.norm, width);
     };
 
-    DecoderBlock block = {modules.block(name), state().add_module(name + ".self_attn"),
-                          state().add_module(name + ".mlp"), config_.sliding_layers[place]};
+    DecoderBlock block = {modules.block(name), config_.sliding_layers[place]};
+    block.attention = &modules.at(name + ".self_attn");
     if (traits_.fused_projections) {
       block.o = modules.linear(name + ".self_attn.o_proj", queries, hidden, false);
       block.qkv = modules.linear(name + ".self_attn.qkv_proj", hidden, queries + 2 * keys, false);
@@ -138,10 +137,12 @@ class Decoder final : public Backbone {
         block.up = modules.linear(name + ".mlp.up_proj", hidden, inner, config_.mlp_bias);
       }
       block.down = modules.linear(name + ".mlp.down_proj", inner, hidden, config_.mlp_bias);
+      block.activation = &modules.at(name + ".mlp.act_fn");
     }
+    block.mlp = block.info->children.back();
     if (parts_.job.device.runtime == Runtime::Gaudi) {
       // optimum-habana gives each layer its own tables, for every position.
-      Module* tables = modules.holder(name + ".self_attn.rotary_emb");
+      Module* tables = &modules.at(name + ".self_attn.rotary_emb");
       Modules::add_buffer(*tables, "cos and sin", {2, config_.max_positions, config_.rotary_dim},
                           parts_.job.dtype);
     }
@@ -167,9 +168,16 @@ class Decoder final : public Backbone {
     if (separate) full.mask = make_mask(job, embeddings, false);
     if (any_sliding || !separate) sliding.mask = make_mask(job, embeddings, any_sliding);
     if (!separate) full.mask = sliding.mask;
-    full.rotary = sliding.rotary = make_rotary_tables(config_, embeddings);
+    const auto tables = [&] {
+      const Tensors made = rotary_->call({embeddings}, [&](const Tensors& inputs) {
+        const RotaryTables both = make_rotary_tables(config_, inputs[0]);
+        return Tensors{both.cos, both.sin};
+      });
+      return RotaryTables{made[0], made[1]};
+    };
+    full.rotary = sliding.rotary = tables();
     if (traits_.rotary_per_layer_type && any_sliding && any_full) {
-      sliding.rotary = make_rotary_tables(config_, embeddings);
+      sliding.rotary = tables();
     }
     return {full, sliding};
   }
@@ -188,12 +196,24 @@ class Decoder final : public Backbone {
 
   Tensor layer(const DecoderBlock& block, const Tensor& x, const Positions& positions,
                KvCache* cache) const {
-    const auto scope = inside(block.info->id);
     const Tensor mask = mask_for(block, positions.mask);
-    Attended attended = attend(block, (*block.before_attention)(x), mask, positions.rotary, cache);
+    Attended attended = call_attention(block, (*block.before_attention)(x), mask, positions, cache);
     const Tensor residual = join(x, block.after_attention, std::move(attended.output));
-    Tensor branch = mlp(block, (*block.before_mlp)(residual));
+    Tensor branch = block.mlp->use((*block.before_mlp)(residual),
+                                   [&](const Tensor& input) { return mlp(block, input); });
     return join(residual, block.after_mlp, std::move(branch));
+  }
+
+  // The hidden states are passed by keyword.
+  Attended call_attention(const DecoderBlock& block, const Tensor& x, const Tensor& mask,
+                          const Positions& positions, KvCache* cache) const {
+    Attended attended;
+    const auto forward = [&](const Tensors& inputs) {
+      attended = attend(block, inputs[0], mask, positions.rotary, cache);
+      return Tensors{std::exchange(attended.output, {})};
+    };
+    attended.output = block.attention->call({x}, forward, 0)[0];
+    return attended;
   }
 
   Tensor join(const Tensor& residual, const Module* norm, Tensor branch) const {
@@ -208,7 +228,6 @@ class Decoder final : public Backbone {
 
   Attended attend(const DecoderBlock& block, const Tensor& x, const Tensor& mask,
                   const RotaryTables& rotary, KvCache* cache) const {
-    const auto scope = inside(block.attention_id);
     // Qwen3 normalises each projection at once; Gemma 3 after all three, with the heads first.
     const bool norms_early = traits_.head_norms && traits_.norm == Norm::LlamaRms;
     const auto project = [&](const Module& projection, const Module* norm) {
@@ -244,25 +263,32 @@ class Decoder final : public Backbone {
   }
 
   Tensor mlp(const DecoderBlock& block, const Tensor& x) const {
-    const auto scope = inside(block.mlp_id);
     if (block.experts) return block.experts->forward(x);
     const auto fused_gate = parts_.hooks.gated_activation;
+    const auto activated = [&](const Tensor& gate) {
+      return block.activation->use(gate, [&](const Tensor& input) {
+        const auto scope = inside(block.mlp->id);
+        return activate(input);
+      });
+    };
     if (traits_.fused_projections) {
       const auto [gate, up, none] = split_last((*block.gate_up)(x), 2);
-      const Tensor hidden = fused_gate != nullptr ? fused_gate(gate, up) : up * activate(gate);
+      const Tensor hidden = fused_gate != nullptr ? fused_gate(gate, up) : up * activated(gate);
       return (*block.down)(hidden);
     }
     Tensor hidden = (*block.gate)(x);
     if (fused_gate != nullptr) {
       hidden = fused_gate(hidden, (*block.up)(x));
     } else {
-      hidden = activate(hidden);
+      hidden = activated(hidden);
       hidden = hidden * (*block.up)(x);
     }
     return (*block.down)(hidden);
   }
 
   Traits traits_;
+  Module* final_norm_ = nullptr;
+  Module* rotary_ = nullptr;
   std::vector<DecoderBlock> blocks_;
 };
 

@@ -209,11 +209,12 @@ class SeparateExperts final : public ExpertLayer {
 }  // namespace
 
 std::unique_ptr<ExpertLayer> make_experts(Parts& parts, const std::string& block) {
-  if (parts.job.transformers >= transformers_since::kVersion5) {
-    return std::make_unique<GroupedExperts>(parts, block + ".mlp");
-  }
+  const bool grouped = parts.job.transformers >= transformers_since::kVersion5;
   const bool mixtral = parts.job.model.family == Family::Mixtral;
-  return std::make_unique<SeparateExperts>(parts, block + (mixtral ? ".block_sparse_moe" : ".mlp"));
+  const std::string name = block + (mixtral && !grouped ? ".block_sparse_moe" : ".mlp");
+  parts.modules.at(name).class_name = mixtral ? "MixtralSparseMoeBlock" : "Qwen3MoeSparseMoeBlock";
+  if (grouped) return std::make_unique<GroupedExperts>(parts, name);
+  return std::make_unique<SeparateExperts>(parts, name);
 }
 
 }  // namespace dryfit::models

@@ -8,7 +8,7 @@ namespace {
 using namespace sim;
 
 struct Gpt2Block {
-  const BlockInfo* info;
+  const Module* info;
   ModuleId attention_id, mlp_id;
   Module *before_attention, *qkv, *output, *before_mlp, *up, *down;
 };
@@ -16,12 +16,13 @@ struct Gpt2Block {
 class Gpt2 final : public Backbone {
  public:
   Gpt2(Parts& parts, const std::string& prefix) : Backbone(parts) {
-    embedding = parts.modules.embedding(prefix + "wte", config_.vocab, config_.hidden);
+    parts.modules.input_embeddings =
+        parts.modules.embedding(prefix + "wte", config_.vocab, config_.hidden);
     positions_ = parts.modules.embedding(prefix + "wpe", config_.max_positions, config_.hidden);
     for (std::int64_t i = 0; i < config_.layers; ++i) {
       blocks_.push_back(make_block(prefix + "h." + std::to_string(i)));
     }
-    final_norm = parts.modules.norm(prefix + "ln_f", Norm::Layer, config_.hidden);
+    final_norm_ = parts.modules.norm(prefix + "ln_f", Norm::Layer, config_.hidden);
   }
 
   Tensor forward(const Batch& batch, Output& output) const override {
@@ -40,7 +41,7 @@ class Gpt2 final : public Backbone {
                          },
                          {hidden});
     }
-    return (*final_norm)(hidden);
+    return (*final_norm_)(hidden);
   }
 
  private:
@@ -53,17 +54,18 @@ class Gpt2 final : public Backbone {
     block.qkv = modules.linear(name + ".attn.c_attn", hidden, 3 * hidden, true);
     block.output = modules.linear(name + ".attn.c_proj", hidden, hidden, true);
     if (parts_.job.transformers < transformers_since::kVersion5) {
-      Modules::add_buffer(*modules.holder(name + ".attn"), "bias",
+      Modules::add_buffer(modules.at(name + ".attn"), "bias",
                           {config_.max_positions, config_.max_positions}, DType::Bool);
     }
     block.before_mlp = modules.norm(name + ".ln_2", Norm::Layer, hidden);
     block.up = modules.linear(name + ".mlp.c_fc", hidden, config_.intermediate, true);
     block.down = modules.linear(name + ".mlp.c_proj", config_.intermediate, hidden, true);
+    for (Module* product : {block.qkv, block.output, block.up, block.down})
+      product->class_name = "Conv1D";
     return block;
   }
 
   Tensor layer(const Gpt2Block& block, const Tensor& x, const Tensor& mask, KvCache* cache) const {
-    const auto scope = inside(block.info->id);
     Tensor hidden = (*block.before_attention)(x);
     const Attended attended = attend(block, hidden, mask, cache);
     hidden = attended.output + x;
@@ -94,6 +96,7 @@ class Gpt2 final : public Backbone {
 
   std::vector<Gpt2Block> blocks_;
   Module* positions_ = nullptr;
+  Module* final_norm_ = nullptr;
 };
 
 }  // namespace

@@ -16,11 +16,10 @@ Module* add_head(Parts& parts, std::string name, std::int64_t in, std::int64_t o
   return head;
 }
 
-Module* add_vocabulary(Parts& parts, const Backbone& backbone, std::string name, bool bias) {
+Module* add_vocabulary(Parts& parts, std::string name, bool bias) {
   const ModelConfig& config = parts.job.model;
   Module* head = add_head(parts, std::move(name), config.hidden, config.vocab, bias);
-  if (config.tied_embeddings)
-    head->stock->parameters.front() = backbone.embedding->stock->parameters.front();
+  if (config.tied_embeddings) Modules::tie(*head, 0, *parts.modules.input_embeddings, 0);
   return head;
 }
 
@@ -37,8 +36,8 @@ void score(Tensor logits, const Tensor& labels, Output& output) {
 
 class NextToken final : public Head {
  public:
-  NextToken(Parts& parts, const Backbone& backbone) : parts_(parts) {
-    last = add_vocabulary(parts, backbone, "lm_head", false);
+  explicit NextToken(Parts& parts) : parts_(parts) {
+    last = add_vocabulary(parts, "lm_head", false);
   }
 
   void finish(const Tensor& hidden, const Batch& batch, Output& output) const override {
@@ -80,15 +79,14 @@ class NextToken final : public Head {
 
 class MaskedToken final : public Head {
  public:
-  MaskedToken(Parts& parts, const Backbone& backbone) : config_(parts.job.model) {
+  explicit MaskedToken(Parts& parts) : config_(parts.job.model) {
     const bool bert = config_.family == Family::Bert;
     const std::int64_t hidden = config_.hidden;
     dense_ = parts.modules.linear(bert ? "cls.predictions.transform.dense" : "lm_head.dense",
                                   hidden, hidden, true);
     norm_ = parts.modules.norm(bert ? "cls.predictions.transform.LayerNorm" : "lm_head.layer_norm",
                                Norm::Layer, hidden);
-    last =
-        add_vocabulary(parts, backbone, bert ? "cls.predictions.decoder" : "lm_head.decoder", true);
+    last = add_vocabulary(parts, bert ? "cls.predictions.decoder" : "lm_head.decoder", true);
   }
 
   void finish(const Tensor& hidden, const Batch& batch, Output& output) const override {
@@ -107,13 +105,13 @@ class MaskedToken final : public Head {
 
 class TargetToken final : public Head {
  public:
-  TargetToken(Parts& parts, const Backbone& backbone) : family_(parts.job.model.family) {
+  explicit TargetToken(Parts& parts) : family_(parts.job.model.family) {
     const char* name = family_ == Family::Whisper ? "proj_out"
                        : family_ == Family::Donut ? "decoder.lm_head"
                                                   : "lm_head";
-    last = add_vocabulary(parts, backbone, name, false);
+    last = add_vocabulary(parts, name, false);
     if (family_ != Family::Bart) return;
-    offsets_ = parts.modules.holder("final_logits_bias");
+    offsets_ = &parts.modules.at("final_logits_bias");
     // DeepSpeed casts no buffers, so an fp32 one widens the logits.
     const Job& job = parts.job;
     Modules::add_buffer(*offsets_, "bias", {1, job.model.vocab},
@@ -232,12 +230,12 @@ Tensor adjust_logits(const ModelConfig& config, Tensor logits) {
   return scale(logits);
 }
 
-std::unique_ptr<Head> make_head(Parts& parts, const Backbone& backbone) {
+std::unique_ptr<Head> make_head(Parts& parts) {
   switch (parts.job.task) {
     case Task::CausalLm:
-      return std::make_unique<NextToken>(parts, backbone);
+      return std::make_unique<NextToken>(parts);
     case Task::MaskedLm:
-      return std::make_unique<MaskedToken>(parts, backbone);
+      return std::make_unique<MaskedToken>(parts);
     case Task::QuestionAnswering:
       return std::make_unique<AnswerSpan>(parts);
     case Task::Embedding:
@@ -247,7 +245,7 @@ std::unique_ptr<Head> make_head(Parts& parts, const Backbone& backbone) {
       if (is_decoder_only(parts.job.model.family)) return std::make_unique<LastTokenClass>(parts);
       return std::make_unique<PooledClass>(parts);
     default:
-      return std::make_unique<TargetToken>(parts, backbone);
+      return std::make_unique<TargetToken>(parts);
   }
 }
 

@@ -15,7 +15,7 @@ class Head {
   Module* last = nullptr;  // the layer that makes the logits
 };
 
-std::unique_ptr<Head> make_head(Parts& parts, const Backbone& backbone);
+std::unique_ptr<Head> make_head(Parts& parts);
 
 // Granite's scaling and Gemma's cap.
 Tensor adjust_logits(const ModelConfig& config, Tensor logits);

@@ -38,7 +38,11 @@ std::unique_ptr<Backbone> make_backbone(Parts& parts) {
 Model::Model(const Job& job)
     : parts{job, Modules(job.dtype), {}, AttentionFunction(job)},
       backbone(make_backbone(parts)),
-      head(make_head(parts, *backbone)) {}
+      head(make_head(parts)) {
+  Modules& modules = parts.modules;
+  if (modules.input_embeddings != nullptr) modules.input_embeddings->embeds_input = true;
+  modules.root().children.front()->is_base_model = true;
+}
 
 Output Model::forward(const Batch& batch) const {
   Simulation& simulation = state();

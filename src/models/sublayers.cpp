@@ -81,7 +81,9 @@ Tensor embed_patches(const Module& projection, const Tensor& pixels) {
   const Shape& filters = projection.weight().shape;
   const std::int64_t patches =
       ceil_div(pixels.size(2), filters[2]) * ceil_div(pixels.size(3), filters[3]);
-  return transpose(convolve(projection, pixels, {pixels.size(0), filters[0], patches}), 1, 2);
+  return projection.parent->use(pixels, [&](const Tensor& input) {
+    return transpose(convolve(projection, input, {input.size(0), filters[0], patches}), 1, 2);
+  });
 }
 
 Tensor positions_of(const Module& table, std::int64_t rows, std::int64_t length) {

@@ -11,7 +11,7 @@ namespace {
 using namespace sim;
 
 struct SwinBlock {
-  const BlockInfo* info;
+  const Module* info;
   bool shifted;
   bool drops_path;
   Module *before_attention, *bias_table;
@@ -21,7 +21,7 @@ struct SwinBlock {
 };
 
 struct Stage {
-  const BlockInfo* info;
+  const Module* info;
   std::vector<SwinBlock> blocks;
   Module *reduction, *norm;  // absent in the last stage
 };
@@ -46,6 +46,7 @@ class Swin final : public Backbone {
     const ImageInput& image = config_.image;
     projection_ = modules.filters(prefix + "embeddings.patch_embeddings.projection",
                                   {swin_.width, image.channels, image.patch, image.patch});
+    projection_->parent->embeds_input = true;
     first_norm_ = modules.norm(prefix + "embeddings.norm", Norm::Layer, swin_.width);
     for (std::size_t i = 0; i < swin_.depths.size(); ++i) {
       stages_.push_back(make_stage(prefix + "encoder.layers." + std::to_string(i), i));
@@ -74,9 +75,7 @@ class Swin final : public Backbone {
   Stage make_stage(const std::string& name, std::size_t place) {
     Modules& modules = parts_.modules;
     const std::int64_t width = swin_.width << place;
-    BlockInfo* info = modules.block(name);
-    info->holds_blocks = true;
-    Stage stage = {info};
+    Stage stage = {modules.block(name)};
     for (std::int64_t i = 0; i < swin_.depths[place]; ++i) {
       SwinBlock block =
           make_block(name + ".blocks." + std::to_string(i), width, swin_.heads[place]);
@@ -95,9 +94,12 @@ class Swin final : public Backbone {
     Modules& modules = parts_.modules;
     const std::int64_t span = 2 * swin_.window - 1;
     const std::int64_t area = swin_.window * swin_.window;
-    SwinBlock block = {modules.block(name, /*checkpointed=*/names_.renamed, /*sharded=*/false)};
+    Module* info = modules.block(name);
+    info->checkpointed = names_.renamed;
+    info->no_split = false;
+    SwinBlock block = {info};
     block.before_attention = modules.norm(name + ".layernorm_before", Norm::Layer, width);
-    block.bias_table = modules.holder(name + ".attention.relative_position_bias");
+    block.bias_table = &modules.at(name + ".attention.relative_position_bias");
     modules.add_parameter(*block.bias_table, "table", {span * span, heads},
                           Parameter::Kind::Vector);
     Modules::add_buffer(*block.bias_table, "index", {area * area}, DType::Int64);
@@ -109,7 +111,7 @@ class Swin final : public Backbone {
   }
 
   Tensor embed_all(const Tensor& pixels) const {
-    Tensor patches = as_input(embed_patches(*projection_, pixels));
+    Tensor patches = embed_patches(*projection_, pixels);
     patches = (*first_norm_)(patches);
     return dropout(patches, swin_.hidden_dropout);
   }

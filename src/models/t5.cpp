@@ -13,7 +13,7 @@ struct AttentionLayer {
 };
 
 struct T5Block {
-  const BlockInfo* info;
+  const Module* info;
   AttentionLayer self, cross;  // the second only in the decoder
   ModuleId mlp_id;
   Module *gate, *up, *down, *before_mlp;
@@ -52,7 +52,8 @@ Tensor position_buckets(std::int64_t length) {
 class T5 final : public Backbone {
  public:
   explicit T5(Parts& parts) : Backbone(parts) {
-    embedding = parts.modules.embedding("shared", config_.vocab, config_.hidden);
+    parts.modules.input_embeddings =
+        parts.modules.embedding("shared", config_.vocab, config_.hidden);
     encoder_ = make_stack("encoder", config_.layers, false);
     decoder_ = make_stack("decoder", config_.decoder.layers, true);
   }
@@ -155,7 +156,6 @@ class T5 final : public Backbone {
   }
 
   Tensor layer(const T5Block& block, const Tensors& inputs, const T5Given& given) const {
-    const auto scope = inside(block.info->id);
     const Tensor& x = inputs[0];
     const Tensor& bias = inputs[1];
     const Tensor& encoded = inputs[2];
@@ -193,7 +193,7 @@ class T5 final : public Backbone {
     Tensor hidden = linear ? activated * linear : std::move(activated);
     hidden = dropout(hidden, config_.residual_dropout);
     if (const Parameter& weight = block.down->weight(); weight.kind != Parameter::Kind::Quantised) {
-      hidden = to(hidden, weight.tensor.dtype());
+      hidden = to(hidden, weight.read().dtype());
     }
     return (*block.down)(hidden);
   }

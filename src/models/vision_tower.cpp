@@ -11,8 +11,7 @@ void add_idle_vision_tower(Parts& parts, const VisionTower& tower, const std::st
   modules.filters(root + "embeddings.patch_embedding",
                   {hidden, tower.channels, tower.patch_size, tower.patch_size});
   modules.embedding(root + "embeddings.position_embedding", side * side, hidden);
-  Modules::add_buffer(*modules.holder(root + "embeddings"), "position_ids", {side * side},
-                      DType::Int64);
+  Modules::add_buffer(modules.at(root + "embeddings"), "position_ids", {side * side}, DType::Int64);
   for (std::int64_t i = 0; i < tower.layers; ++i) {
     const std::string name = root + "encoder.layers." + std::to_string(i);
     modules.block(name);
@@ -27,9 +26,8 @@ void add_idle_vision_tower(Parts& parts, const VisionTower& tower, const std::st
   modules.norm(root + "post_layernorm", Norm::Layer, hidden);
 
   modules.norm(prefix + "multi_modal_projector.mm_soft_emb_norm", Norm::GemmaRms, hidden);
-  modules.add_parameter(*modules.holder(prefix + "multi_modal_projector"),
-                        "mm_input_projection_weight", {hidden, parts.job.model.hidden},
-                        Parameter::Kind::Matrix);
+  modules.add_parameter(modules.at(prefix + "multi_modal_projector"), "mm_input_projection_weight",
+                        {hidden, parts.job.model.hidden}, Parameter::Kind::Matrix);
 }
 
 }  // namespace dryfit::models

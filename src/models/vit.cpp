@@ -7,7 +7,7 @@ namespace {
 using namespace sim;
 
 struct VitBlock {
-  const BlockInfo* info;
+  const Module* info;
   ProjectedAttention attention;
   Module *before_attention, *before_mlp;
   PlainMlp mlp;
@@ -19,12 +19,13 @@ class Vit final : public Backbone {
     Modules& modules = parts.modules;
     const auto& [size, patch, channels] = config_.image;
     const std::int64_t patches = (size.height / patch) * (size.width / patch);
-    tokens_ = modules.holder("vit.embeddings");
+    tokens_ = &modules.at("vit.embeddings");
     modules.add_parameter(*tokens_, "cls_token", {1, 1, config_.hidden}, Parameter::Kind::Matrix);
     modules.add_parameter(*tokens_, "position_embeddings", {1, patches + 1, config_.hidden},
                           Parameter::Kind::Matrix);
     projection_ = modules.filters("vit.embeddings.patch_embeddings.projection",
                                   {config_.hidden, channels, patch, patch});
+    projection_->parent->embeds_input = true;
     const VisionNames names = vision_names(parts.job);
     for (std::int64_t i = 0; i < config_.layers; ++i) {
       blocks_.push_back(make_block(
@@ -47,7 +48,7 @@ class Vit final : public Backbone {
  private:
   VitBlock make_block(const std::string& name, const VisionNames& names) {
     Modules& modules = parts_.modules;
-    const BlockInfo* info = modules.block(name);
+    const Module* info = modules.block(name);
     return {info,
             make_vision_attention(modules, name, names, config_.hidden, config_.heads,
                                   config_.qkv_bias),
@@ -58,14 +59,13 @@ class Vit final : public Backbone {
   }
 
   Tensor embed_all(const Tensor& pixels) const {
-    Tensor sum = as_input(embed_patches(*projection_, pixels));
+    Tensor sum = embed_patches(*projection_, pixels);
     sum = cat(1, expand(tokens_->stock->tensor(0), sum.shape().with(1, 1)), sum);
     sum = sum + tokens_->stock->tensor(1);
     return dropout(sum, config_.residual_dropout);
   }
 
   Tensor layer(const VitBlock& block, const Tensor& x) const {
-    const auto scope = inside(block.info->id);
     Tensor hidden = (*block.before_attention)(x);
     Attended attended = block.attention(parts_, hidden, hidden, {.causal = false});
     hidden = std::move(attended.output);

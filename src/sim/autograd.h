@@ -153,12 +153,6 @@ inline Tensor marked(Tensor tensor, Callback callback) {
   mark({&tensor, 1}, std::move(callback));
   return tensor;
 }
-inline Tensor marked(const Tensor& tensor, std::int64_t number) {
-  return marked(tensor, [number](Node& node) {
-    node.arguments[0] = number;
-    state().on_mark(node);
-  });
-}
 
 // Passes by a root that has no graph or no gradient.
 void backward(std::span<const Tensor> roots, std::span<const Tensor> grads);

@@ -13,8 +13,9 @@ inline bool send_to_host(Tensor& tensor) {
   if (!simulation.offloads || !tensor || tensor->storage == kNoStorage) return false;
   const TensorLabel& storage = simulation.trace.tensors[tensor->storage];
   const Bytes bytes = tensor.numel() * size_of(tensor.dtype());
-  if (bytes <= kMiB || bytes != storage.bytes || storage.category == Category::Weights)
-    return false;
+  const bool is_weight =
+      storage.category == Category::Weights || storage.category == Category::Communication;
+  if (bytes <= kMiB || bytes != storage.bytes || is_weight) return false;
   const auto repeated = [&](Bytes once) {
     return static_cast<Bytes>(static_cast<double>(once) * simulation.repeats);
   };

@@ -80,8 +80,6 @@ class Simulation {
   std::function<void(Node& leaf, bool adopted)> on_first_gradient;
   // Called each time that a parameter's gradient has been added to its .grad.
   std::function<void(Node& leaf)> on_gradient;
-  // Called when backward reaches a tensor that was `marked`. The mark is the first argument.
-  std::function<void(Node& mark)> on_mark;
 
   // Growing the trace would copy it several times, and room that is never touched costs nothing.
   void reserve(std::size_t tensors) {

@@ -23,27 +23,38 @@ const Parameter* add_adapter(Layer& layer, const Module& module, const Lora& lor
   return layer.parameters.emplace_back(std::make_shared<Parameter>(adapter)).get();
 }
 
+// PEFT's lora.Linear and lora.Embedding.
 class LoraLayer final : public Layer {
  public:
-  LoraLayer(Module& module, const Job& job, const Lora& lora)
+  LoraLayer(models::Modules& modules, Module& module, const Job& job, const Lora& lora)
       : id_(state().add_module(module.name() + ".lora")),
-        dropout_(lora.dropout),
         is_table_(module.role == Role::Embedding),
         is_own_unit_(job.parallel.as<Fsdp>() != nullptr && job.parallel.as<Fsdp>()->version == 1 &&
                      job.parallel.as<Fsdp>()->wrap_blocks),
         base_format_(module.weight().kind == Parameter::Kind::Quantised ? job.quantisation
-                                                                        : Quantisation::None) {
+                                                                        : Quantisation::None),
+        base_(modules.wrap(module)) {
+    const auto add_child = [&](models::StockLayer::Function function) {
+      auto layer = std::make_unique<models::StockLayer>();
+      layer->function = std::move(function);
+      return &modules.add_inner(module, id_, std::move(layer));
+    };
+    const auto product = [](const Layer& layer, const Tensor& x) {
+      return linear(x, layer.tensor(0));
+    };
+    dropout_ = add_child(
+        [chance = lora.dropout](const Layer&, const Tensor& x) { return dropout(x, chance); });
+    down_ = add_child(product);
+    up_ = add_child(product);
     const Shape shape = module.weight().shape;
-    base_ = std::move(module.layer);
-    parameters = base_->parameters;
-    down_ = add_adapter(*this, module, lora, "lora_A.default.weight",
-                        {lora.rank, shape[is_table_ ? 0 : 1]});
-    up_ = add_adapter(*this, module, lora, "lora_B.default.weight",
-                      {shape[is_table_ ? 1 : 0], lora.rank});
+    add_adapter(*down_->layer, module, lora, "lora_A.default.weight",
+                {lora.rank, shape[is_table_ ? 0 : 1]});
+    add_adapter(*up_->layer, module, lora, "lora_B.default.weight",
+                {shape[is_table_ ? 1 : 0], lora.rank});
   }
 
   Tensor forward(const Tensor& x) const override {
-    Tensor result = base_->forward(x);
+    Tensor result = base_(x);
     const auto scope = inside(id_);
     const DType dtype = result.dtype();
     if (is_table_) {
@@ -56,9 +67,10 @@ class LoraLayer final : public Layer {
 
     // Only the layers for bitsandbytes leave the casts to autocast.
     const bool casts = !quantised || !state().autocast;
-    const Tensor input = casts ? to(x, is_own_unit_ ? down_->dtype : down_->tensor.dtype()) : x;
-    Tensor update = linear(dropout(input, dropout_), down_->tensor);
-    update = linear(update, up_->tensor);
+    const Parameter& down = down_->weight();
+    const Tensor input = casts ? to(x, is_own_unit_ ? down.dtype : down.read().dtype()) : x;
+    Tensor update = (*down_)((*dropout_)(input));
+    update = (*up_)(update);
     update = scale(update);
     if (quantised && casts) update = to(update, dtype);
     result = result + update;
@@ -69,21 +81,22 @@ class LoraLayer final : public Layer {
 
  private:
   Tensor table_update(const Tensor& ids) const {
-    Tensor update = embedding(ids, transpose(down_->tensor, 0, 1));
-    update = linear(update, up_->tensor);
+    Tensor update = down_->use(
+        ids, [&](const Tensor& x) { return embedding(x, transpose(down_->read(0), 0, 1)); });
+    update = (*up_)(update);
     update = scale(update);
-    const bool scaled_table = base_->parameters.size() > 1;
+    const bool scaled_table = base_.layer->parameters.size() > 1;
     return scaled_table ? scale(update) : update;
   }
 
   ModuleId id_;
-  double dropout_;
   bool is_table_;
   bool is_own_unit_;  // of FSDP1, which casts it only after PEFT has read its dtype
   Quantisation base_format_;
-  std::unique_ptr<Layer> base_;
-  const Parameter* down_ = nullptr;
-  const Parameter* up_ = nullptr;
+  const Module& base_;
+  Module* dropout_ = nullptr;
+  Module* down_ = nullptr;
+  Module* up_ = nullptr;
 };
 
 // An adapter of a bare parameter is added to it at each use, so a copy of the whole is kept.
@@ -119,30 +132,19 @@ class MergedLoraLayer final : public Layer {
 };
 
 // PEFT's ModulesToSaveWrapper: a trained copy runs, and the frozen original stays loaded.
-class SavedCopy final : public Layer {
- public:
-  explicit SavedCopy(Module& module) : copy_(module.stock->function) {
-    parameters = module.layer->parameters;
-    for (const auto& original : module.stock->parameters) {
-      const auto& copy = copy_.parameters.emplace_back(std::make_shared<Parameter>(*original));
-      copy->module = module.id;
-      copy->trainable = copy->kind != Parameter::Kind::Buffer;
-      copy->tensor.reset();
-      copy->set_aside = false;
-      original->set_aside =
-          original->module == module.id && original->kind != Parameter::Kind::Table;
-      if (module.role == Role::Head && copy->kind == Parameter::Kind::Table)
-        copy->kind = Parameter::Kind::Matrix;
-      parameters.push_back(copy);
-    }
-    module.stock = &copy_;
+void save_copy(models::Modules& modules, Module& module) {
+  auto layer = std::make_unique<models::StockLayer>(*module.stock);
+  for (auto& copy : layer->parameters) {
+    copy = std::make_shared<Parameter>(*copy);
+    copy->module = module.id;
+    copy->trainable = copy->kind != Parameter::Kind::Buffer;
+    copy->tensor.reset();
+    if (module.role == Role::Head && copy->kind == Parameter::Kind::Table)
+      copy->kind = Parameter::Kind::Matrix;
   }
-
-  Tensor forward(const Tensor& x) const override { return copy_.forward(x); }
-
- private:
-  models::StockLayer copy_;
-};
+  module.stock = layer.get();
+  modules.add_inner(module, module.id, std::exchange(module.layer, std::move(layer)));
+}
 
 using Matcher = bool (*)(const Module& module, const std::string& word);
 
@@ -161,12 +163,14 @@ std::string stacked_name(const std::string& target) {
 bool takes_adapter(const Module& module, const std::string& word) {
   const std::string& name = module.name();
   const std::string target = module.role == Role::Stacked ? stacked_name(word) : word;
-  const bool supported = module.role != Role::RmsNorm && module.role != Role::Other;
+  const bool supported =
+      module.role != Role::RmsNorm && module.role != Role::Other && module.role != Role::Inner;
   return supported && name.ends_with(target) &&
          (name.size() == target.size() || name[name.size() - target.size() - 1] == '.');
 }
 
 bool is_saved(const Module& module, const std::string& ending) {
+  if (module.role == Role::Inner || module.layer->parameters.empty()) return false;
   return module.name().ends_with(ending) ||
          (module.role == Role::Head && module.name().starts_with(ending + '.'));
 }
@@ -188,7 +192,9 @@ void require_match(models::Modules& modules, std::string_view setting,
     if (std::ranges::any_of(modules, [&](const Module& module) { return matches(module, word); }))
       continue;
     std::set<std::string> endings;
-    for (const Module& module : modules) endings.insert(split(module.name(), ".").back());
+    for (const Module& module : modules) {
+      if (!module.layer->parameters.empty()) endings.insert(split(module.name(), ".").back());
+    }
     throw Error("--{}: no layer of the model matches '{}'. Did you mean {}?", setting,
                 printable(word), nearest(word, {endings.begin(), endings.end()}));
   }
@@ -214,15 +220,16 @@ void move_beside_quantised_base(models::Modules& modules, const Job& job, DType 
     if (dynamic_cast<const LoraLayer*>(module.layer.get()) == nullptr) continue;
     const bool four_bit = module.weight().kind == Parameter::Kind::Quantised &&
                           job.quantisation != Quantisation::Int8;
-    for (const auto& parameter : module.layer->parameters) {
-      if (parameter->tensor) continue;
+    for (const Module* child : module.children) {
+      if (child == module.base || child->layer->parameters.empty()) continue;
+      Parameter* parameter = &child->weight();
       parameter->dtype = four_bit ? job.dtype : DType::Float32;
       if (module.role == Role::Embedding) parameter->dtype = module.weight().dtype;
       parameter->move_to_device();
-      adapters.push_back(parameter.get());
+      adapters.push_back(parameter);
     }
   }
-  for (Parameter* parameter : modules.parameters()) parameter->move_to_device();
+  for (Parameter* parameter : modules.parameters_as_moved()) parameter->move_to_device();
   for (Parameter* adapter : adapters) adapter->cast(dtype);
 }
 
@@ -242,17 +249,18 @@ void add_adapters(models::Model& model) {
   require_match(modules, "lora_modules_to_save", lora.modules_to_save, is_saved);
 
   for (Parameter* parameter : modules.parameters()) parameter->trainable = false;
-  for (Module& module : modules) {
+  for (Module* each : under(modules.root())) {
+    Module& module = *each;
     const bool new_head = module.role == Role::Head && !predicts_tokens(job.task);
     if (new_head || matches_one_of(module, lora.modules_to_save, is_saved)) {
       refuse_if_quantised(module, module.weight(), "lora_modules_to_save");
-      module.layer = std::make_unique<SavedCopy>(module);
+      save_copy(modules, module);
     } else if (lora.targets.empty() ? module.role == Role::Linear || is_bare(module)
                                     : matches_one_of(module, lora.targets, takes_adapter)) {
       if (is_bare(module)) {
         module.layer = std::make_unique<MergedLoraLayer>(module, lora);
       } else {
-        module.layer = std::make_unique<LoraLayer>(module, job, lora);
+        module.layer = std::make_unique<LoraLayer>(modules, module, job, lora);
       }
     }
   }

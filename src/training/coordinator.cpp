@@ -1,10 +1,27 @@
 #include "training/coordinator.h"
 
 #include <algorithm>
+#include <map>
+
+#include "job/releases.h"
 
 namespace dryfit::training {
+namespace {
 
 using namespace sim;
+
+template <typename T>
+void add_once(std::vector<T>& list, std::type_identity_t<T> item) {
+  if (std::ranges::find(list, item) == list.end()) list.push_back(item);
+}
+
+// param.data = ...: a view that was made of the old data keeps that alive.
+void set_data(const Tensor& parameter, TensorId storage) {
+  state().hold(storage);
+  state().release(std::exchange(parameter->storage, storage));
+}
+
+}  // namespace
 
 Coordinator::Coordinator(const Job& job, const Zero& zero, const Parameters& weights)
     : job_(job), zero_(zero), stream_(zero.overlap ? 2 : 0) {
@@ -14,106 +31,198 @@ Coordinator::Coordinator(const Job& job, const Zero& zero, const Parameters& wei
   }
 }
 
-void Coordinator::begin_pass() {
-  recorded_ = !order_.empty();
-  used_ = queued_ = 0;
-  for (Weight& weight : weights_) weight.fetched_for = 0;
+void Coordinator::reset_step() {
+  land_all();
+  if (record_ == Record::Recording) complete_record();
+  if (record_ == Record::Invalid) record_ = Record::Recording;
+  step_ = available_elements_ = 0;
+  queued_ = 0;
+  for (Weight& weight : weights_) weight.fetched_for = -1;
 }
 
-Tensor Coordinator::make_whole(const Weight& weight) const {
+void Coordinator::complete_record() {
+  record_ = Record::Complete;
+  queue_.clear();
+  passed_ = {0};
+  for (Weight& weight : weights_) weight.uses.clear();
+  for (std::int64_t step = 0; step < std::ssize(order_); ++step) {
+    passed_.push_back(passed_.back());
+    for (const std::size_t place : order_[step]->weights) {
+      queue_.push_back({place, step});
+      weights_[place].uses.push_back(step);
+      passed_.back() += weights_[place].elements;
+    }
+  }
+}
+
+void Coordinator::follow(const Submodule& module) {
+  if (record_ == Record::Recording) order_.push_back(&module);
+  if (record_ != Record::Complete || (step_ < std::ssize(order_) && order_[step_] == &module))
+    return;
+  record_ = Record::Invalid;
+  order_.clear();
+  land_all();
+}
+
+void Coordinator::make_whole(Weight& weight, StreamId stream) {
+  const models::Parameter& parameter = *weight.parameter;
+  const Scoped site(state().site, {parameter.module, Category::Communication});
+  const auto placed = on_stream(stream);
+  const Shape padded = {round_up(weight.elements, job_.parallel.ranks)};
   const bool shard_is_whole = job_.parallel.ranks == 1 && !zero_.offload_parameters;
-  if (shard_is_whole) return placeholder({weight.elements}, job_.dtype);
-  const Scoped site(state().site, {weight.parameter->module, Category::Communication});
-  const auto placed = on_stream(stream_);
-  return empty("gathered weight", Shape{round_up(weight.elements, job_.parallel.ranks)},
-               weight.parameter->dtype);
+  weight.whole = shard_is_whole ? placeholder(padded, parameter.dtype)
+                                : empty("gathered weight", padded, parameter.dtype);
+  set_data(parameter.tensor, weight.whole->storage);
 }
 
-void Coordinator::gather(const std::vector<std::size_t>& wanted) {
+// Several weights arrive in one buffer for each dtype.
+void Coordinator::gather(const Places& wanted) {
+  if (wanted.empty()) return;
   const std::int64_t ranks = job_.parallel.ranks;
-  std::int64_t padded = 0;
-  for (const std::size_t place : wanted) padded += round_up(weights_[place].elements, ranks);
-  gathered_elements_ += padded;
   const bool coalesced = wanted.size() > 1 && ranks > 1;
-  const Tensor buffer = coalesced ? flat_buffer("all-gather buffer", Category::Communication,
-                                                padded, job_.dtype, stream_)
-                                  : Tensor();
+  const auto gather = std::make_shared<Gather>(Gather{coalesced ? wanted : Places()});
+  std::map<DType, std::int64_t> sizes;
   for (const std::size_t place : wanted) {
     Weight& weight = weights_[place];
-    (coalesced ? weight.arriving : weight.whole) = coalesced ? buffer : make_whole(weight);
+    available_elements_ += weight.elements;
+    sizes[weight.parameter->dtype] += round_up(weight.elements, ranks);
+    weight.in_flight = gather;
+    if (!coalesced) make_whole(weight, stream_);
   }
-  if (zero_.offload_parameters && ranks > 1) {
-    flat_buffer("shard from the host", Category::Communication, padded / ranks, job_.dtype,
-                stream_);
+  for (const auto& [dtype, elements] : sizes) {
+    if (coalesced) {
+      gather->buffers.push_back(
+          flat_buffer("all-gather buffer", Category::Communication, elements, dtype, stream_));
+    }
+    if (zero_.offload_parameters && ranks > 1)
+      flat_buffer("shard from the host", Category::Communication, elements / ranks, dtype, stream_);
   }
 }
 
-void Coordinator::fetch(Request request) {
-  std::vector<std::size_t> absent;
-  for (const std::size_t place : request) {
+// The first to be needed copies out all that came with it.
+void Coordinator::wait_for(Weight& weight) {
+  const std::shared_ptr<Gather> gather = std::move(weight.in_flight);
+  if (!gather) return;
+  for (const std::size_t place : std::exchange(gather->weights, {}))
+    make_whole(weights_[place], stream_);
+}
+
+void Coordinator::land_all() {
+  std::vector<std::shared_ptr<Gather>> handles;
+  for (Weight& weight : weights_) {
+    if (!weight.in_flight) continue;
+    handles.push_back(weight.in_flight);
+    wait_for(weight);
+    partition(weight);
+  }
+}
+
+void Coordinator::fetch(Submodule& module, bool forward) {
+  follow(module);
+  if (!forward) add_once(in_backward_, &module);
+  Places absent;
+  for (const std::size_t place : module.weights) {
     if (weights_[place].is_absent()) absent.push_back(place);
   }
   gather(absent);
-  for (const std::size_t place : request) {
+  const bool recomputes = forward && state().in_backward_thread && !in_backward_.empty() &&
+                          zero_.deepspeed >= deepspeed_since::kHoldsRecomputedWeights;
+  std::size_t unqueued = 0;
+  for (const std::size_t place : module.weights) {
     Weight& weight = weights_[place];
-    ++weight.users;
-    if (weight.arriving && !weight.whole) {
-      // The first to be needed copies out all that came with it.
-      for (Weight& other : weights_) {
-        if (other.arriving.get() == weight.arriving.get()) other.whole = make_whole(other);
-      }
+    add_once(weight.users, &module);
+    if (recomputes && !weight.parameter->trainable) {
+      add_once(in_backward_.back()->recomputed, place);
+      add_once(weight.users, in_backward_.back());
     }
-    weight.arriving.reset();
-    if (!recorded_) {
-      weight.uses.push_back(order_.size());
-      order_.push_back(place);
-      passed_.push_back(passed_.back() + weight.elements);
-    }
+    wait_for(weight);
+    if (weight.fetched_for < step_) ++unqueued;
   }
-  used_ += request.size();
-  queued_ = std::max(queued_, used_);
-  prefetch();
+  if (record_ == Record::Complete) {
+    for (; unqueued > 0 && queued_ < queue_.size(); --unqueued, ++queued_)
+      weights_[queue_[queued_].place].fetched_for = queue_[queued_].step;
+    prefetch();
+  }
+  ++step_;
 }
 
 void Coordinator::prefetch() {
-  if (!recorded_ || !state().training) return;
-  const std::int64_t most = std::min(zero_.max_live - gathered_elements_, zero_.prefetch_bucket);
-  std::vector<std::size_t> wanted;
-  for (std::int64_t elements = 0; queued_ < order_.size() && elements < most;) {
-    const std::size_t place = order_[queued_++];
+  const std::int64_t most = std::min(zero_.max_live - available_elements_, zero_.prefetch_bucket);
+  Places wanted;
+  for (std::int64_t elements = 0; queued_ < queue_.size() && elements < most;) {
+    const auto [place, step] = queue_[queued_++];
     Weight& weight = weights_[place];
-    weight.fetched_for = queued_;
+    weight.fetched_for = std::max(weight.fetched_for, step);
     if (!weight.is_absent() || std::ranges::count(wanted, place) > 0) continue;
     wanted.push_back(place);
     elements += weight.elements;
   }
+  std::ranges::sort(wanted);
   gather(wanted);
 }
 
-bool Coordinator::is_needed_soon(const Weight& weight) const {
-  if (!recorded_ || !state().training) return false;
-  if (weight.fetched_for > used_) return true;
-  const auto next = std::ranges::lower_bound(weight.uses, used_);
-  return next != weight.uses.end() && passed_[*next] - passed_[used_] < zero_.max_reuse_distance;
+void Coordinator::read(std::size_t place, Submodule& reader) {
+  Weight& weight = weights_[place];
+  if (!weight.is_absent()) return;
+  add_once(reader.weights, place);
+  std::ranges::sort(reader.weights);
+  make_whole(weight, 0);
 }
 
-void Coordinator::release(Request request) {
-  for (const std::size_t place : request) {
+bool Coordinator::is_needed_soon(const Weight& weight) const {
+  if (record_ != Record::Complete) return false;
+  if (weight.persistent || weight.fetched_for > step_) return true;
+  const auto next = std::ranges::lower_bound(weight.uses, step_);
+  return next != weight.uses.end() && passed_[*next] - passed_[step_] < zero_.max_reuse_distance;
+}
+
+void Coordinator::partition(Weight& weight) {
+  if (!weight.whole || !weight.users.empty()) return;
+  set_data(weight.parameter->tensor, kNoStorage);
+  weight.whole.reset();
+  available_elements_ -= weight.elements;
+}
+
+void Coordinator::release(Submodule& module, bool forward) {
+  for (const std::size_t place : module.weights) {
     Weight& weight = weights_[place];
-    weight.users = std::max(weight.users - 1, 0);
-    if (weight.users > 0 || weight.persistent || !weight.whole || is_needed_soon(weight)) continue;
-    weight.whole.reset();
-    gathered_elements_ -= round_up(weight.elements, job_.parallel.ranks);
+    std::erase(weight.users, &module);
+    if (!is_needed_soon(weight)) partition(weight);
+  }
+  if (forward) return;
+  std::erase(in_backward_, &module);
+  for (const std::size_t place : std::exchange(module.recomputed, {})) {
+    Weight& weight = weights_[place];
+    std::erase(weight.users, &module);
+    if (!weight.persistent) partition(weight);
+  }
+}
+
+void Coordinator::release_backward_leftovers() {
+  for (; !in_backward_.empty(); in_backward_.pop_back()) {
+    Submodule& module = *in_backward_.back();
+    for (const Places* places : {&module.weights, &module.recomputed}) {
+      for (const std::size_t place : *places) {
+        Weight& weight = weights_[place];
+        std::erase(weight.users, &module);
+        if (!weight.persistent) partition(weight);
+      }
+    }
+    module.recomputed.clear();
   }
 }
 
 void Coordinator::release_all() {
-  gathered_elements_ = 0;
   for (Weight& weight : weights_) {
-    weight.users = 0;
-    weight.arriving.reset();
-    if (!weight.persistent) weight.whole.reset();
-    if (weight.whole) gathered_elements_ += weight.elements;
+    wait_for(weight);
+    weight.users.clear();
+    partition(weight);
+  }
+}
+
+void Coordinator::gather_persistent() {
+  for (Weight& weight : weights_) {
+    if (weight.persistent && weight.is_absent()) make_whole(weight, 0);
   }
 }
 

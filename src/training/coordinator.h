@@ -3,10 +3,11 @@
 // Decides when ZeRO-3 gathers and releases each weight, as
 // runtime/zero/partitioned_param_coordinator.py does.
 //
-// The first pass records the order in which modules ask for their weights. Later passes prefetch
-// along that order, and hold on to a weight that will be needed again soon.
+// One pass records the order in which modules are entered, forward and backward. Later passes
+// prefetch along that order, and hold on to a weight that will be needed again soon. A pass that
+// takes another way drops the record.
 
-#include <span>
+#include <memory>
 
 #include "training/shards.h"
 
@@ -14,45 +15,73 @@ namespace dryfit::training {
 
 class Coordinator {
  public:
-  using Request = std::span<const std::size_t>;  // places among the weights
+  using Places = std::vector<std::size_t>;  // among the weights, in order
+
+  struct Submodule {
+    Places weights;     // its own, and others' that it has been seen to read
+    Places recomputed;  // frozen ones that a checkpoint fetched during its backward
+  };
 
   Coordinator(const Job& job, const Zero& zero, const Parameters& weights);
 
-  void begin_pass();
-  void fetch(Request request);
-  void prefetch();  // as every module does on entry, with or without weights
-  void release(Request request);
+  void reset_step();
+  void fetch(Submodule& module, bool forward);
+  void release(Submodule& module, bool forward);
+  // ZeROOrderedDict: a weight that is read while absent is the reader's too from then on.
+  void read(std::size_t place, Submodule& reader);
+  // Of the modules whose inputs needed no gradient.
+  void release_backward_leftovers();
   void release_all();
-  const sim::Tensor& whole(std::size_t place) const { return weights_[place].whole; }
+  void gather_persistent();
 
  private:
+  enum class Record : std::uint8_t { Invalid, Recording, Complete };
+
+  struct Gather {
+    Places weights;  // that have yet to be copied out
+    sim::Tensors buffers;
+  };
+
   struct Weight {
     const models::Parameter* parameter;
     std::int64_t elements;
     bool persistent;
-    int users = 0;
+    std::vector<const Submodule*> users;
     sim::Tensor whole;
-    sim::Tensor arriving;         // the buffer of a gather of several weights
-    std::size_t fetched_for = 0;  // the latest use for which it has been asked, from 1
-    std::vector<std::size_t> uses;
+    std::shared_ptr<Gather> in_flight;
+    std::int64_t fetched_for = -1;   // the latest step for which it has left the queue
+    std::vector<std::int64_t> uses;  // steps
 
-    bool is_absent() const { return !whole && !arriving; }
+    bool is_absent() const { return !whole && !in_flight; }
   };
 
-  void gather(const std::vector<std::size_t>& wanted);
-  sim::Tensor make_whole(const Weight& weight) const;
+  struct Use {
+    std::size_t place;
+    std::int64_t step;
+  };
+
+  void follow(const Submodule& module);
+  void complete_record();
+  void gather(const Places& wanted);
+  void make_whole(Weight& weight, StreamId stream);
+  void wait_for(Weight& weight);
+  void land_all();
+  void prefetch();
   bool is_needed_soon(const Weight& weight) const;
+  void partition(Weight& weight);
 
   const Job& job_;
   const Zero& zero_;
   StreamId stream_;
   std::vector<Weight> weights_;
-  std::vector<std::size_t> order_;          // the weight of each use
-  std::vector<std::int64_t> passed_ = {0};  // elements asked for before each use
-  bool recorded_ = false;
-  std::size_t used_ = 0;
+  Record record_ = Record::Invalid;
+  std::vector<const Submodule*> order_;
+  std::vector<Use> queue_;
+  std::vector<std::int64_t> passed_;  // elements asked for before each step
+  std::vector<Submodule*> in_backward_;
+  std::int64_t step_ = 0;
   std::size_t queued_ = 0;
-  std::int64_t gathered_elements_ = 0;
+  std::int64_t available_elements_ = 0;
 };
 
 }  // namespace dryfit::training

@@ -1,11 +1,11 @@
-// When FSDP gathers, frees and reduces each unit, as Accelerate sets it up.
+// How Accelerate and PEFT divide a model into FSDP's units.
 
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 
-#include "job/releases.h"
 #include "training/engine.h"
-#include "training/fsdp_unit.h"
+#include "training/fsdp_schedule.h"
 #include "training/optimizers.h"
 
 namespace dryfit::training {
@@ -15,79 +15,51 @@ using namespace sim;
 using models::Module;
 using models::Parameter;
 
-struct Member {
-  FsdpUnit unit;
-  std::int64_t number;
-  bool reshards_after_forward;
-  const Module* first = nullptr;  // of several modules, the one whose input ends their backward
-  Member* previous = nullptr;     // whose forward ended before this one's
-  Member* next = nullptr;         // whose forward began after this one's
-  bool in_backward = false;
-  bool awaits_reduction = false;
-};
+// Accelerate's _find_final_norm, among the children of the base model. Under PEFT the attribute
+// `model` is the whole model.
+Module* find_final_norm(Module& root, const Job& job) {
+  const auto base = std::ranges::find_if(root.children, &Module::is_base_model);
+  if (base == root.children.end()) return nullptr;
+  const Module& holder = job.lora && (*base)->name() == "model" ? root : **base;
+  Module* norm = nullptr;
+  for (Module* child : holder.children) {
+    if (child->class_name.find("Norm") != std::string_view::npos) norm = child;
+  }
+  return norm;
+}
 
-class FsdpEngine final : public Engine, models::ModuleWrapper {
+// To PyTorch, that is: the original of a saved copy lies beside it.
+bool has_no_children(const Module& module) {
+  return std::ranges::all_of(
+      module.children, [](const Module* child) { return child->role == Module::Role::Inner; });
+}
+
+class FsdpEngine final : public Engine {
  public:
-  FsdpEngine(models::Model& model, const Fsdp& fsdp)
-      : job_(model.parts.job),
-        fsdp_(fsdp),
-        hook_(state().on_mark, [this](Node& mark) { reached(mark); }) {
-    divide(model);
-    for (Member& member : members_) member.unit.shard();
-    for (Parameter* buffer : model.parts.modules.parameters()) buffer->move_to_device();
+  FsdpEngine(models::Model& model, const Fsdp& fsdp) : job_(model.parts.job), fsdp_(fsdp) {
+    models::Modules& modules = model.parts.modules;
+    divide(modules);
+    for (FsdpUnit& unit : units_) unit.shard();
+    move_to_device(modules);
     Parameters shards;
-    for (Member& member : members_) {
-      member.unit.upcast();
-      member.unit.add_shards_to(shards);
-      offloaded += member.unit.offloaded();
+    for (FsdpUnit& unit : units_) {
+      unit.upcast();
+      unit.add_shards_to(shards);
+      offloaded += unit.offloaded();
     }
     if (fsdp.offload) offloaded += host_temporaries(shards);
     updater_.emplace(job_, shards);
-
-    auto& run_block = model.parts.hooks.run_block;
-    run_block = [this, inner = std::move(run_block)](const models::BlockInfo& info,
-                                                     const Block& block, Tensors inputs) {
-      const auto run = [&](const Tensor& x) {
-        inputs[0] = x;
-        return (inner ? inner(info, block, inputs) : block(inputs))[0];
-      };
-      Member* member = by_module_[info.id];
-      return Tensors{member != nullptr ? run_unit(*member, Tensor(inputs[0]), true, run)
-                                       : run(inputs[0])};
-    };
+    sort_by_module(modules);
+    schedule_ =
+        fsdp.version == 1 ? schedule_fsdp1(job_, fsdp, wrapped_) : schedule_fsdp2(job_, wrapped_);
   }
 
-  Tensor around(const Module& module, const Tensor& x, const Forward& forward) override {
-    Member& member = *by_module_[module.id];
-    return run_unit(member, x, member.first == nullptr || member.first == &module, forward);
-  }
-
-  void begin_forward() override {
-    last_begun_ = last_ended_ = nullptr;
-    if (root_ != nullptr) enter(*root_);
-  }
-
-  void end_forward() override {
-    overlap_.all_gather.reset();
-    if (root_ != nullptr) root_->previous = last_ended_;
-  }
-
+  void begin_forward() override { schedule_->begin_forward(); }
+  void end_forward() override { schedule_->end_forward(); }
   void begin_backward() override {
-    if (root_ != nullptr) before_backward(*root_);
+    schedule_->begin_backward(last_micro_batch || job_.framework == Framework::Plain);
   }
-
-  void end_backward() override {
-    if (Member* due = std::exchange(late_, nullptr)) after_backward(*due);
-    for (Member& member : members_) {
-      if (member.awaits_reduction) after_backward(member);
-    }
-    overlap_ = {};
-    held_.clear();
-    for (Member& member : members_) {
-      if (frees_in_backward()) member.unit.reshard();
-      member.unit.end_backward(syncs());
-    }
-  }
+  void end_backward() override { schedule_->end_backward(); }
 
   void step() override { updater_->step(); }
   void zero_grad() override { updater_->zero_grad(); }
@@ -105,144 +77,76 @@ class FsdpEngine final : public Engine, models::ModuleWrapper {
     return job_.optimizer == Optimizer::AdamW ? 2 * largest : 0;
   }
 
-  bool syncs() const { return last_micro_batch || job_.framework == Framework::Plain; }
-  bool frees_in_backward() const {
-    return syncs() || fsdp_.reshard_after_forward || fsdp_.version == 2;
+  void take(const Module& module, Parameters& parameters, bool only_trainable = false) {
+    for (const auto& parameter : module.layer->parameters) {
+      if (parameter->kind == Parameter::Kind::Buffer || (only_trainable && !parameter->trainable))
+        continue;
+      if (taken_.insert(parameter.get()).second) parameters.push_back(parameter.get());
+    }
   }
 
-  // A unit of those of the modules' weights that no earlier unit has taken.
-  Member* add_unit(const std::vector<Module*>& modules, bool reshards,
-                   bool only_trainable = false) {
+  void add_unit(std::vector<Module*> modules, Parameters parameters, bool reshards) {
+    if (parameters.empty()) return;
+    if (modules.front()->parent == nullptr) modules.clear();
+    wrapped_.push_back({std::move(modules),
+                        &units_.emplace_back(job_, fsdp_, std::move(parameters)),
+                        reshards && fsdp_.reshard_after_forward});
+  }
+
+  // A unit of the weights in `modules` that no earlier unit has taken.
+  void wrap(std::vector<Module*> modules, bool reshards) {
+    std::erase(modules, nullptr);
     Parameters parameters;
-    for (const Module* module : modules) {
-      for (const auto& parameter : module->layer->parameters) {
-        if (parameter->kind == Parameter::Kind::Buffer || (only_trainable && !parameter->trainable))
-          continue;
-        if (taken_.insert(parameter.get()).second) parameters.push_back(parameter.get());
+    for (Module* module : modules) {
+      for (const Module* inner : under(*module)) take(*inner, parameters);
+    }
+    add_unit(std::move(modules), std::move(parameters), reshards);
+  }
+
+  void divide(models::Modules& modules) {
+    for (Module* module : bottom_up(modules.root())) {
+      if (!fsdp_.wrap_blocks || module->parent == nullptr) continue;
+      if (module->no_split) {
+        wrap({module}, true);
+      } else if (fsdp_.version == 1 && job_.lora && has_no_children(*module)) {
+        // A flat tensor trains whole or not at all, so PEFT makes a unit of each trainable layer.
+        Parameters parameters;
+        take(*module, parameters, /*only_trainable=*/true);
+        add_unit({module}, std::move(parameters), true);
       }
     }
-    if (parameters.empty()) return nullptr;
-    return &members_.emplace_back(Member{FsdpUnit(job_, fsdp_, std::move(parameters)),
-                                         std::ssize(members_),
-                                         reshards && fsdp_.reshard_after_forward});
+    if (fsdp_.wrap_ends) wrap_ends(modules);
+    wrap({&modules.root()}, false);
   }
 
-  Member* wrap_modules(std::vector<Module*> modules, bool reshards, bool only_trainable = false) {
-    std::erase(modules, nullptr);
-    Member* member = add_unit(modules, reshards, only_trainable);
-    for (Module* module : member != nullptr ? modules : std::vector<Module*>()) {
-      by_module_[module->id] = member;
-      module->wrapper = this;
-    }
-    return member;
+  void wrap_ends(models::Modules& modules) {
+    Module* embedding = modules.input_embeddings;
+    Module* head = predicts_tokens(job_.task) ? modules.head() : nullptr;
+    const auto has_weight = [](const Module* module) {
+      return module != nullptr && !module->holder().parameters.empty();
+    };
+    const bool tied =
+        has_weight(head) && has_weight(embedding) && &head->weight() == &embedding->weight();
+    if (!tied) wrap({embedding}, true);
+    wrap({find_final_norm(modules.root(), job_), tied ? embedding : nullptr, head}, false);
   }
 
-  void divide(models::Model& model) {
-    models::Modules& modules = model.parts.modules;
-    by_module_.resize(state().trace.modules.size());
-    std::vector<Module*> all;
-    for (Module& module : modules) all.push_back(&module);
-
-    // A flat tensor trains whole or not at all, so PEFT makes a unit of each trainable layer.
-    if (fsdp_.version == 1 && job_.lora && fsdp_.wrap_blocks) {
-      for (Module* module : all) wrap_modules({module}, true, /*only_trainable=*/true);
-    }
-    for (const models::BlockInfo& block : modules.blocks()) {
-      if (!block.sharded || !fsdp_.wrap_blocks) continue;
-      const std::string prefix = state().trace.modules[block.id] + '.';
-      const auto first = std::ranges::upper_bound(all, block.id, {}, &Module::id);
-      const auto end = std::find_if(first, all.end(), [&](const Module* module) {
-        return !module->name().starts_with(prefix);
-      });
-      by_module_[block.id] = add_unit({first, end}, true);
-    }
-    if (fsdp_.wrap_ends) wrap_ends(model);
-    root_ = add_unit(all, false);
-  }
-
-  void wrap_ends(const models::Model& model) {
-    Module* embedding = model.backbone->embedding;
-    Module* norm = model.backbone->final_norm;
-    Module* head = predicts_tokens(job_.task) ? model.head->last : nullptr;
-    const bool tied = head != nullptr && &head->weight() == &embedding->weight();
-    if (!tied) wrap_modules({embedding}, true);
-    if (Member* tail = wrap_modules({norm, tied ? embedding : nullptr, head}, false)) {
-      tail->first = tied ? embedding : norm;
-    }
-  }
-
-  void enter(Member& member) {
-    member.unit.finish_gather(overlap_, !member.in_backward);
-    member.awaits_reduction |= state().training;
-    if (state().in_backward_thread) return;
-    if (fsdp_.forward_prefetch && member.next != nullptr) member.next->unit.start_gather();
-    if (last_begun_ != nullptr && last_begun_ != &member) last_begun_->next = &member;
-    last_begun_ = &member;
-  }
-
-  Tensor run_unit(Member& member, const Tensor& x, bool ends_at_input, const Forward& forward) {
-    if (state().unwinding) return forward(x);
-    enter(member);
-    if (state().grad_enabled && hooks_hold_inputs(member)) held_.push_back(detach(x));
-    const Tensor result = forward(ends_at_input ? marked(x, 2 * member.number) : x);
-    if (member.reshards_after_forward && !member.in_backward) member.unit.reshard();
-    if (!state().in_backward_thread && last_ended_ != &member)
-      member.previous = std::exchange(last_ended_, &member);
-    return marked(result, 2 * member.number + 1);
-  }
-
-  void reached(Node& mark) {
-    Member& member = members_[mark.arguments[0] / 2];
-    if (mark.arguments[0] % 2 == 1) return before_backward(member);
-    if (hooks_hold_inputs(member)) held_.push_back(mark.grad());
-    // A unit that was gathered ahead made its views before the last unit ran, so autograd joins its
-    // gradients only after that unit's backward too.
-    const bool is_late = fsdp_.forward_prefetch && member.unit.is_trainable() &&
-                         job_.checkpointing != Checkpointing::Reentrant;
-    if (Member* due = is_late ? std::exchange(late_, &member) : &member) after_backward(*due);
-  }
-
-  // FSDP1 learns that a frozen unit's backward is over from a hook on its input. Inside a reentrant
-  // checkpoint that input is a leaf, which the hook keeps alive with its gradient.
-  bool hooks_hold_inputs(const Member& member) const {
-    return fsdp_.version == 1 && !member.unit.is_trainable() &&
-           job_.checkpointing == Checkpointing::Reentrant &&
-           job_.transformers < transformers_since::kCheckpointsInsideBlocks && state().training;
-  }
-
-  void prefetch(const Member& member, Fsdp::Prefetch now) const {
-    Member* target = member.previous;
-    if (fsdp_.backward_prefetch == now && target != nullptr && target->awaits_reduction)
-      target->unit.start_gather();
-  }
-
-  void before_backward(Member& member) {
-    if (std::exchange(member.in_backward, true)) return;
-    member.awaits_reduction = true;
-    member.unit.finish_gather(overlap_, false);
-    prefetch(member, Fsdp::Prefetch::Before);
-  }
-
-  void after_backward(Member& member) {
-    member.in_backward = member.awaits_reduction = false;
-    member.unit.collect_gradients();
-    if (frees_in_backward()) member.unit.reshard();
-    prefetch(member, Fsdp::Prefetch::After);
-    if (syncs()) member.unit.reduce(overlap_);
+  void sort_by_module(models::Modules& modules) {
+    std::unordered_map<const Module*, std::size_t> places;
+    for (const Module* module : under(modules.root())) places.emplace(module, places.size());
+    std::ranges::stable_sort(wrapped_, {}, [&](const Wrapped& wrapped) {
+      std::size_t first = wrapped.modules.empty() ? 0 : places.size();
+      for (const Module* module : wrapped.modules) first = std::min(first, places[module]);
+      return first;
+    });
   }
 
   const Job& job_;
   const Fsdp& fsdp_;
-  Scoped<std::function<void(Node&)>> hook_;
   std::unordered_set<const Parameter*> taken_;
-  std::deque<Member> members_;
-  std::vector<Member*> by_module_;
-  Member* root_ = nullptr;
-  Member* last_begun_ = nullptr;
-  Member* last_ended_ = nullptr;
-  Member* late_ = nullptr;
-  Overlap overlap_;
-  std::vector<Tensor> held_;
+  std::deque<FsdpUnit> units_;
+  std::vector<Wrapped> wrapped_;
+  std::unique_ptr<FsdpSchedule> schedule_;
   std::optional<Updater> updater_;
 };
 

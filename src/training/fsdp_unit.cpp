@@ -19,6 +19,22 @@ bool is_quantised(const Parameter& parameter) {
   return parameter.kind == Parameter::Kind::Quantised;
 }
 
+// The derivative of a split, which has zeros for the pieces that were not used.
+void join_gradients(Node& node) {
+  const auto placed = on_stream(kGatherStream);
+  const auto label = labelled(Category::Gradients);
+  Tensors zeros;
+  for (int i = 0; i < node.output_count; ++i) {
+    const Node::Output& piece = node.outputs[i];
+    if (piece.grad) {
+      relabel(piece.grad, Category::Gradients);
+    } else {
+      zeros.push_back(empty("zero gradient", piece.shape, piece.dtype));
+    }
+  }
+  node.input_grads[0] = empty("flat gradient", node.input(0).shape, node.input(0).dtype);
+}
+
 }  // namespace
 
 FsdpUnit::FsdpUnit(const Job& job, const Fsdp& fsdp, Parameters parameters)
@@ -59,14 +75,7 @@ Tensor FsdpUnit::make_shard(std::int64_t elements, DType dtype) const {
   return fsdp_.offload ? placeholder(shard.shape(), dtype) : shard;
 }
 
-void FsdpUnit::shard() {
-  fsdp_.version == 1 ? shard_flat() : shard_each();
-  for (const Parameter* parameter : parameters_) {
-    // Views of a flat tensor all have gradients if it has one.
-    if (!is_quantised(*parameter) && (fsdp_.version == 1 ? trainable_ : parameter->trainable))
-      watch_gradient(*parameter, 0);
-  }
-}
+void FsdpUnit::shard() { fsdp_.version == 1 ? shard_flat() : shard_each(); }
 
 void FsdpUnit::shard_flat() {
   for (Parameter* parameter : parameters_) parameter->move_to_device();
@@ -93,6 +102,7 @@ void FsdpUnit::shard_each() {
     shard.kind = parameter->kind;
     parameter->tensor =
         placeholder(parameter->tensor ? parameter->tensor.shape() : parameter->shape, gathered);
+    if (parameter->trainable && !is_quantised(*parameter)) watch_gradient(*parameter, 0);
   }
 }
 
@@ -156,15 +166,25 @@ void FsdpUnit::reshard() {
   copies_.clear();
 }
 
-// FSDP1's weights are pieces of a split, whose gradient is all of theirs joined.
-void FsdpUnit::collect_gradients() {
-  if (fsdp_.version != 1 || !trainable_) return;
-  const Tensor joined = flat_buffer("flat gradient", Category::Gradients, elements_ * fsdp_.shards,
-                                    dtype_, kGatherStream);
-  for (const Parameter* parameter : parameters_) {
-    if (parameter->tensor.requires_grad()) grad_of(parameter->tensor).reset();
+void FsdpUnit::watch_flat_gradient(std::size_t number) {
+  if (!trainable_) return;
+  flat_ = stand_in(placeholder({elements_ * fsdp_.shards}, dtype_));
+  watch_gradient(flat_, number);
+  make_views();
+}
+
+// The weights are pieces of a split, so all have gradients if one has.
+void FsdpUnit::make_views() {
+  if (!trainable_) return;
+  const Scoped recording(state().grad_enabled, true);
+  const Scoped site(state().site, {0, Category::Temporaries});
+  Op op(flat_.tensor);
+  op.derive(join_gradients);
+  for (Parameter* parameter : parameters_) {
+    if (is_quantised(*parameter)) continue;
+    parameter->tensor = placeholder(parameter->shape, dtype_);
+    op.output(parameter->tensor);
   }
-  if (!flat_gradient_) flat_gradient_ = joined;
 }
 
 Tensor FsdpUnit::scatter_gradient(std::int64_t elements, DType from, DType to) const {
@@ -175,13 +195,8 @@ Tensor FsdpUnit::scatter_gradient(std::int64_t elements, DType from, DType to) c
              : flat_buffer("gradient shard", Category::Gradients, elements, to, kReduceStream);
 }
 
-void FsdpUnit::reduce(Overlap& overlap) {
-  if (fsdp_.version == 2) return reduce_each(overlap);
-  if (trainable_) reduce_flat();
-}
-
 void FsdpUnit::reduce_flat() {
-  const Tensor whole = std::move(flat_gradient_);
+  const Tensor whole = std::move(grad_of(flat_.tensor));
   const Parameter& flat = shards_.front();
   const Tensor reduced = scatter_gradient(elements_, dtype_, flat.dtype);
   Tensor& sum = fsdp_.offload ? offloaded_gradient_ : grad_of(flat.tensor);
@@ -214,7 +229,7 @@ void FsdpUnit::end_backward(bool reduced) {
   offloaded_gradient_.reset();
   // T5's position bias gets its gradient after its block is done.
   for (const Parameter* parameter : parameters_) {
-    if (reduced && parameter->tensor.requires_grad()) grad_of(parameter->tensor).reset();
+    if (reduced && parameter->tensor->is_leaf) grad_of(parameter->tensor).reset();
   }
 }
 

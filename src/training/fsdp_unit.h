@@ -30,9 +30,16 @@ class FsdpUnit {
   void start_gather();
   void finish_gather(Overlap& overlap, bool in_forward);
   void reshard();
-  void collect_gradients();
-  void reduce(Overlap& overlap);
   void end_backward(bool reduced);
+
+  // FSDP1. The flat tensor's gradient reaches Simulation::on_gradient under `number`.
+  void watch_flat_gradient(std::size_t number);
+  void make_views();
+  bool has_flat_gradient() const { return static_cast<bool>(grad_of(flat_.tensor)); }
+  void reduce_flat();
+
+  // FSDP2.
+  void reduce_each(Overlap& overlap);
 
  private:
   DType shard_dtype(const models::Parameter& parameter) const;
@@ -41,8 +48,6 @@ class FsdpUnit {
   sim::Tensor make_shard(std::int64_t elements, DType dtype) const;
   void shard_flat();
   void shard_each();
-  void reduce_flat();
-  void reduce_each(Overlap& overlap);
   sim::Tensor scatter_gradient(std::int64_t elements, DType from, DType to) const;
 
   const Job& job_;
@@ -55,7 +60,7 @@ class FsdpUnit {
   sim::Tensor staged_;
   sim::Tensor buffer_;
   std::vector<sim::Tensor> copies_;
-  sim::Tensor flat_gradient_;
+  models::Parameter flat_;  // unsharded
   sim::Tensor offloaded_gradient_;
 };
 

@@ -26,7 +26,7 @@ Tensor sum_of_chunks(const Tensor& rows, std::int64_t tokens, const Block& chunk
   Tensor loss;
   for (std::int64_t done = 0; done < simulated; done += tokens) {
     const Tensors inputs = {slice(rows, 0, std::min(tokens, rows.size(0) - done))};
-    const Tensor part = (state().grad_enabled ? checkpoint(chunk, inputs) : chunk(inputs))[0];
+    const Tensor part = state().grad_enabled ? checkpoint(chunk, inputs)[0] : chunk(inputs)[0];
     loss = loss ? loss + part : part;
   }
   return loss;

@@ -56,9 +56,8 @@ class Replica final : public Engine {
 }  // namespace
 
 std::unique_ptr<Engine> make_replica(models::Model& model) {
-  const Parameters parameters = model.parts.modules.parameters();
-  for (models::Parameter* parameter : parameters) parameter->move_to_device();
-  return std::make_unique<Replica>(model.parts.job, parameters);
+  move_to_device(model.parts.modules);
+  return std::make_unique<Replica>(model.parts.job, model.parts.modules.parameters());
 }
 
 }  // namespace dryfit::training

@@ -20,6 +20,10 @@ Parameter stand_in(Tensor tensor) {
   return parameter;
 }
 
+void move_to_device(const models::Modules& modules) {
+  for (Parameter* parameter : modules.parameters_as_moved()) parameter->move_to_device();
+}
+
 Parameters weights_of(const models::Modules& modules) {
   Parameters parameters = modules.parameters();
   std::erase_if(parameters, [](const Parameter* parameter) {

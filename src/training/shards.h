@@ -19,6 +19,9 @@ sim::Tensor flat_buffer(const char* name, Category category, std::int64_t elemen
 // A trainable parameter of the optimizer's own, in the place of the model's.
 models::Parameter stand_in(sim::Tensor tensor);
 
+// model.to(device), for all that is not there yet.
+void move_to_device(const models::Modules& modules);
+
 // Without buffers.
 Parameters weights_of(const models::Modules& modules);
 

@@ -45,7 +45,7 @@ class ZeroEngine final : public Engine {
         hook_(state().on_gradient, [this](Node& leaf) { arrived(slots_[leaf.arguments[0]]); }) {
     const Parameters weights = weights_of(model.parts.modules);
     cast_for_deepspeed(job_, weights);
-    for (Parameter* parameter : model.parts.modules.parameters()) parameter->move_to_device();
+    move_to_device(model.parts.modules);
     lay_out(optimizer_groups(weights, zero.own_optimizer));
     own(job_.parallel.rank.value_or(fullest_rank()) % partitions_);
     for (std::size_t group = 0; group < groups_.size(); ++group) flatten(group);

@@ -4,20 +4,18 @@
 #include <deque>
 #include <map>
 #include <set>
-#include <unordered_map>
 
 #include "job/releases.h"
 #include "sim/ops.h"
 #include "sim/pinned.h"
-#include "training/coordinator.h"
 #include "training/engine.h"
 #include "training/master.h"
+#include "training/zero3_hooks.h"
 
 namespace dryfit::training {
 namespace {
 
 using namespace sim;
-using models::Module;
 using models::Parameter;
 
 // What the optimizer takes at a time.
@@ -37,12 +35,7 @@ Parameters as_loaded(const Job& job, Parameters weights) {
   return weights;
 }
 
-bool is_norm(const Module& module) {
-  const auto& parameters = module.layer->parameters;
-  return !parameters.empty() && parameters.front()->kind == Parameter::Kind::Vector;
-}
-
-class Zero3Engine final : public Engine, models::ModuleWrapper {
+class Zero3Engine final : public Engine {
  public:
   Zero3Engine(models::Model& model, const Zero& zero)
       : job_(model.parts.job),
@@ -50,42 +43,42 @@ class Zero3Engine final : public Engine, models::ModuleWrapper {
         stream_(zero.overlap ? 1 : 0),
         weights_(as_loaded(job_, weights_of(model.parts.modules))),
         coordinator_(job_, zero, weights_),
-        gradient_hook_(state().on_gradient, [this](Node& leaf) { arrived(leaf.arguments[0]); }),
-        mark_hook_(state().on_mark, [this](Node& mark) { reached(mark.arguments[0]); }) {
+        hooks_(model.parts.modules, job_, zero, weights_, coordinator_),
+        gradient_hook_(state().on_gradient, [this](Node& leaf) { arrived(leaf.arguments[0]); }) {
     state().replaces_linear = true;
     partition();
-    for (Parameter* buffer : model.parts.modules.parameters()) buffer->move_to_device();
+    move_to_device(model.parts.modules);
     start_optimizer();
-    wrap(model.parts.modules);
-    join_experts(model.parts.modules);
-    if (model.parts.hooks.embeddings_require_grad) embedding_ = model.backbone->embedding;
+    for (std::size_t i = 0; i < weights_.size(); ++i) {
+      if (weights_[i]->trainable) watch_gradient(*weights_[i], i);
+    }
   }
 
-  Tensor around(const Module& module, const Tensor& x, const Forward& forward) override {
-    if (state().unwinding) return forward(x);
-    const std::int64_t mark = 2 * std::int64_t{module.id};
-    const Tensor input = marked(x, mark);
-    const auto [first, last] = together_[module.id];
-    if (module.id == first) fetch(first);
-    const Tensor result = forward(with_saved_weight(module, input));
-    if (module.id == last) release(first);
-    if (&module == embedding_ && state().grad_enabled) require_grad(result);
-    return marked(result, mark + 1);
-  }
-
-  void begin_forward() override {
-    if (!std::exchange(in_pass_, true)) coordinator_.begin_pass();
-  }
+  void begin_forward() override { hooks_.begin_forward(); }
+  void end_forward() override { hooks_.end_forward(); }
+  void begin_backward() override { hooks_.begin_backward(); }
 
   void end_backward() override {
     reduce_bucket();
-    coordinator_.release_all();
-    in_pass_ = false;
+    coordinator_.release_backward_leftovers();
   }
 
   void step() override {
-    if (zero_.offload_optimizer) return;
     const Scoped phase(state().phase, Phase::Optimizer);
+    coordinator_.release_all();
+    if (!zero_.offload_optimizer) step_on_device();
+    coordinator_.gather_persistent();
+  }
+
+  Bytes paged_bytes() const override {
+    Bytes bytes = 0;
+    for (const SubGroup& group : sub_groups_)
+      bytes += group.master ? group.master->paged_bytes() : 0;
+    return bytes;
+  }
+
+ private:
+  void step_on_device() {
     for (const Parameter* parameter : weights_) {
       if (parameter->trainable) measure_in_fp64(shard_of(*parameter));
     }
@@ -99,17 +92,6 @@ class Zero3Engine final : public Engine, models::ModuleWrapper {
       group.master->step(std::move(gradient));
     }
   }
-
-  Bytes paged_bytes() const override {
-    Bytes bytes = 0;
-    for (const SubGroup& group : sub_groups_)
-      bytes += group.master ? group.master->paged_bytes() : 0;
-    return bytes;
-  }
-
- private:
-  // PEFT's adapters are modules of their own, and so are gathered apart from their base.
-  using Requests = std::vector<std::vector<std::size_t>>;
 
   DType summed(DType dtype) const { return zero_.fp32_gradients ? DType::Float32 : dtype; }
   std::int64_t shard_of(const Parameter& parameter) const {
@@ -217,76 +199,6 @@ class Zero3Engine final : public Engine, models::ModuleWrapper {
     return pointwise("master weights", empty("cast", Shape{group.elements}, DType::Float32));
   }
 
-  void wrap(models::Modules& modules) {
-    std::unordered_map<const Parameter*, std::size_t> places;
-    for (std::size_t i = 0; i < weights_.size(); ++i) {
-      places[weights_[i]] = i;
-      if (weights_[i]->trainable) watch_gradient(*weights_[i], i);
-    }
-    requests_.resize(state().trace.modules.size());
-    weightless_.resize(requests_.size());
-    together_.resize(requests_.size());
-    for (Module& module : modules) {
-      Requests& requests = requests_[module.id];
-      requests.emplace_back();
-      for (const auto& parameter : module.layer->parameters) {
-        if (parameter->kind == Parameter::Kind::Buffer || parameter->set_aside) continue;
-        if (parameter->is_adapter) requests.emplace_back();
-        requests.back().push_back(places.at(parameter.get()));
-      }
-      // PEFT adds a wrapper and a dropout. A block, its attention, its MLP and its activation are
-      // counted with its two norms.
-      weightless_[module.id] = requests.size() > 1 || is_norm(module) ? 2 : 0;
-      module.wrapper = this;
-    }
-  }
-
-  // The experts' two tensors belong to one module of PyTorch's.
-  void join_experts(models::Modules& modules) {
-    const Module* first = nullptr;
-    for (const Module& module : modules) {
-      together_[module.id] = {module.id, module.id};
-      if (module.role != Module::Role::Stacked) continue;
-      if (first == nullptr) {
-        first = &module;
-        continue;
-      }
-      const ModuleId before = first->id;
-      together_[before] = together_[module.id] = {before, module.id};
-      Requests& joined = requests_[before];
-      const Requests& own = requests_[module.id];
-      joined.front().push_back(own.front().front());
-      joined.insert(joined.end(), own.begin() + 1, own.end());
-      first = nullptr;
-    }
-  }
-
-  // A grouped product saves a view of its weight, which keeps the gathered copy alive until
-  // backward although ZeRO has let go of it.
-  Tensor with_saved_weight(const Module& module, const Tensor& x) const {
-    if (module.role != Module::Role::Stacked || module.layer.get() != module.stock) return x;
-    Op op(x);
-    if (!op.is_active()) return x;
-    op.save(coordinator_.whole(requests_[module.id].front().front()));
-    return op.done(detach(x), pass_through);
-  }
-
-  void fetch(ModuleId module) {
-    for (int i = 0; i < weightless_[module]; ++i) coordinator_.prefetch();
-    for (const auto& request : requests_[module]) coordinator_.fetch(request);
-  }
-
-  void release(ModuleId module) {
-    for (const auto& request : requests_[module]) coordinator_.release(request);
-  }
-
-  void reached(std::int64_t mark) {
-    const auto module = static_cast<ModuleId>(mark / 2);
-    const auto [first, last] = together_[module];
-    if (mark % 2 == 1 && module == last) fetch(first);
-    if (mark % 2 == 0 && module == first) release(first);
-  }
-
   void arrived(std::size_t place) {
     Tensor& grad = grad_of(weights_[place]->tensor);
     if (!grad) return;
@@ -331,19 +243,13 @@ class Zero3Engine final : public Engine, models::ModuleWrapper {
   StreamId stream_;
   Parameters weights_;
   Coordinator coordinator_;
+  Zero3Hooks hooks_;
   Scoped<std::function<void(Node&)>> gradient_hook_;
-  Scoped<std::function<void(Node&)>> mark_hook_;
 
-  std::vector<Requests> requests_;  // by module
-  std::vector<int> weightless_;     // by module: those without weights that are entered with it
-  std::vector<std::pair<ModuleId, ModuleId>>
-      together_;                       // by module: the first and last of those gathered with it
-  const Module* embedding_ = nullptr;  // if backward comes to it although it may be frozen
   std::vector<Tensor> held_;
   std::deque<SubGroup> sub_groups_;
   std::vector<std::size_t> waiting_;  // places in weights_
   std::int64_t waiting_elements_ = 0;
-  bool in_pass_ = false;
 };
 
 }  // namespace
