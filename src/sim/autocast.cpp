@@ -17,7 +17,8 @@ Tensor Autocast::lowered(const Tensor& tensor) {
 }
 
 Tensor Autocast::widened(const Tensor& tensor) {
-  return state().autocast && tensor ? to(tensor, DType::Float32) : tensor;
+  return state().autocast && tensor && is_half(tensor.dtype()) ? to(tensor, DType::Float32)
+                                                               : tensor;
 }
 
 }  // namespace dryfit::sim

@@ -58,9 +58,8 @@ void derivative(Node& node) {
   const Tensor query_sum =
       empty("query grad accumulator", Shape{rows, heads, padded_head_dim(query.size(-1))},
             DType::Float32);
-  const bool grouped = key.size(-2) != heads;
-  const Tensor key_per_head = grouped ? empty_like("grad", query) : Tensor();
-  const Tensor value_per_head = grouped ? empty_like("grad", query) : Tensor();
+  const Tensor key_per_head = grad_per_head(key, -2, heads);
+  const Tensor value_per_head = grad_per_head(value, -2, heads);
   launch("flash attention grad", {&grad, &query, &key, &value, &output},
          {&grads[0], &grads[1], &grads[2]}, 2.5 * forward_flops(query, key, sequences));
 }

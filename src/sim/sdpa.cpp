@@ -13,12 +13,21 @@ double forward_flops(const Tensor& query, const Tensor& key) {
   return 4.0 * static_cast<double>(query.numel()) * static_cast<double>(key.size(2));
 }
 
-// Shaped as `x` is, and stored as [batch, length, heads, head_dim].
-Tensor token_major(const char* op, const Tensor& x) {
-  Layout layout = contiguous_layout({x.size(0), x.size(2), x.size(1), x.size(3)});
-  layout.shape = x.shape();
+// Stored as [batch, length, heads, head_dim].
+Tensor token_major(const char* op, const Shape& shape, DType dtype) {
+  Layout layout = contiguous_layout({shape[0], shape[2], shape[1], shape[3]});
+  layout.shape = shape;
   std::swap(layout.strides[1], layout.strides[2]);
-  return empty(op, layout, x.dtype());
+  return empty(op, layout, dtype);
+}
+
+Shape result_shape(const Tensor& query, const Tensor& value) {
+  return query.shape().with(3, value.size(3));
+}
+
+// The memory-efficient kernels are chosen by this.
+std::int64_t widest_head(const Tensor& query, const Tensor& value) {
+  return std::max(query.size(3), value.size(3));
 }
 
 Shape per_row(const Tensor& query) { return {query.size(0), query.size(1), query.size(2)}; }
@@ -30,9 +39,8 @@ struct Tiles {
   std::int64_t keys;
 };
 
-Tiles backward_tiles(const Tensor& query, bool has_dropout) {
+Tiles backward_tiles(const Tensor& query, std::int64_t head_dim, bool has_dropout) {
   const int capability = state().platform.capability;
-  const std::int64_t head_dim = query.size(3);
   const bool small_shared_memory = capability == 86 || capability == 89 || capability >= 120;
   if (head_dim <= 64 || capability < 70) return {64, 64};
   if (!is_half(query.dtype())) return {capability >= 80 && !small_shared_memory ? 128 : 64, 64};
@@ -41,19 +49,20 @@ Tiles backward_tiles(const Tensor& query, bool has_dropout) {
   return {head_dim <= 96 && !has_dropout ? 128 : 64, 64};
 }
 
-Bytes efficient_workspace_bytes(const Tensor& query, const Tensor& key, bool has_dropout) {
+Bytes efficient_workspace_bytes(const Tensor& query, const Tensor& value, bool has_dropout) {
   constexpr std::int64_t kTileHeader = 4;
   constexpr std::int64_t kMostBlocksWhenSplit = 200;
-  const Tiles tiles = backward_tiles(query, has_dropout);
+  const Tiles tiles = backward_tiles(query, widest_head(query, value), has_dropout);
   const std::int64_t length = query.size(2);
   const std::int64_t head_dim = query.size(3);
   const std::int64_t batch_heads = query.size(0) * query.size(1);
   std::int64_t floats = ceil_div(length, tiles.queries) * ceil_div(head_dim, tiles.keys) *
                         (kTileHeader + tiles.queries * tiles.keys);
-  if (is_half(query.dtype()) && head_dim > tiles.queries) {
+  if (is_half(query.dtype()) && widest_head(query, value) > tiles.queries) {
     const std::int64_t splits = std::clamp<std::int64_t>(kMostBlocksWhenSplit / batch_heads, 1,
-                                                         ceil_div(key.size(2), tiles.keys));
-    floats += 2 * splits * tiles.keys * round_up(head_dim, tiles.queries);
+                                                         ceil_div(value.size(2), tiles.keys));
+    floats += splits * tiles.keys *
+              (round_up(head_dim, tiles.queries) + round_up(value.size(3), tiles.queries));
   }
   return checked_mul(batch_heads, floats * size_of(DType::Float32));
 }
@@ -69,7 +78,7 @@ void efficient_derivative(Node& node) {
   const Tensor& query = node.saved[0];
   const Tensor grad = contiguous(transpose(node.grad(), 1, 2));
   for (const int i : {0, 1, 2}) {
-    node.input_grads[i] = token_major("grad", node.saved[i]);
+    node.input_grads[i] = token_major("grad", node.saved[i].shape(), query.dtype());
     node.input_grads[i]->is_view = true;
   }
   if (node.needs(3)) {
@@ -77,23 +86,23 @@ void efficient_derivative(Node& node) {
     node.input_grads[3] = slice(
         empty("mask grad", query.shape().with(3, round_up(keys, 16)), query.dtype()), 3, keys);
   }
-  const bool grouped = node.saved[1].size(1) != query.size(1);
-  const Tensor key_per_head = grouped ? empty_like("grad", query) : Tensor();
-  const Tensor value_per_head = grouped ? empty_like("grad", query) : Tensor();
+  const Tensor key_per_head = grad_per_head(node.saved[1], 1, query.size(1));
+  const Tensor value_per_head = grad_per_head(node.saved[2], 1, query.size(1));
   Tensor row_sums;
-  const bool volta_wide = state().platform.capability == 70 && query.size(3) > 128;
+  const bool volta_wide =
+      state().platform.capability == 70 && widest_head(query, node.saved[2]) > 128;
   if (is_half(query.dtype()) && !volta_wide) {
     row_sums = empty("row sums", per_row(query), DType::Float32);
   } else {
     const Tensor wide_output = to(node.saved[4], DType::Float32);
     const Tensor wide_grad = to(grad, DType::Float32);
-    const Tensor product = empty_like("mul", query, DType::Float32);
+    const Tensor product = empty_like("mul", grad, DType::Float32);
     const Tensor transposed = empty("row sums", per_row(query), DType::Float32);
     row_sums = empty_like("row sums", transposed);
   }
   const Tensor buffer =
       scratch("attention workspace",
-              efficient_workspace_bytes(query, node.saved[1], node.argument(0) != 0));
+              efficient_workspace_bytes(query, node.saved[2], node.argument(0) != 0));
   launch_backward("efficient attention grad", node, forward_flops(query, node.saved[1]));
 }
 
@@ -109,11 +118,11 @@ Tensor efficient(const Tensor& query, const Tensor& key, const Tensor& value, Te
   const Shape counter = {has_dropout ? 0 : 1};  // with dropout they stay on the host
   const Tensor seed = empty("random state", counter, DType::Int64);
   const Tensor offset = empty("random state", counter, DType::Int64);
-  Tensor result = token_major("efficient attention", query);
+  Tensor result = token_major("efficient attention", result_shape(query, value), query.dtype());
   const std::int64_t rows = op.is_active() ? round_up(query.size(2), 32) : 0;
   const Tensor log_sum = empty("log-sum-exp", per_row(query).with(2, rows), DType::Float32);
-  if (is_half(query.dtype()) && query.size(3) > 128) {
-    empty("output accumulator", query.shape(), DType::Float32);
+  if (is_half(query.dtype()) && widest_head(query, value) > 128) {
+    empty("output accumulator", result.shape(), DType::Float32);
   }
   launch("efficient attention", {&query, &key, &value, &mask}, {&result},
          forward_flops(query, key));
@@ -143,7 +152,8 @@ Tensor cudnn(const Tensor& query, const Tensor& key, const Tensor& value, const 
   for (const Tensor* operand : {&query, &key, &value, &mask}) op.save(*operand);
   const Tensor seed = empty("random state", Shape{1}, DType::Int64);
   const Tensor offset = empty_like("random state", seed);
-  Tensor result = empty_like("cuDNN attention", query);
+  Tensor result = empty_like("cuDNN attention",
+                             alias(query, {result_shape(query, value), query.layout().strides}));
   const Tensor log_sum = empty("log-sum-exp", per_row(query), DType::Float32);
   launch("cuDNN attention", {&query, &key, &value, &mask}, {&result},
          cudnn_flops(query, key, mask));
@@ -153,6 +163,13 @@ Tensor cudnn(const Tensor& query, const Tensor& key, const Tensor& value, const 
 }
 
 Tensor flash(const Tensor& query, const Tensor& key, const Tensor& value, double probability) {
+  const std::int64_t head_dim = query.size(3);
+  if (const std::int64_t aligned = round_up(head_dim, 8); aligned != head_dim) {
+    const Tensor wide_query = pad_last(query, aligned);
+    const Tensor wide_key = pad_last(key, aligned);
+    const Tensor wide_value = pad_last(value, aligned);
+    return slice(flash(wide_query, wide_key, wide_value, probability), 3, head_dim);
+  }
   const Tensor by_token_query = transpose(query, 1, 2);
   const Tensor by_token_key = transpose(key, 1, 2);
   const Tensor by_token_value = transpose(value, 1, 2);
@@ -202,6 +219,30 @@ Tensor repeat_heads(const Tensor& x, std::int64_t heads) {
   const Shape grouped = {x.size(0), x.size(1), 1, x.size(2), x.size(3)};
   return reshape(expand(reshape(x, grouped), grouped.with(2, heads / x.size(1))),
                  x.shape().with(1, heads));
+}
+
+Tensor grad_per_head(const Tensor& x, int dim, std::int64_t heads) {
+  return x.size(dim) == heads ? Tensor() : empty("grad", x.shape().with(dim, heads), x.dtype());
+}
+
+SdpaCall describe_sdpa(const Tensor& query, const Tensor& key, const Tensor& value,
+                       const Tensor& mask, bool causal, double dropout_probability) {
+  const auto is_strided = [](const Tensor& x) {
+    return x && x.size(-1) != 1 && x.layout().strides[-1] != 1;
+  };
+  return {
+      .capability = state().platform.capability,
+      .torch = state().platform.torch,
+      .dtype = state().autocast.value_or(query.dtype()),
+      .head_dim = query.size(3),
+      .masked = static_cast<bool>(mask),
+      .grouped = key.size(1) != query.size(1),
+      .dropout = dropout_probability > 0,
+      .mask_needs_grad = state().grad_enabled && mask.requires_grad(),
+      .value_head_dim = value.size(3),
+      .causal_across_lengths = causal && !mask && key.size(2) != query.size(2),
+      .strided = is_strided(query) || is_strided(key) || is_strided(value) || is_strided(mask),
+  };
 }
 
 Tensor scaled_dot_product_attention(AttentionKernel kernel, const Tensor& query, const Tensor& key,

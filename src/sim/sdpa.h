@@ -5,8 +5,12 @@
 
 namespace dryfit::sim {
 
-// Query, key and value are [batch, heads, length, head_dim]; key and value may have fewer heads.
-// `causal` counts only where there is no mask.
+// What PyTorch's choice among its kernels goes by.
+SdpaCall describe_sdpa(const Tensor& query, const Tensor& key, const Tensor& value,
+                       const Tensor& mask, bool causal, double dropout_probability);
+
+// Query, key and value are [batch, heads, length, head_dim]; key and value may have fewer heads,
+// and value heads of another size. `causal` counts only where there is no mask.
 Tensor scaled_dot_product_attention(AttentionKernel kernel, const Tensor& query, const Tensor& key,
                                     const Tensor& value, const Tensor& mask, bool causal,
                                     double dropout_probability);
@@ -16,6 +20,9 @@ Tensor scaled_dot_product_attention(AttentionKernel kernel, const Tensor& query,
 // `sequences`.
 Tensor flash_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                        double dropout_probability, std::int64_t sequences = 0);
+
+// Where `x` has fewer than `heads` along `dim`, room for its gradient from each of them.
+Tensor grad_per_head(const Tensor& x, int dim, std::int64_t heads);
 
 // Copies each of the heads of `x` so that it has `heads`.
 Tensor repeat_heads(const Tensor& x, std::int64_t heads);

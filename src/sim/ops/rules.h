@@ -10,6 +10,17 @@ namespace dryfit::sim {
 
 using Rules = std::span<const Rule>;
 
+Rules unary_rules();
+Rules arithmetic_rules();
+Rules selection_rules();
+Rules reduction_rules();
+Rules loss_rules();
+Rules layer_rules();
+Rules product_rules();
+Rules einsum_rules();
+Rules image_rules();
+Rules attention_rules();
+
 Rules view_rules();
 Rules copy_rules();
 Rules factory_rules();
@@ -18,7 +29,9 @@ Rules gather_rules();
 Rules sort_rules();
 
 inline constexpr std::array kRuleFamilies = {
-    view_rules, copy_rules, factory_rules, subscript_rules, gather_rules, sort_rules,
+    unary_rules,   arithmetic_rules, selection_rules, reduction_rules, loss_rules, layer_rules,
+    product_rules, einsum_rules,     image_rules,     attention_rules, view_rules, copy_rules,
+    factory_rules, subscript_rules,  gather_rules,    sort_rules,
 };
 
 }  // namespace dryfit::sim
