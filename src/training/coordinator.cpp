@@ -198,18 +198,15 @@ void Coordinator::release(Submodule& module, bool forward) {
   }
 }
 
-void Coordinator::release_backward_leftovers() {
-  for (; !in_backward_.empty(); in_backward_.pop_back()) {
-    Submodule& module = *in_backward_.back();
-    for (const Places* places : {&module.weights, &module.recomputed}) {
-      for (const std::size_t place : *places) {
-        Weight& weight = weights_[place];
-        std::erase(weight.users, &module);
-        if (!weight.persistent) partition(weight);
-      }
-    }
-    module.recomputed.clear();
+// DeepSpeed gathers persistent weights for good only in the second pass. Here every pass ends alike.
+void Coordinator::end_backward() {
+  for (Submodule* module : std::exchange(in_backward_, {})) module->recomputed.clear();
+  for (Weight& weight : weights_) {
+    wait_for(weight);
+    weight.users.clear();
+    if (!weight.persistent) partition(weight);
   }
+  gather_persistent();
 }
 
 void Coordinator::release_all() {

@@ -29,8 +29,8 @@ class Coordinator {
   void release(Submodule& module, bool forward);
   // ZeROOrderedDict: a weight that is read while absent is the reader's too from then on.
   void read(std::size_t place, Submodule& reader);
-  // Of the modules whose inputs needed no gradient.
-  void release_backward_leftovers();
+  // Also releases the modules whose inputs needed no gradient. Only persistent weights stay.
+  void end_backward();
   void release_all();
   void gather_persistent();
 

@@ -60,7 +60,7 @@ class Zero3Engine final : public Engine {
 
   void end_backward() override {
     reduce_bucket();
-    coordinator_.release_backward_leftovers();
+    coordinator_.end_backward();
   }
 
   void step() override {
