@@ -26,7 +26,7 @@ std::string values_of(const Setting& setting) {
   if (setting.name == "gpu") {
     for (const Device& card : device_catalog()) values.push_back(card.id);
   } else if (setting.name == "model") {
-    for (const CatalogEntry& entry : catalog_entries()) values.push_back(entry.ids.front());
+    values = catalog_ids();
   }
   return fmt::format("{}", fmt::join(values, " "));
 }

@@ -80,13 +80,7 @@ Explanation explain_snapshot(Snapshot snapshot) {
 std::optional<std::string> known_model(const std::string& name) {
   if (is_repo_id(name) && !fs::exists(name) && (find_cached_config(name) || find_in_catalog(name)))
     return name;
-  const Names parts = split(to_lower(name), "/\\");
-  for (const CatalogEntry& entry : catalog_entries()) {
-    for (const std::string& id : entry.ids) {
-      if (!parts.empty() && to_lower(id).ends_with('/' + parts.back())) return id;
-    }
-  }
-  return std::nullopt;
+  return namesake_in_catalog(name);
 }
 
 // What the log prints of its job, where the user says nothing of it.

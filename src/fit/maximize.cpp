@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "fit/search.h"
+#include "job/resolve_images.h"
 #include "plan/variation.h"
 
 namespace dryfit {
@@ -52,7 +53,8 @@ Maximized maximize(Trials& trials, bool length) {
     return fits(from) ? largest_that(fits, from, job.varied_lengths ? 0 : kProbesBeyondTheEdge) : 0;
   };
 
-  const auto least = static_cast<std::int64_t>(setting.least);
+  const auto least =
+      std::max(static_cast<std::int64_t>(setting.least), length ? image_tokens(job) : 0);
   const std::int64_t value = largest({}, least);
   const bool is_limit = value > 0 && !trials.run(with(value + 1)).valid;
   Maximized found = {{std::string(setting.name), value, is_limit}, with(value)};

@@ -16,6 +16,7 @@ bool sentences(const Job& job) { return job.framework == Framework::SentenceTran
 bool keras(const Job& job) { return job.framework == Framework::Keras; }
 bool lightning(const Job& job) { return job.framework == Framework::Lightning; }
 bool vit(const Job& job) { return job.model.model_type == "vit"; }
+bool beside_text(const Job& job) { return job.model.has_vision_tower; }
 bool gaudi(const Job& job) { return job.device.runtime == Runtime::Gaudi; }
 // optimum-habana's trainer passes on the generation config of a model that has one.
 bool gaudi_causal(const Job& job) { return gaudi(job) && job.task == Task::CausalLm; }
@@ -65,10 +66,12 @@ constexpr LineRow kLineRows[] = {
   {any, "load_in_8bit", kLoading, "", "false"},
   {any, "load_in_4bit", "", "nf4 = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type=\"nf4\", bnb_4bit_compute_dtype=torch.{compute})\nmodel = {loader}(..., quantization_config=nf4){prepare}"},
   {vit, "image_size", "", "model = {loader}(..., image_size=({height}, {width}), ignore_mismatched_sizes=True)\nimage_processor.size = dict(height={height}, width={width})"},
+  {beside_text, "image_size", "", "image = image.resize(({width}, {height}))  # each one, before the processor"},
   {any, "image_size", "", "image_processor.size = dict(height={height}, width={width})"},
   {any, "use_cache", "", "model.config.use_cache = False"},
   {any, "lora_r", "model = get_peft_model(model, LoraConfig(", "r={v}"},
   {any, "lora_target_modules", "model = get_peft_model(model, LoraConfig(", "target_modules={v}"},
+  {any, "freeze_vision_tower", "", R"(model.get_encoder(modality="image").requires_grad_(False))", "true"},
   {any, "checkpoint_blocks", kApply, "checkpoint_blocks={v}"},
   {any, "offload_activations", kApply, "offload_activations={v}"},
   {any, "chunked_loss", kApply, "chunked_loss={v}"},

@@ -55,6 +55,8 @@ constexpr KeyRow kKeyRows[] = {
   {kTorchtune, "max_length", "tokenizer.max_seq_len"},
   {kDonut, "max_length", "max_length"},
   {kDonut, "image_size", "input_size"},
+  {kAxolotl, "image_size", "image_size"},
+  {kFactory, "freeze_vision_tower", "freeze_vision_tower"},
   {kDonut, "per_device_train_batch_size", "train_batch_sizes"},
 
   {kArguments | kAxolotl, "gradient_checkpointing", "gradient_checkpointing"},

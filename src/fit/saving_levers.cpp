@@ -24,9 +24,10 @@ bool has_bitsandbytes(const Job& job) {
   return is_gpu_under_pytorch(job) && job.device.runtime == Runtime::Cuda;
 }
 
-Lever one_switch(const Start& start, bool offered, SettingKey setting, std::string to) {
+Lever one_switch(const Start& start, bool offered, SettingKey setting, std::string to,
+                 Effect effect = SameTraining) {
   if (!offered) return {Choice};
-  return {Choice, {{{start.change(setting, std::move(to))}}}};
+  return {Choice, {{{start.change(setting, std::move(to))}, effect}}};
 }
 
 Lever halves(const Start& start, SettingKey setting, std::int64_t size,
@@ -214,11 +215,14 @@ Lever length(const Start& start) {
 Lever image_size(const Start& start) {
   const ModelConfig& model = start.job.model;
   Lever lever = {Amount};
-  if (model.image.patch == 0) return lever;
-  const std::int64_t unit = model.swin.depths.empty() ? model.image.patch
-                                                      : (model.image.patch * model.swin.window)
-                                                            << (model.swin.depths.size() - 1);
-  const auto [height, width] = model.image.size;
+  const bool beside_text = start.job.images.count > 0;
+  if (model.image.patch == 0 && !beside_text) return lever;
+  constexpr std::int64_t kUnitBesideText = 224;  // whole tokens, with patches of 14 or 16
+  const std::int64_t unit = beside_text                 ? kUnitBesideText
+                            : model.swin.depths.empty() ? model.image.patch
+                                                        : (model.image.patch * model.swin.window)
+                                                              << (model.swin.depths.size() - 1);
+  const auto [height, width] = beside_text ? start.job.images.size : model.image.size;
   const std::int64_t longer = std::max(height, width);
   const std::int64_t step = unit * ceil_div(longer / unit + 1, kMostSteps);
   for (std::int64_t side = (longer - 1) / unit * unit; side >= unit; side -= step) {
@@ -257,6 +261,8 @@ std::vector<Lever> saving_levers(const Start& start) {
       checkpointing(start),
       one_switch(start, !job.applied.offload_activations, "offload_activations", "true"),
       half_precision(start),
+      one_switch(start, job.images.count > 0 && !job.frozen.tower, "freeze_vision_tower", "true",
+                 DifferentTraining),
       adapters(start),
       length(start),
       image_size(start),

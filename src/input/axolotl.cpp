@@ -154,8 +154,13 @@ void read_axolotl(Reader& reader) {
     reader.set("gradient_checkpointing", "true", *kind);
     reader.doubt_all("gradient_checkpointing");
   }
-  reader.doubt_all("processor_type image_size",
-                   "is for images, which are not modelled for this job");
+  if (reader.take("processor_type"))
+    reader.settings.suggest("images", "1", "the recipe has a processor_type");
+  if (const auto key = reader.take_if_on("freeze_mm_modules")) {
+    reader.set("freeze_vision_tower", "true", *key);
+    reader.set("freeze_multi_modal_projector", "true", *key);
+  }
+  document.drop("image_resize_algorithm");
   read_axolotl_batches(reader);
   read_fsdp(reader, Dialect::Accelerate);
   reader.copy("axolotl");

@@ -52,9 +52,16 @@ bool names_a_choice(const std::string& key) {
                   "mlp_layer_types rope_type position_embedding_type");
 }
 
+// How Transformers 5 saves NaN and the infinities.
+bool is_wrapped_float(const json& value) {
+  return value.is_object() && value.size() == 1 && value.contains("__float__");
+}
+
 void respell_value(const std::string& key, json& value) {
   if (value.is_array()) {
     for (json& item : value) respell_value(key, item);
+  } else if (is_wrapped_float(value)) {
+    value = json(value.front());
   } else if (value.is_number_float()) {
     const auto whole = names_a_count(key) ? parse_integer(value.dump()) : std::nullopt;
     if (whole) value = *whole;
@@ -75,7 +82,7 @@ void respell_value(const std::string& key, json& value) {
 void respell_object(const ConfigKeys& keys, json& object) {
   for (const auto& [key, value] : object.items()) {
     if (value.is_null() || key == "id2label" || key == "label2id") continue;
-    if (value.is_object()) {
+    if (value.is_object() && !is_wrapped_float(value)) {
       respell_object(keys.object(key), value);
       continue;
     }
@@ -115,8 +122,6 @@ json architecture_alone(json config) {
 
 json with_special_floats(json config) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  if (config.is_object() && config.size() == 1 && config.contains("__float__"))
-    return with_special_floats(config.front());
   if (config.is_structured()) {
     for (json& item : config) item = with_special_floats(std::move(item));
   } else if (config.is_string()) {

@@ -85,6 +85,12 @@ bool is_lora_switch(std::string_view name) {
   return is_among(subject, "lora peft peftlora lowrank");
 }
 
+bool has_sign_of_images(std::string_view name) {
+  return std::ranges::any_of(split(to_lower(name), "_-./, "), [](const std::string& word) {
+    return is_among(word, "vlm vl llava mllm multimodal vqa vsft docvqa chartqa textvqa cauldron");
+  });
+}
+
 bool names_a_config(std::string_view word) {
   const std::string name = to_lower(word);
   return name.ends_with(".yaml") || name.ends_with(".yml") || name.ends_with(".json");

@@ -28,4 +28,7 @@ inline bool is_pattern(const Document::Key& targets) {
 
 bool names_a_config(std::string_view word);
 
+// Whether the name of a script or a data set says that it is of images and text.
+bool has_sign_of_images(std::string_view name);
+
 }  // namespace dryfit

@@ -72,9 +72,12 @@ void read_llama_factory(Reader& reader) {
                                    {"use_reentrant", "true"},
                                    {"use_bnb_nested_quant", "true"},
                                    {"kbit_upcast", "none"},
-                                   {"use_cache", "false"}});
-  reader.doubt_all("image_* video_* audio_* freeze_vision_tower freeze_multi_modal_projector",
-                   "is for images or sound, which are not modelled for this job");
+                                   {"use_cache", "false"},
+                                   {"image_max_pixels", "589824"},
+                                   {"image_min_pixels", "1024"},
+                                   {"freeze_vision_tower", "true"},
+                                   {"freeze_multi_modal_projector", "true"}});
+  reader.doubt_all("image_* video_* audio_*", "is for media in a way that is not modelled");
   reader.doubt_all(
       "use_galore use_apollo use_badam use_adam_mini use_muon use_llama_pro use_unsloth_gc use_kt "
       "use_hyper_parallel use_v1_kernels use_dft_loss use_asft_loss use_eaft_loss upcast_layernorm "

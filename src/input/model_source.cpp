@@ -24,8 +24,8 @@ struct FoundConfig {
   std::string name;   // for reports
   std::string place;  // for messages
   std::string origin;
-  fs::path folder;                    // where it is a file
-  std::optional<ModelConfig> listed;  // where it is of the catalog
+  fs::path folder;  // where it is a file
+  std::string note;
 };
 
 json read_json_file(const fs::path& path) {
@@ -59,8 +59,8 @@ bool looks_like_path(std::string_view name) {
 FoundConfig find_by_id(const std::string& id) {
   if (const auto cached = is_repo_id(id) ? find_cached_config(id) : std::nullopt)
     return in_file(*cached, id, "Hub cache");
-  if (std::optional<ModelConfig> listed = find_in_catalog(id))
-    return {*listed->source.config, listed->name, listed->name, listed->origin, {}, listed};
+  if (std::optional<CatalogRow> row = find_catalog_row(id))
+    return {std::move(row->config), row->id, row->id, "built-in catalog", {}, row->note};
   const HubDownload download = download_config(id);
   if (download.failure.empty()) return {parse_python_json(download.config, id), id, id, "Hub"};
   const std::optional<std::string> meant = meant_in_catalog(id);
@@ -82,8 +82,12 @@ FoundConfig find_config(const std::string& name) {
   if (fs::is_directory(status)) return in_file(config_in(name), name, "folder");
   if (fs::exists(status)) return in_file(name, name, "file");
   if (const auto id = repo_id_in_address(trim(name), hub_endpoint())) return find_by_id(*id);
-  if (looks_like_path(name)) return in_file(name, name, "file");
-  return find_by_id(std::string(trim(name)));
+  if (!looks_like_path(name)) return find_by_id(std::string(trim(name)));
+  if (const std::optional<std::string> namesake = namesake_in_catalog(name)) {
+    throw Error("there is no {} here. If it is a copy of '{}', which is built in, give --model {}.",
+                printable(name), *namesake, *namesake);
+  }
+  return in_file(name, name, "file");
 }
 
 // Null where there is no such file.
@@ -101,9 +105,10 @@ std::shared_ptr<const json> image_processor_of(const FoundConfig& found) {
   settings = settings.contains("image_processor") ? json(settings.at("image_processor"))
                                                   : file_beside(found, "preprocessor_config.json");
   if (settings.is_object()) return std::make_shared<const json>(std::move(settings));
-  // The cache may hold the config alone.
-  const auto listed = found.origin == "Hub cache" ? find_in_catalog(found.name) : std::nullopt;
-  return listed ? listed->image_processor : nullptr;
+  // The Hub's cache may hold the config alone.
+  const bool is_id = found.origin == "Hub cache" || found.origin == "built-in catalog";
+  const std::optional<CatalogRow> row = is_id ? find_catalog_row(found.name) : std::nullopt;
+  return row ? row->image_processor : nullptr;
 }
 
 std::string model_named_in(const Settings& settings) {
@@ -116,15 +121,12 @@ std::string model_named_in(const Settings& settings) {
 }  // namespace
 
 ModelConfig load_model(const std::string& name, ConfigOptions options) {
-  FoundConfig found = find_config(name);
-  if (found.listed) {
-    const bool is_usual = !options.has_images && !(found.listed->program && options.transformers);
-    return is_usual ? std::move(*found.listed) : read_again(*found.listed, options);
-  }
+  const FoundConfig found = find_config(name);
   options.folder = found.folder;
   ModelConfig model = read_model_config(found.config, found.place, options);
   model.name = found.name;
   model.origin = found.origin;
+  if (!found.note.empty()) model.notes.push_back(found.note);
   if (model.has_vision_tower && options.has_images)
     model.image_processor = image_processor_of(found);
   return model;

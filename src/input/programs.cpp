@@ -123,12 +123,10 @@ Program recognise_program(const Origin& origin, Files& files, Settings& settings
     settings.suggest("framework", "trl", "the launch line's");
   }
   if (name.ends_with("single_device")) settings.program = name;  // of torchtune
-  if (std::ranges::any_of(words_in(name), [](const std::string& word) {
-        return is_among(word, "vlm vl llava video");
-      })) {
-    settings.doubt(printable(name),
-                   fmt::format("{} trains on images, which are not modelled for this job.",
-                               printable(origin.key)));
+  if (has_sign_of_images(name)) settings.suggest("images", "1", "the script's name says so");
+  if (std::ranges::count(words_in(name), "video") > 0) {
+    settings.doubt(printable(name), fmt::format("{} trains on video, which is not modelled.",
+                                                printable(origin.key)));
   }
   suggest_for_example(name, settings);
   return {settings.program == "TRL" ? std::optional(Dialect::Trainer) : std::nullopt,

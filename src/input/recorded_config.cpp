@@ -63,6 +63,27 @@ void read_classes(const program::Program& program, ModelConfig& model) {
               printable(model.name), model.model_type);
 }
 
+// BART and BERT have a causal class too, which is not what their checkpoints are.
+const ModelClass* usual_class(const ModelConfig& model) {
+  const Task task = is_set(*model.derived, "is_encoder_decoder") ? Task::Seq2Seq
+                    : is_set(*model.derived, "is_decoder")       ? Task::CausalLm
+                                                                 : Task::MaskedLm;
+  const ModelClass* usual = class_for(model, task);
+  return usual != nullptr ? usual : &model.classes.front();
+}
+
+// Its errors name a key or a condition, and not the file.
+json derive(const program::Program& program, const json& config, const std::string& name) try {
+  return program::derive_config(program, with_special_floats(config));
+} catch (const program::OutsideGuards&) {
+  throw;
+} catch (const std::exception& error) {
+  std::string_view why = error.what();
+  if (why.ends_with('.')) why.remove_suffix(1);
+  throw Error("{} is no config of the type '{}': {}. Correct it.", printable(name),
+              printable(program.model_type), why);
+}
+
 void choose_class(const ConfigKeys& keys, ModelConfig& model) {
   const ModelClass* chosen = nullptr;
   const Names named = keys.texts("architectures");
@@ -70,7 +91,7 @@ void choose_class(const ConfigKeys& keys, ModelConfig& model) {
     if (chosen == nullptr) chosen = class_named(model, name);
   }
   if (chosen == nullptr && !named.empty()) model.unknown_class = named.front();
-  if (chosen == nullptr) chosen = &model.classes.front();
+  if (chosen == nullptr) chosen = usual_class(model);
   model.task = chosen->task;
   model.architecture = chosen->name;
 }
@@ -112,9 +133,8 @@ void read_recorded(const store::ProgramPtr& program, const json& config, ModelCo
   model.program = program;
   model.recorded_with = program->transformers;
   read_classes(*program, model);
+  model.derived = std::make_shared<const json>(derive(*program, config, model.name));
   choose_class(ConfigKeys(config, model.name), model);
-  model.derived =
-      std::make_shared<const json>(program::derive_config(*program, with_special_floats(config)));
 
   const json& derived = *model.derived;
   const json& text = text_config_of(derived);

@@ -189,6 +189,8 @@ void doubt_no_limit(Reader& reader, std::string_view names) {
 
 void doubt_lengths_of_data(Reader& reader) {
   for (const auto& [name, key] : reader.document.extract("dataset*").keys) {
+    if (has_sign_of_images(key.text))
+      reader.settings.suggest("images", "1", "the name of its data set says so");
     const Names words = words_in(name);
     if (!words.empty() && is_among(words.back(), "len length seqlen tokens") &&
         parse_integer(key.text) > reader.settings.get<std::int64_t>("max_length"))

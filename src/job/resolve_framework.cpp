@@ -63,6 +63,9 @@ void choose_task(Defaults& defaults) {
   if (std::ranges::count(job.model.classes, job.task, &ModelClass::task) > 1) {
     defaults.value_or<std::string>("architecture", loaded->name,
                                    "another class of the type may leave parts out");
+    // A program lists the class that reads images first, and then that of the text model alone.
+    job.model.has_vision_tower &=
+        loaded == &*std::ranges::find(job.model.classes, job.task, &ModelClass::task);
   }
   if (job.task == Task::SequenceClassification || job.task == Task::ImageClassification) {
     job.model.labels = defaults.value_or<std::int64_t>(

@@ -33,6 +33,10 @@ std::string batch_of(const Job& job) {
   if (image.patch > 0)
     sizes.push_back(fmt::format("{}x{} pixels", image.size.height, image.size.width));
   if (reads_text(job.model)) sizes.push_back(with_commas(job.length) + " tokens");
+  if (const auto& [count, size, processed] = job.images; count > 0) {
+    sizes.back() += fmt::format(" with {} {} of {}x{}", count, count == 1 ? "image" : "images",
+                                size.height, size.width);
+  }
   if (job.target_length > 0) sizes.push_back(with_commas(job.target_length) + " target tokens");
   return fmt::format("{} x {}", job.batch, fmt::join(sizes, " and "));
 }

@@ -15,19 +15,19 @@ inline std::string one_of(const Names& choices) {
   return *rc::gen::resize(rc::kNominalSize, rc::gen::elementOf(choices)) + ' ';
 }
 
-// From the catalog, cut to two layers.
+// A hand-written one from the catalog, cut to two layers.
 inline ModelConfig any_model() {
-  static const std::vector<CatalogEntry> kModels = catalog_entries();
-  const bool decoder_only = *rc::gen::arbitrary<bool>();
+  static const auto kModels = [] {
+    std::array<std::vector<ModelConfig>, 2> by_kind;
+    for (const CatalogEntry& entry : catalog_entries()) {
+      if (!entry.config.program && !entry.config.quantised)
+        by_kind.at(entry.config.decoder_only ? 1 : 0).push_back(entry.config);
+    }
+    return by_kind;
+  }();
+  const std::vector<ModelConfig>& models = kModels.at(*rc::gen::arbitrary<bool>() ? 1 : 0);
   ModelConfig model =
-      kModels[*rc::gen::resize(rc::kNominalSize,
-                               rc::gen::suchThat(rc::gen::inRange<std::size_t>(0, kModels.size()),
-                                                 [&](std::size_t place) {
-                                                   return is_decoder_only(
-                                                              kModels[place].config.family) ==
-                                                          decoder_only;
-                                                 }))]
-          .config;
+      models[*rc::gen::resize(rc::kNominalSize, rc::gen::inRange<std::size_t>(0, models.size()))];
   model.sliding_layers.resize(model.layers = 2);
   model.decoder.layers = std::min<std::int64_t>(model.decoder.layers, 2);
   return model;
