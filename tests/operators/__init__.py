@@ -10,6 +10,7 @@ statement is its result, through which backward then runs. Each case runs with a
   needs a gradient. It is freed when nothing holds it, unless `leaf=True` makes it a parameter.
   `order=(0, 2, 1)` lists its dimensions from outermost to innermost in memory.
 - `checkpoint(function, *tensors)` is the non-reentrant one.
+- `kernels` has the fused functions of other packages (packages.py).
 - `h100:` in front names a card other than the A100, and `raises:` a case that PyTorch refuses.
 
 What is compared is the result and each input's gradient (dtype, shape and strides), and the

@@ -13,6 +13,7 @@ import torch
 import torch.utils.checkpoint
 
 from dryfit import values
+from operators import packages
 from operators.cases import CARDS, DTYPES, MODES, Case
 from operators.outcome import RAISES, Outcome, describe
 
@@ -92,7 +93,8 @@ def run(case, mode):
             return Source.apply(anchor, make, report)
         return inputs[-1] if kind == "leaf" else make()
 
-    function = case.function(make_input, torch=torch, F=torch.nn.functional, checkpoint=checkpoint)
+    modules = {"torch": torch, "F": torch.nn.functional, "kernels": packages}
+    function = case.function(make_input, checkpoint=checkpoint, **modules)
     gc.collect()  # or what an earlier case left would be freed in this one
     gc.freeze()
     take_events()

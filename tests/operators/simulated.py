@@ -1,4 +1,4 @@
-"""Runs a case through the rules: its tensors are stand-ins for those of build/tests/call_operators."""
+"""Runs a case through the rules. Its tensors stand in for those of the tool call_operators."""
 
 import json
 import subprocess
@@ -44,7 +44,7 @@ for _name in UNARY.split() + [form + name for name in BINARY.split() for form in
 
 
 class Namespace:
-    """torch, torch.linalg or torch.nn.functional."""
+    """torch, or another module of functions."""
 
     def __init__(self, tool, prefix=""):
         self.tool, self.prefix = tool, prefix
@@ -136,13 +136,13 @@ class Tool:
 
     def run(self, case, mode):
         outcome, card = Outcome(), CARDS[case.card]
-        names = {"torch": Namespace(self), "F": Namespace(self), "checkpoint": self.checkpoint}
+        modules = dict.fromkeys(("torch", "F", "kernels"), Namespace(self))
         autocast = encoded(DType(case.half) if mode == "autocast" else None)
         self.send(f"begin {card.capability} {card.multiprocessors} {autocast}")
         try:
-            result = case.function(self.make_input, **names)()
+            result = case.function(self.make_input, checkpoint=self.checkpoint, **modules)()
             outcome.add_events(self.ask("forward"))
-            outcome.words.append(f"result:{described(result)}")
+            outcome.words.append(f"result:{described(self.ask(f'echo {encoded(result)}'))}")
             if self.ask(f"loss {encoded(result)}"):
                 del result
                 outcome.words.append("backward")

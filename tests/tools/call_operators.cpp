@@ -199,6 +199,7 @@ Value run_checkpoint(std::istream& words) {
 std::string answer(const std::string& request, std::istream& words) {
   if (request == "input") return handed_over(make_input(words));
   if (request == "call") return handed_over(call(words));
+  if (request == "echo") return handed_over(read_value(words));
   if (request == "checkpoint") return handed_over(run_checkpoint(words));
   if (request == "backward") return run_backward();
   if (request == "forward") {

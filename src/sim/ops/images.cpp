@@ -221,6 +221,27 @@ Value interpolate_rule(Arguments a) {
                     flag_from(a[6]) || (!a[3].is_none() && a[3].text() == "bicubic"));
 }
 
+Value grid_sample_rule(Arguments a) {
+  // Autocast gives both the wider of their types.
+  const bool widens = result_type(a[0], a[1]) == DType::Float32;
+  const Tensor grid =
+      widens ? Autocast::widened(batch_of_images(a[1], 2)) : batch_of_images(a[1], 2);
+  const Tensor x = widens ? Autocast::widened(batch_of_images(a[0], 2)) : batch_of_images(a[0], 2);
+  if (x.dtype() != grid.dtype()) throw Error("the input and the grid differ in their dtypes");
+  Op op(x, grid);
+  op.save(grid);
+  op.save(x);
+  const Shape shape = with_spatial(x.shape(), {grid.size(1), grid.size(2)});
+  return op.done(compute("grid_sample", shape, x.dtype(), {&x, &grid}), [](Node& node) {
+    const Tensor& places = node.saved[0];
+    if (node.needs(0))
+      node.input_grads[0] =
+          compute("grad", node.input(0).shape, places.dtype(), {&node.grad(), &places});
+    const Tensor places_grad = compute("grad", places.shape(), places.dtype(), {&node.grad()});
+    if (node.needs(1)) node.input_grads[1] = places_grad;
+  });
+}
+
 constexpr std::string_view kConvolutionParameters =
     "input weight bias stride padding dilation groups";
 constexpr std::string_view kAverageParameters =
@@ -238,6 +259,7 @@ constexpr auto kImageRules = std::to_array<Rule>({
     {"max_pool2d", kMaxParameters, pooling_rule<Pooling::Max, 2>},
     {"adaptive_avg_pool1d", "input output_size", adaptive_pooling_rule<1>},
     {"adaptive_avg_pool2d", "input output_size", adaptive_pooling_rule<2>},
+    {"grid_sample", "input grid mode padding_mode align_corners", grid_sample_rule},
     {"interpolate", "input size scale_factor mode align_corners recompute_scale_factor antialias",
      interpolate_rule},
 });

@@ -255,6 +255,17 @@ Value cumprod_rule(Arguments a) {
   return cumsum_rule(a);
 }
 
+Value cummax_rule(Arguments a) {
+  const Tensor& x = a[0].tensor();
+  dim_from(a[1], x.rank());
+  refuse_gradient(x);
+  const Tensor values = empty("cummax", x.shape(), x.dtype());
+  const Tensor indices = empty("indices", x.shape(), DType::Int64);
+  const Tensor rows = contiguous(x);
+  launch("cummax", {&rows}, {&values, &indices});
+  return List{values, indices};
+}
+
 Value diff_rule(Arguments a) {
   Tensor x = a[0].tensor();
   if (x.rank() == 0 || a[1].integer_or(1) != 1) throw Error("only first differences are modelled");
@@ -289,6 +300,7 @@ constexpr auto kReductionRules = std::to_array<Rule>({
     {"logsumexp", "input dim|axis keepdim|keepdims", logsumexp_rule},
     {"cumsum", "input dim|axis dtype", cumsum_rule},
     {"cumprod", "input dim|axis dtype", cumprod_rule},
+    {"cummax cummin", "input dim|axis", cummax_rule},
     {"diff", "input n dim|axis prepend append", diff_rule},
 });
 

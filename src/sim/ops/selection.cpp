@@ -28,6 +28,8 @@ Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b, DType dt
 
 // Tensor.where has the condition second.
 Value where_rule(Arguments a) {
+  if (a[1].is_none() && a[2].is_none())
+    return find_rule("nonzero")->run(std::array<Value, 2>{a[0], true});
   const auto is_mask = [](const Value& value) {
     return value.as<Tensor>() != nullptr && value.tensor().dtype() == DType::Bool;
   };

@@ -81,6 +81,7 @@ Tensor applied(const Unary& function, const Tensor& given, Into into = Into::New
 
 constexpr Unary kAbs = {"abs", Gives::Same, Keeps::Input, 1};
 constexpr Unary kAcos = {"acos", Gives::Wide, Keeps::Input, 5};
+constexpr Unary kAsinh = {"asinh", Gives::Float, Keeps::Input, 3};
 constexpr Unary kAtan = {"atan", Gives::Float, Keeps::Input, 2};
 constexpr Unary kCos = {"cos", Gives::Float, Keeps::Input, 2};
 constexpr Unary kCosh = {"cosh", Gives::Wide, Keeps::Input, 1};
@@ -150,7 +151,8 @@ Value square_rule(Arguments a) { return pow(real_input(a)); }
 constexpr auto kUnaryRules = std::to_array<Rule>({
     {"abs absolute", "input", unary<kAbs>},
     {"abs_", "input", unary<kAbs, Into::First>},
-    {"acos asin arccos arcsin", "input", unary<kAcos>},
+    {"acos arccos", "input", unary<kAcos>},
+    {"asinh arcsinh", "input", unary<kAsinh>},
     {"atan arctan", "input", unary<kAtan>},
     {"cos", "input", unary<kCos>},
     {"cosh sinh", "input", unary<kCosh>},
