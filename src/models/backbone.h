@@ -25,7 +25,6 @@ struct Output {
 // The places where training/ changes how a forward pass runs. An absent one runs the stock code.
 struct Hooks {
   void (*rotate)(Tensor& query, Tensor& key, const Tensor& cos, const Tensor& sin) = nullptr;
-  Tensor (*gated_activation)(const Tensor& gate, const Tensor& up) = nullptr;
   // It may decline, with an absent result.
   std::function<Tensor(const Tensor& hidden, const Module& head, const Tensor& labels)>
       head_and_loss;

@@ -264,7 +264,6 @@ class Decoder final : public Backbone {
 
   Tensor mlp(const DecoderBlock& block, const Tensor& x) const {
     if (block.experts) return block.experts->forward(x);
-    const auto fused_gate = parts_.hooks.gated_activation;
     const auto activated = [&](const Tensor& gate) {
       return block.activation->use(gate, [&](const Tensor& input) {
         const auto scope = inside(block.mlp->id);
@@ -273,16 +272,12 @@ class Decoder final : public Backbone {
     };
     if (traits_.fused_projections) {
       const auto [gate, up, none] = split_last((*block.gate_up)(x), 2);
-      const Tensor hidden = fused_gate != nullptr ? fused_gate(gate, up) : up * activated(gate);
+      const Tensor hidden = up * activated(gate);
       return (*block.down)(hidden);
     }
     Tensor hidden = (*block.gate)(x);
-    if (fused_gate != nullptr) {
-      hidden = fused_gate(hidden, (*block.up)(x));
-    } else {
-      hidden = activated(hidden);
-      hidden = hidden * (*block.up)(x);
-    }
+    hidden = activated(hidden);
+    hidden = hidden * (*block.up)(x);
     return (*block.down)(hidden);
   }
 

@@ -4,15 +4,19 @@
 
 #include <bit>
 
+#include "job/liger_patches.h"
 #include "job/releases.h"
 #include "sim/autocast.h"
 #include "sim/ops.h"
+#include "training/liger_experts.h"
 #include "training/losses.h"
 
 namespace dryfit::training {
 namespace {
 
 using namespace sim;
+using models::Call;
+using models::Module;
 using models::StockLayer;
 
 Tensor contiguous_input(const Tensor& x) {
@@ -41,6 +45,31 @@ Tensor rms_norm(const StockLayer& layer, const Tensor& x) {
   const Tensor deviation = empty("deviation", x.shape().with(-1, 1), DType::Float32);
   for (const Tensor* saved : {&input, &weight, &deviation}) op.save(*saved);
   return op.done(std::move(result), rms_norm_derivative, kOverwritesGrad);
+}
+
+void layer_norm_derivative(Node& node) {
+  const Tensor grad = contiguous(node.grad());
+  std::array<Tensor, 3> partial_sums;
+  for (const int i : {1, 2}) {
+    const std::int64_t partials = node.needs(i) ? state().platform.multiprocessors : 0;
+    partial_sums.at(i) = empty("partial sums", Shape{partials, grad.size(-1)}, DType::Float32);
+  }
+  node.input_grads[0] =
+      view_of(compute("layer_norm grad", grad.shape(), node.saved[0].dtype(), {&grad}));
+  for (const int i : {1, 2}) {
+    if (node.needs(i)) node.input_grads[i] = sum_to(partial_sums.at(i), node.input(i).shape);
+  }
+}
+
+// Autocast does not widen it, as it does PyTorch's.
+Tensor fused_layer_norm(const StockLayer& layer, const Tensor& x) {
+  Op op(x, layer.tensor(0), layer.tensor(1));
+  const Tensor input = contiguous_input(x);
+  Tensor result = pointwise("layer_norm", input);
+  const Tensor mean = empty("mean", x.shape().with(-1, 1), DType::Float32);
+  const Tensor deviation = empty_like("deviation", mean);
+  for (const Tensor* saved : {&input, &mean, &deviation}) op.save(*saved);
+  return op.done(std::move(result), layer_norm_derivative);
 }
 
 // In place, once the tokens are outermost.
@@ -77,6 +106,25 @@ Tensor gated_activation(const Tensor& gate, const Tensor& up) {
     launch("gated activation grad", {&grad}, {&node.saved[0], &node.saved[1]});
     for (const int i : {0, 1}) node.input_grads[i] = view_of(node.saved[i]);
   });
+}
+
+// A name may also be that of another class in some layers, such as a layer of experts.
+void replace_mlp(Module& mlp, bool one_matrix) {
+  const Module* gate = mlp.child(one_matrix ? "gate_up_proj" : "gate_proj");
+  const Module* up = one_matrix ? gate : mlp.child("up_proj");
+  const Module* down = mlp.child("down_proj");
+  if (gate == nullptr || up == nullptr || down == nullptr) return;
+  const auto forward = [=](const Call& call) -> Tensors {
+    const Tensor& x = call.inputs.at(0);
+    Tensor hidden = (*gate)(x);
+    if (one_matrix) {
+      const auto [first, second, none] = split_last(hidden, 2);
+      return {(*down)(gated_activation(first, second))};
+    }
+    hidden = gated_activation(hidden, (*up)(x));
+    return {(*down)(hidden)};
+  };
+  mlp.add_hook({models::Hook::Level::Replacement, forward});
 }
 
 Tensor product(const Shape& shape, const Tensor& a, const Tensor& b, std::int64_t depth) {
@@ -140,29 +188,49 @@ Tensor fused_head_and_loss(const Tensor& hidden, const Tensor& weight, const Ten
   });
 }
 
+void patch(Module& module, LigerPatches::Kernel kernel,
+           const std::shared_ptr<ExpertTuning>& tuning) {
+  using enum LigerPatches::Kernel;
+  switch (kernel) {
+    case RmsNorm:
+    case RmsNormInPlace:
+      module.stock->function = kernel == RmsNorm ? rms_norm<false> : rms_norm<true>;
+      break;
+    case LayerNorm:
+      module.stock->function = fused_layer_norm;
+      break;
+    case GatedMlp:
+    case FusedGatedMlp:
+      replace_mlp(module, kernel == FusedGatedMlp);
+      break;
+    case Experts:
+      module.add_hook({models::Hook::Level::Replacement,
+                       [tuning](const Call& call) { return fused_experts(call, tuning); }});
+      break;
+  }
+}
+
 }  // namespace
 
 void apply_liger(models::Model& model) {
-  const Family family = model.parts.job.model.family;
-  if (family == Family::Gpt2) return;
-  // Where a norm's result is added to the residual, its gradient is shared and must be kept.
-  const bool sandwich = family == Family::Gemma2 || family == Family::Gemma3;
-  for (models::Module& module : model.parts.modules) {
-    if (module.role != models::Module::Role::RmsNorm) continue;
-    module.stock->function = sandwich ? rms_norm<false> : rms_norm<true>;
+  const LigerPatches* patches = liger_patches(model.parts.job.model);
+  if (patches == nullptr) return;
+  const auto tuning = std::make_shared<ExpertTuning>();
+  for (Module& module : model.parts.modules) {
+    const auto kernel = patches->kernel_for(module.name());
+    if (kernel && module.role != Module::Role::Inner) patch(module, *kernel, tuning);
   }
   models::Hooks& hooks = model.parts.hooks;
-  hooks.rotate = rotate;
-  hooks.gated_activation = gated_activation;
-  if (family == Family::Granite) return;
-  hooks.head_and_loss = [&job = model.parts.job](const Tensor& hidden, const models::Module& head,
+  if (patches->rotates) hooks.rotate = rotate;
+  if (!patches->fuses_loss) return;
+  hooks.head_and_loss = [&job = model.parts.job](const Tensor& hidden, const Module& head,
                                                  const Tensor& labels) {
     const bool skips_logits = state().training || job.transformers >= transformers_since::kVersion5;
     if (!skips_logits || needs_whole_logits(job)) return Tensor();
     const Scoped outside_the_trunk(state().offloads, false);
-    return head.use(hidden, [&](const Tensor& x) {
-      return fused_head_and_loss(x, head.weight().tensor, labels);
-    });
+    const auto loss = [&](const Tensor& x) { return fused_head_and_loss(x, head.read(0), labels); };
+    // It reads the weight with no call of the head, but makes FSDP believe in one.
+    return job.parallel.as<Fsdp>() != nullptr ? head.use(hidden, loss) : loss(hidden);
   };
 }
 
