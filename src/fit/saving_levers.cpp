@@ -5,6 +5,7 @@
 
 #include "core/text.h"
 #include "fit/lever.h"
+#include "job/liger_patches.h"
 #include "job/releases.h"
 #include "plan/variation.h"
 
@@ -85,7 +86,7 @@ Lever loss(const Start& start) {
     lever.options.push_back({{start.change("loss_type", "chunked_nll")}});
   if (!job.applied.chunked_loss) lever.options.push_back({{start.change("chunked_loss", "true")}});
   if (job.uses_trainer() && job.transformers >= transformers_since::kLiger &&
-      job.device.capability >= 75 && !job.model.has_experts)
+      job.device.capability >= 75 && liger_patches(job.model) != nullptr)
     lever.options.push_back({{start.change("use_liger_kernel", "true")}});
   return lever;
 }

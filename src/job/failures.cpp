@@ -93,10 +93,6 @@ Diagnostics foreseeable_failures(const Job& job) {
     fails(Code::LigerWithoutImages,
           "Liger 0.8.7 fails on a multimodal Gemma 3 when a batch has no image.");
   }
-  if (job.liger && job.model.family == Family::Gpt2) {
-    fails(Code::NoLigerKernels,
-          "Liger has no kernels for GPT-2, so --use_liger_kernel changes nothing.");
-  }
   const bool has_limit =
       job.model.positions == Positions::Table || job.model.positions == Positions::Rotary;
   if (has_limit && job.target_length > job.model.decoder.max_positions) {

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "job/defaults.h"
+#include "job/liger_patches.h"
 #include "job/releases.h"
 
 namespace dryfit {
@@ -61,10 +62,8 @@ void kernels(Defaults& defaults) {
     job.hybrid_kernels = defaults.value<bool>(
         "hybrid_kernels", "without their packages, these layers run Transformers' PyTorch code");
   }
-  if (job.liger && job.model.family == Family::Granite) {
-    job.diagnostics.push_back(note(Code::UpperBound,
-                                   "Liger's unfused loss for Granite is not modelled. The plain "
-                                   "loss, which needs more, is counted."));
+  if (job.liger) {
+    for (Diagnostic& one : liger_diagnostics(job.model)) job.diagnostics.push_back(std::move(one));
   }
   job.loss = std::array{Loss::Whole, Loss::Chunked, Loss::Split}.at(
       defaults.value_or<std::int64_t>("loss_type", "nll", ""));
