@@ -29,6 +29,14 @@ Job job_with(const std::string& flags) {
                      parse_hardware("rtx4090").device);
 }
 
+// While it lives, a type that has a hand-written family is planned from its program.
+struct ProgramsFirst {
+  ProgramsFirst() { setenv("DRYFIT_PROGRAMS", DRYFIT_PROGRAMS, 1); }
+  ProgramsFirst(const ProgramsFirst&) = delete;
+  ProgramsFirst& operator=(const ProgramsFirst&) = delete;
+  ~ProgramsFirst() { unsetenv("DRYFIT_PROGRAMS"); }
+};
+
 void time_simulation(benchmark::State& state, const Job& job) {
   while (state.KeepRunning()) benchmark::DoNotOptimize(simulate(job));
 }
@@ -73,9 +81,8 @@ void Fit(benchmark::State& state, const std::string& flags) {
   while (state.KeepRunning()) benchmark::DoNotOptimize(fit(words));
 }
 
-void WholeProcess(benchmark::State& state, const char* flags) {
-  Names words = split(
-      "dryfit plan --suggest_fix=false --gpu rtx4090 --model " + kModel + ' ' + kBase + flags, " ");
+void time_process(benchmark::State& state, const std::string& command) {
+  Names words = split(command, " ");
   std::vector<char*> arguments(words.size() + 1);
   std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
   posix_spawn_file_actions_t quiet;
@@ -88,23 +95,44 @@ void WholeProcess(benchmark::State& state, const char* flags) {
     if (posix_spawn(&child, DRYFIT_PROGRAM, &quiet, nullptr, arguments.data(), environ) != 0 ||
         wait4(child, &status, 0, &usage) != child || !WIFEXITED(status) ||
         WEXITSTATUS(status) > 1) {
-      state.SkipWithError("dryfit plan failed");
+      state.SkipWithError("dryfit failed");
     }
     state.counters["peak_MB"] = static_cast<double>(usage.ru_maxrss) * 1024 / 1e6;
   }
   posix_spawn_file_actions_destroy(&quiet);
 }
 
+void StartUp(benchmark::State& state) { time_process(state, "dryfit --version"); }
+
+void WholeProcess(benchmark::State& state, const char* flags) {
+  time_process(state, "dryfit plan --suggest_fix=false --gpu rtx4090 --model " + kModel + ' ' +
+                          kBase + flags);
+}
+
+void Recorded(benchmark::State& state, void (*by_hand)(benchmark::State&, const char*),
+              const char* flags) {
+  const ProgramsFirst programs;
+  by_hand(state, flags);
+}
+
 // These come first, because a child's peak memory is never reported below its parent's.
+BENCHMARK(StartUp)->UseRealTime();
 BENCHMARK_CAPTURE(WholeProcess, lora, kLora)->UseRealTime();
 BENCHMARK_CAPTURE(WholeProcess, full, "")->UseRealTime();
 BENCHMARK_CAPTURE(WholeProcess, qlora, kHeaviest)->UseRealTime();
+BENCHMARK_CAPTURE(Recorded, process_lora, WholeProcess, kLora)->UseRealTime();
 BENCHMARK_CAPTURE(Simulate, lora, kLora);
 BENCHMARK_CAPTURE(Simulate, full, "");
 BENCHMARK_CAPTURE(Simulate, qlora, kHeaviest);
 BENCHMARK_CAPTURE(Verdict, lora, kLora);
 BENCHMARK_CAPTURE(Verdict, full, "");
 BENCHMARK_CAPTURE(Verdict, qlora, kHeaviest);
+BENCHMARK_CAPTURE(Recorded, simulate_lora, Simulate, kLora);
+BENCHMARK_CAPTURE(Recorded, simulate_full, Simulate, "");
+BENCHMARK_CAPTURE(Recorded, simulate_qlora, Simulate, kHeaviest);
+BENCHMARK_CAPTURE(Recorded, verdict_lora, Verdict, kLora);
+BENCHMARK_CAPTURE(Recorded, verdict_full, Verdict, "");
+BENCHMARK_CAPTURE(Recorded, verdict_qlora, Verdict, kHeaviest);
 BENCHMARK_CAPTURE(Llama405BOn1024, zero3, "--zero_stage 3");
 BENCHMARK_CAPTURE(Llama405BOn1024, fsdp1, "--fsdp full_shard --fsdp_version 1");
 BENCHMARK_CAPTURE(Llama405BOn1024, fsdp2, "--fsdp full_shard --fsdp_version 2");

@@ -147,13 +147,17 @@ def count_parameters(model):
 
 
 def with_its_tower(folder, job):
-    """A model that also reads images is loaded whole, as the class that its config names."""
+    """A model that also reads images or sound is loaded whole, as its config's class."""
     config = json.loads((folder / "config.json").read_text())
-    whole = auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES.get(config["model_type"])
-    causal = auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config["model_type"])
-    differs = config.get("architectures") == [whole] != [causal]
+    classes = {
+        "causal-lm": auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+        "image-to-text": auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
+        "seq2seq": auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
+    }
+    named = config.get("architectures")
+    tasks = [task for task, names in classes.items() if [names.get(config["model_type"])] == named]
     is_causal = job.get("task", "causal-lm") == "causal-lm"
-    return job | {"task": "image-to-text"} if is_causal and differs else job
+    return job | {"task": tasks[0]} if is_causal and tasks else job
 
 
 def train(folder, job):

@@ -52,9 +52,16 @@ def classes_of(model_type):
     tasks = {}
     for task, names in CLASSES:
         if model_type in names:
-            tasks.setdefault(task, names[model_type])
-    # An image-text-to-text class that is also listed as sequence-to-sequence is the latter.
+            # Decoders that listen are listed as sequence-to-sequence.
+            is_decoder = task == "seq2seq" and not is_encoder_decoder(model_type)
+            tasks.setdefault("causal-lm" if is_decoder else task, names[model_type])
+    # A class under two tasks has the latter.
     return [(task, name) for name, task in {name: task for task, name in tasks.items()}.items()]
+
+
+def is_encoder_decoder(model_type):
+    kind = transformers.CONFIG_MAPPING[model_type]
+    return kind.has_no_defaults_at_init or kind().is_encoder_decoder
 
 
 def as_dict(config):

@@ -71,6 +71,19 @@ def draw_levers(kind, gpu, traits, rng):
     return levers
 
 
+def as_peft_allows(targets, config):
+    """It has no dropout for experts, and adapts neither half of their pair nor Mamba's output."""
+    text = sections.text(config)
+    has_experts = any(sections.numbers(x, sections.EXPERTS) for x in text)
+    is_mamba = "time_step_min" in text[0] or "time_step_limit" in text[0]
+    if targets == "all-linear" and not is_mamba:
+        return {"lora_dropout": 0.0} if has_experts else {}
+    refused = {"all-linear", *["out_proj"] * is_mamba}
+    refused |= {"gate_proj", "up_proj", "down_proj"} if has_experts else set()
+    allowed = [name for name in targets.split(",") if name not in refused]
+    return {"lora_target_modules": ",".join(allowed) or ("in_proj" if is_mamba else "o_proj")}
+
+
 def draw(kind, task, config, traits, rng):
     gpu = rng.choice(CARDS)
     settings = {
@@ -84,4 +97,6 @@ def draw(kind, task, config, traits, rng):
         settings["dtype"] = rng.choice(["bf16", "bf16", "fp32"])
     else:
         settings |= draw_levers(kind, gpu, traits, rng)
+    if "lora_r" in settings:
+        settings |= as_peft_allows(settings["lora_target_modules"], config)
     return {"gpu": gpu, "settings": settings}
