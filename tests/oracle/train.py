@@ -10,7 +10,7 @@ import transformers
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.models.auto import modeling_auto as auto
 
-from oracle import frameworks, loading, ranks, samples, varied
+from oracle import frameworks, images, loading, ranks, samples, varied
 
 BACKENDS = {
     "flash": SDPBackend.FLASH_ATTENTION,
@@ -68,6 +68,7 @@ def run_trainer(model, job, arguments, sample):
     alike = {
         "train_dataset": [sample] * samples.training_size(job),
         "eval_dataset": [sample] * samples.evaluation_size(job) or None,
+        "data_collator": samples.collator(job),
     }
     transformers.Trainer(
         model=model,
@@ -112,7 +113,7 @@ def run_plain_loop(model, job, data):
         step_in_backward(job["optim"], trainable)
     half = torch.bfloat16 if job.get("bf16") else torch.float16 if job.get("fp16") else None
     scaler = torch.amp.GradScaler(enabled=half == torch.float16)
-    rows = transformers.default_data_collator(data[: job["per_device_train_batch_size"]])
+    rows = samples.collator(job)(data[: job["per_device_train_batch_size"]])
     keep = job.get("keep_outputs", "no")
     for _ in range(samples.STEPS):
         for _ in range(job.get("gradient_accumulation_steps", 1)):
@@ -174,6 +175,7 @@ def train(folder, job):
     loaded = loading.loading_options(folder, with_its_tower(folder, job))
     arguments = transformers.TrainingArguments(**options) if framework is None else None
     model = loading.load_model(folder, with_its_tower(folder, job), loaded)
+    images.freeze(model, job)
     counts = count_parameters(model)
     sample = samples.sample(job, model.config)
     backend = job.get("sdpa_backend")

@@ -114,6 +114,20 @@ def repair_rotation(section, code):
         rope["mrope_section"] = [pairs - 2 * side, side, side]
 
 
+def repair_projection(config, tower):
+    """So that an image's patches pool into whole tokens, as wide as the text's."""
+    if "embed_dim" in tower and "mlp_ratio" in tower and "depth" in tower:
+        tower["hidden_size"] = sections.first(sections.text(config)[0], sections.HIDDEN)
+    if type(tower.get("image_size")) is int and type(tower.get("patch_size")) is int:
+        if pooled := config.get("mm_tokens_per_image"):
+            tower["image_size"] = tower["patch_size"] * math.isqrt(pooled) * 2
+        elif factor := config.get("scale_factor"):
+            tower["image_size"] = tower["patch_size"] * factor * 8
+    if ratio := tower.get("pixel_shuffle_ratio"):
+        tower["intermediate_size"] = round(tower["hidden_size"] / ratio**2)
+        tower["vision_output_dim"] = tower.get("projector_output_dim")
+
+
 def repaired(model_type):
     config = as_dict(transformers.AutoConfig.for_model(model_type))
     for section in sections.text(config):
@@ -134,6 +148,8 @@ def repaired(model_type):
         "num_attention_heads", 1
     ):
         tower["num_attention_heads"] = math.gcd(tower["hidden_size"], 16)
+    if tower:
+        repair_projection(config, tower)
     return config
 
 
