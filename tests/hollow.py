@@ -2,11 +2,24 @@
 
 import json
 import os
+import struct
 
 import torch
 import transformers
 
+import hollow_quantised
 from dryfit.run.saving import write_hollow_safetensors
+
+
+def write_values(tensors, path):
+    """Fills the holes of those tensors that have values."""
+    with open(path, "r+b") as file:
+        (length,) = struct.unpack("<Q", file.read(8))
+        header = json.loads(file.read(length))
+        for name, tensor in tensors.items():
+            if not tensor.is_meta:
+                file.seek(8 + length + header[name]["data_offsets"][0])
+                file.write(tensor.numpy().tobytes())
 
 
 def write_checkpoint(folder, auto_class, dtype):
@@ -17,7 +30,10 @@ def write_checkpoint(folder, auto_class, dtype):
     untied_t5 = getattr(model.config, "scale_decoder_outputs", True) is False
     if untied_t5:
         tensors["lm_head.weight"] = tensors["shared.weight"]
+    if quantisation := getattr(model.config, "quantization_config", None):
+        tensors = hollow_quantised.stored(model, tensors, quantisation)
     write_hollow_safetensors(tensors, folder / "model.safetensors", {"format": "pt"})
+    write_values(tensors, folder / "model.safetensors")
     if untied_t5:  # Transformers ties its head unless the values differ
         with open(folder / "model.safetensors", "r+b") as file:
             file.seek(-1, os.SEEK_END)

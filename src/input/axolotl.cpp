@@ -17,17 +17,14 @@ void read_axolotl_targets(Reader& reader) {
   Document& document = reader.document;
   const std::optional<Key> all = reader.take_if_on("lora_target_linear");
   const Key* named = document.find("lora_target_modules");
-  if (!all && (named == nullptr || !is_pattern(*named))) return;
-  if (named != nullptr && !reader.settings.is_flag("lora_target_modules")) {
-    if (!all) {
-      reader.doubt(*named, "is a regular expression, which is planned as all linear layers");
-    } else if (named->text.find("embed") != std::string::npos ||
-               named->text.find("lm_head") != std::string::npos) {
-      reader.doubt(*named,
-                   "adds the embedding or the head to all linear layers, which is not modelled");
-    }
+  if (!all) return;
+  if (named != nullptr && !reader.settings.is_flag("lora_target_modules") &&
+      (named->text.find("embed") != std::string::npos ||
+       named->text.find("lm_head") != std::string::npos)) {
+    reader.doubt(*named,
+                 "adds the embedding or the head to all linear layers, which is not modelled");
   }
-  reader.set("lora_target_modules", "all-linear", all ? *all : *named);
+  reader.set("lora_target_modules", "all-linear", *all);
   document.take("lora_target_modules");
 }
 
@@ -138,7 +135,7 @@ void read_axolotl(Reader& reader) {
   Document& document = reader.document;
   reader.refuse("rl reward_model process_reward_model", "preference or reinforcement training");
   reader.refuse("kd_trainer", "distillation");
-  reader.refuse("gptq", "a GPTQ model");
+  document.drop("gptq gptq_disable_exllama");  // the model's config says so too
   reader.refuse_splitting("sequence_parallel_degree context_parallel_size tensor_parallel_size");
   reader.settings.program = "Axolotl";
   reader.settings.suggest("framework", "transformers", "Axolotl trains with the Trainer");

@@ -13,6 +13,7 @@
 #include "input/config_values.h"
 #include "input/model_families.h"
 #include "input/python_json.h"
+#include "input/quantization_config.h"
 #include "input/recorded_config.h"
 #include "input/remote_code.h"
 #include "store/shipped.h"
@@ -78,15 +79,6 @@ void refuse_unrecorded_options(const ConfigKeys& keys) {
   }
   for (const char* key : {"experts_implementation", "_experts_implementation"})
     choose<bool>(keys, key, keys.text(key, "grouped_mm"), {{"grouped_mm", true}});
-}
-
-void refuse_quantised(const ConfigKeys& keys) {
-  for (const std::string_view key : {"quantization_config", "compression_config"}) {
-    if (!keys.is_truthy(key)) continue;
-    keys.refuse(key,
-                "and pre-quantised checkpoints are not modelled. For bitsandbytes, give the "
-                "original model with --load_in_4bit or --load_in_8bit.");
-  }
 }
 
 std::optional<DType> read_dtype(const ConfigKeys& keys) {
@@ -282,7 +274,7 @@ class ConfigReading {
   }
 
   void read_common_keys(ModelConfig& model) const {
-    refuse_quantised(keys_);
+    model.quantised = read_quantization_config(keys_);
     model.lora_targets =
         default_lora_targets(model.from_remote_code ? keys_.text("model_type") : type_);
     model.labels = read_labels(keys_);

@@ -21,11 +21,6 @@ bool may_move_memory(std::string_view name, const Document::Key& key);
 // use_peft, use_lora, lora_enable and their like.
 bool is_lora_switch(std::string_view name);
 
-// Whether LoRA's targets are a regular expression, and not names.
-inline bool is_pattern(const Document::Key& targets) {
-  return targets.text.find_first_of("*+?|^\\(") != std::string::npos;
-}
-
 bool names_a_config(std::string_view word);
 
 // Whether the name of a script or a data set says that it is of images and text.

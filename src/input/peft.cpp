@@ -11,16 +11,6 @@ void read_peft(Reader& reader) {
   Document& document = reader.document;
   if (const auto type = document.take("peft_type"); type && as_name(type->text) != "lora")
     refuse_value(*type, "LORA");
-  if (const Reader::Key* targets = document.find("target_modules");
-      targets != nullptr && is_pattern(*targets)) {
-    if (!reader.settings.is_flag("lora_target_modules")) {
-      throw Error(
-          "{}: target_modules is a regular expression. Name the layers that it matches with "
-          "--lora_target_modules.",
-          printable(targets->origin.place));
-    }
-    document.take("target_modules");
-  }
   if (const auto model = document.take("base_model_name_or_path"))
     reader.settings.suggest("model", model->text, "the adapter's base");
   if (const auto task = document.take("task_type")) reader.set("task", task->text, *task);
@@ -32,7 +22,7 @@ void read_peft(Reader& reader) {
   read_adapter_init(reader, "init_lora_weights");
   reader.doubt_all(
       "use_dora use_qalora use_bdlora bias lora_bias rank_pattern.* layers_to_transform "
-      "layer_replication exclude_modules target_parameters trainable_token_indices* "
+      "layer_replication trainable_token_indices* "
       "alora_invocation_tokens");
 }
 

@@ -50,7 +50,7 @@ constexpr std::string_view kWithoutEffect =
 constexpr std::string_view kNotModelled =
     "torch_compile* torchdynamo predict_with_generate bf16_full_eval fp16_full_eval "
     "include_for_metrics "
-    "include_inputs_for_metrics use_dora lora_target_parameters optim_target_modules "
+    "include_inputs_for_metrics use_dora optim_target_modules "
     "activation_offloading padding_free use_unsloth parallelism_config* accelerator_config* "
     "use_hpu_graphs* attn_softmax_bf16 fp8 config_overrides model_init_kwargs* "
     "gradient_checkpointing_kwargs* activation_checkpointing_kwargs*";

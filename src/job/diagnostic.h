@@ -46,6 +46,7 @@ enum class Code : std::uint8_t {
   QuantisedHead,
   QuantisedShards,
   AllLinearHead,
+  PeftRefuses,
   LigerWithoutImages,
   NoLigerKernels,
   TargetTooLong,

@@ -7,6 +7,8 @@
 #include "core/text.h"
 #include "job/defaults.h"
 #include "job/failures.h"
+#include "job/peft_rules.h"
+#include "job/stored_quantisation.h"
 
 namespace dryfit {
 namespace {
@@ -69,6 +71,7 @@ Job resolve_job(const Settings& settings, ModelConfig model, Device device, std:
   Job job{.model = std::move(model), .device = std::move(device), .parallel = {.ranks = ranks}};
   job.program = settings.program;
   Defaults defaults(settings, job);
+  adopt_stored_bitsandbytes(defaults);
   resolve_framework(defaults);
   resolve_parallelism(defaults);
   resolve_data(defaults);
@@ -94,6 +97,7 @@ Job resolve_job(const Settings& settings, ModelConfig model, Device device, std:
   if (job.model.has_experts)
     job.assumptions.push_back({"routing", "even", "tokens spread evenly over the experts"});
   std::ranges::move(foreseeable_failures(job), std::back_inserter(job.diagnostics));
+  std::ranges::move(peft_failures(job), std::back_inserter(job.diagnostics));
   gather_diagnostics(defaults.settings, job);
   return job;
 }

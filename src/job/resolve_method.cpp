@@ -7,7 +7,9 @@
 #include "core/text.h"
 #include "job/defaults.h"
 #include "job/liger_patches.h"
+#include "job/peft_rules.h"
 #include "job/releases.h"
+#include "job/stored_quantisation.h"
 
 namespace dryfit {
 namespace {
@@ -193,7 +195,8 @@ void adapters(Defaults& defaults) {
   job.trainable_modules = defaults.settings.get<Names>("trainable_modules").value_or(Names{});
   if (!defaults.settings.has("lora_r")) {
     static constexpr SettingKey kOfLora[] = {"lora_target_modules", "lora_dropout",
-                                             "lora_modules_to_save"};
+                                             "lora_modules_to_save", "lora_target_parameters",
+                                             "lora_exclude_modules"};
     for (const SettingKey key : kOfLora) {
       if (defaults.settings.is_flag(key))
         throw Error("--{} needs --lora_r, which turns LoRA on.", key.name());
@@ -203,29 +206,15 @@ void adapters(Defaults& defaults) {
     }
     return;
   }
-  const Names usual =
-      job.framework == Framework::Keras ? Names{"q_proj", "v_proj"} : job.model.lora_targets;
-  if (usual.empty() && !defaults.settings.has("lora_target_modules")) {
-    throw Error(
-        "PEFT has no default LoRA targets for {}. Name them, or give --lora_target_modules "
-        "all-linear.",
-        printable(job.model.name));
-  }
   Lora lora = {
       .rank = defaults.value<std::int64_t>("lora_r"),
-      .targets =
-          defaults.value_or<Names>("lora_target_modules", fmt::format("{}", fmt::join(usual, ",")),
-                                   "PEFT's default for the model"),
       .dropout = defaults.value<double>("lora_dropout", "PEFT's default"),
       .modules_to_save = defaults.settings.get<Names>("lora_modules_to_save").value_or(Names{}),
   };
-  const std::string first = to_lower(lora.targets.front());
-  if (lora.targets.size() == 1 && (first == "all-linear" || first == "all_linear"))
-    lora.targets.clear();
+  resolve_lora_targets(defaults, lora);
   if (defaults.value<std::int64_t>("lora_dtype") != 0)
     lora.dtype =
         job.quantisation == Quantisation::None ? job.dtype : job.autocast.value_or(job.dtype);
-  lora.from_file = !defaults.settings.is_flag("lora_target_modules");
   job.lora = std::move(lora);
 }
 
@@ -303,6 +292,7 @@ void resolve_method(Defaults& defaults) {
   checkpointing(defaults);
   kernels(defaults);
   precision(defaults);
+  resolve_stored_quantisation(defaults);
   attention(defaults);
   check_attention(defaults.job);
   adapters(defaults);

@@ -122,9 +122,13 @@ inline constexpr Setting kRows[] = {
   {.name = "lora_r", .type = Integer, .help = "the rank; turns LoRA on", .aliases = "lora_rank", .least = 1, .most = kLargestRank,
    .keys = "trainer peft:r torchtune:model.lora_rank"
            " script:lora_dim"},
-  {.name = "lora_target_modules", .type = List, .help = "modules that get adapters, or all-linear", .fallback = "(PEFT's for the model)",
+  {.name = "lora_target_modules", .type = List, .help = "modules that get adapters: names, a regular expression or all-linear", .fallback = "(PEFT's for the model)",
    .keys = "trainer peft:target_modules llamafactory:lora_target"
            " script:target_modules"},
+  {.name = "lora_target_parameters", .type = List, .help = "bare parameters that get adapters, such as mlp.experts.down_proj",
+   .keys = "trainer peft:target_parameters"},
+  {.name = "lora_exclude_modules", .type = List, .help = "modules that get no adapter",
+   .keys = "peft:exclude_modules"},
   {.name = "lora_dropout", .type = Number, .help = "dropout before each adapter", .fallback = "0", .most = 0.999,
    .keys = "trainer peft:lora_dropout torchtune:model.lora_dropout"},
   {.name = "lora_dtype", .type = Choice, .help = "the adapters: in fp32, as get_peft_model makes them, or in the dtype that the model computes in", .fallback = "fp32", .choices = "fp32=float32 model"},

@@ -10,7 +10,10 @@ namespace {
 
 std::string method_of(const Job& job) {
   const char* base =
-      job.quantisation == Quantisation::None ? ""
+      job.quantisation == Quantisation::None   ? ""
+      : job.quantisation == Quantisation::Fp8  ? " on FP8"
+      : job.quantisation == Quantisation::Gptq ? " on GPTQ"
+      : job.quantisation == Quantisation::Awq  ? " on AWQ"
       : job.quantisation == Quantisation::FourBit || job.quantisation == Quantisation::NestedFourBit
           ? " on 4 bits"
           : " on 8 bits";

@@ -1,8 +1,11 @@
+// grouped_mm_experts_forward, from Transformers' integrations/moe.py. Its default, "auto", takes
+// this whenever gradients are needed, and otherwise for all but a few dozen tokens.
+
 #include "models/experts.h"
 
 #include <algorithm>
 
-#include "job/releases.h"
+#include "core/error.h"
 #include "sim/ops.h"
 
 namespace dryfit::models {
@@ -10,211 +13,155 @@ namespace {
 
 using namespace sim;
 
-struct Routing {
-  Tensor weights;  // [tokens, experts a token]
-  Tensor choices;
+enum class GroupedKernel : std::uint8_t {
+  Native,    // one launch for all experts
+  Looped,    // PyTorch calls cuBLAS for each
+  Fallback,  // Transformers does, and always makes both gradients
 };
 
-Routing route(const Module& router, const Tensor& tokens, const Experts& experts) {
-  const Tensor logits = router(tokens);
-  const Tensor probabilities = softmax(logits, DType::Float32);
-  const Shape top = {tokens.size(0), experts.per_token};
-  const Tensor choices = compute("topk", top, DType::Int64, {&probabilities});
-  return {gather(probabilities, choices, top), choices};
+GroupedKernel grouped_kernel(DType dtype) {
+  constexpr Version kFirstOnAmpere = {2, 9};
+  const Platform& platform = state().platform;
+  const int major = platform.capability / 10;
+  if (major < 8 || (platform.torch < kFirstOnAmpere && major != 9)) return GroupedKernel::Fallback;
+  const bool is_native = (major == 9 || major == 10) && dtype == DType::BFloat16;
+  return is_native ? GroupedKernel::Native : GroupedKernel::Looped;
 }
 
-Tensor as_tokens(const Tensor& x, const Experts& experts) {
-  const Tensor input = experts.jitter && state().training ? x * empty_like("noise", x) : x;
-  return reshape(input, {x.size(0) * x.size(1), x.size(2)});
+// A loop's calls each take the same workspace and give it back, so one stands for all.
+void grouped_gemm(const Tensor& result, const Tensor& a, const Tensor& b, std::int64_t depth) {
+  if (grouped_kernel(result.dtype()) != GroupedKernel::Native) return gemm(result, a, b, depth);
+  launch("matmul", {&a, &b}, {&result},
+         2.0 * static_cast<double>(result.numel()) * static_cast<double>(depth));
 }
 
-// The tokens that _weighted_sum takes at a time, so that their product stays within 256 MiB.
-std::int64_t tokens_at_a_time(const Tensor& rows, const Tensor& weights) {
-  const Bytes each = rows.size(1) * rows.size(2) * size_of(promote(rows.dtype(), weights.dtype()));
-  constexpr std::int64_t kMostPieces = 256;  // more would add nothing but time
-  return std::max(256 * kMiB / each, ceil_div(rows.size(0), kMostPieces));
-}
-
-void piecewise_sum_derivative(Node& node) {
-  const Tensor& rows = node.saved[0];
-  const Tensor& weights = node.saved[1];
-  const DType wide = promote(rows.dtype(), weights.dtype());
-  const std::int64_t piece = tokens_at_a_time(rows, weights);
-  std::vector<Tensor> pieces;
-  for (std::int64_t left = rows.size(0); left > 0; left -= piece) {
-    const Shape shape = rows.shape().with(0, std::min(left, piece));
-    const Tensor grad = empty("grad", shape.with(1, wide == rows.dtype() ? 0 : 1), wide);
-    const Tensor of_weights =
-        node.needs(1) ? compute("grad", shape, wide, {&grad, &rows}) : Tensor();
-    pieces.push_back(to(compute("grad", shape, wide, {&node.grad(), &weights}), rows.dtype()));
+// It has saved the weights and then the rows. Its argument is the number of experts.
+void grouped_mm_derivative(Node& node) {
+  const Tensor& grad = node.grad();
+  const Tensor& weights = node.saved[0];
+  const Tensor& rows = node.saved[1];
+  const std::array depths = {grad.size(1), ceil_div(grad.size(0), node.arguments[0])};
+  if (grouped_kernel(grad.dtype()) == GroupedKernel::Fallback) {
+    const std::array grads = {empty("grad", rows.shape(), grad.dtype()),
+                              empty("grad", weights.shape(), grad.dtype())};
+    for (const int i : {0, 1}) {
+      grouped_gemm(grads[i], grad, node.saved[i], depths[i]);
+      if (node.needs(i)) node.input_grads[i] = grads[i];
+    }
+    return;
   }
-  node.saved[0].reset();
   for (const int i : {1, 0}) {
-    if (node.needs(i))
-      node.input_grads[i] = empty("grad", node.input(i).shape, node.input(i).dtype);
+    if (!node.needs(i)) continue;
+    node.input_grads[i] = empty("matmul", node.input(i).shape, grad.dtype());
+    grouped_gemm(node.input_grads[i], grad, node.saved[i], depths[i]);
   }
 }
 
-// [tokens, k, width] by [tokens, k, 1], summed over k.
+// _grouped_linear. Autocast passes it by.
+Tensor grouped_product(const Tensor& x, const Tensor& weights, const Tensor& bias,
+                       bool is_transposed) {
+  if (x.rank() != 2 || x.size(1) != weights.size(is_transposed ? 1 : 2))
+    throw Error("the experts' input is not as wide as their weights");
+  Tensor result;
+  {
+    const Tensor rows = to(x, weights.dtype());
+    const bool saves_both = grouped_kernel(rows.dtype()) == GroupedKernel::Fallback;
+    Op op(rows, weights);
+    op.save_if(saves_both || rows.requires_grad(),
+               is_transposed ? weights : detach(weights));  // or a transposed view
+    op.save_if(saves_both || weights.requires_grad(), rows);
+    result = empty("linear", Shape{x.size(0), weights.size(is_transposed ? 2 : 1)}, rows.dtype());
+    grouped_gemm(result, rows, weights, x.size(1));
+    op.done(result, grouped_mm_derivative, weights.size(0));
+  }
+  if (bias && bias.shape() != result.shape()) throw Error("the experts' bias has another width");
+  return bias ? add_into(result, bias) : result;
+}
+
+// _unsort. Its index_copy_ keeps the rows, although it needs only their shape.
+Tensor unsorted(const Tensor& rows, const Tensor& order) {
+  Op op(rows);
+  Tensor result = empty_like("index_copy", rows);
+  op.save(order);
+  op.save(rows);
+  launch("index_copy", {&rows, &order}, {&result});
+  return op.done(std::move(result),
+                 [](Node& node) { node.input_grads[0] = pointwise("grad", node.grad()); });
+}
+
+// _weighted_sum, of [tokens, k, width] by [tokens, k].
 Tensor weighted_sum(const Tensor& rows, const Tensor& weights) {
   const DType wide = promote(rows.dtype(), weights.dtype());
   const auto summed = [&](const Tensor& part, const Tensor& factors) {
-    Tensor sum = part * factors;
+    Tensor sum = part * unsqueeze(factors, -1);
     sum = sum_over(sum, 1, state().autocast ? DType::Float32 : wide);
-    return to(sum, rows.dtype());
+    return to(squeeze(sum, 1), rows.dtype());
   };
-  const std::int64_t piece = tokens_at_a_time(rows, weights);
-  if (!state().grad_enabled || rows.size(0) <= piece) return summed(rows, weights);
+  constexpr Bytes kChunk = 256 * kMiB;
+  constexpr std::int64_t kMostChunks = 256;  // more would add nothing but time
+  const std::int64_t tokens = rows.size(0);
+  const std::int64_t chunk =
+      std::max(kChunk / (rows.numel() / tokens * size_of(wide)), ceil_div(tokens, kMostChunks));
+  const bool has_graph = state().grad_enabled && (rows.requires_grad() || weights.requires_grad());
+  if (!has_graph || tokens <= chunk) return summed(rows, weights);
 
-  Op op(rows, weights);
-  op.save(rows);
-  op.save(weights);
-  const auto recording = no_grad();
-  std::vector<Tensor> sums;
-  for (std::int64_t left = rows.size(0); left > 0; left -= piece) {
-    const std::int64_t count = std::min(left, piece);
-    sums.push_back(summed(slice(rows, 0, count), slice(weights, 0, count)));
-  }
-  return op.done(compute("cat", rows.shape().with(1, 1), rows.dtype(), {&rows}),
-                 piecewise_sum_derivative);
+  std::vector<std::int64_t> sizes(tokens / chunk, chunk);
+  if (tokens % chunk != 0) sizes.push_back(tokens % chunk);
+  const Tensors parts = split(rows, sizes, 0);
+  const Tensors factors = split(weights, sizes, 0);
+  Tensors sums;
+  for (std::size_t i = 0; i < sizes.size(); ++i) sums.push_back(summed(parts[i], factors[i]));
+  return cat(sums, 0);
 }
 
-// Transformers 5: tokens are sorted by expert, and go through all experts in one product.
-class GroupedExperts final : public ExpertLayer {
- public:
-  GroupedExperts(Parts& parts, const std::string& name)
-      : config_(parts.job.model), experts_(*config_.experts) {
-    Modules& modules = parts.modules;
-    const auto add_router = [&] {
-      router_ = modules.linear(name + ".gate", config_.hidden, experts_.count, false);
-      router_->role = Module::Role::Router;
-    };
-    if (config_.family == Family::Mixtral) add_router();
-    gate_up_ = modules.stacked(name + ".experts.gate_up_proj", experts_.count, config_.hidden,
-                               2 * experts_.intermediate);
-    down_ = modules.stacked(name + ".experts.down_proj", experts_.count, experts_.intermediate,
-                            config_.hidden);
-    if (router_ == nullptr) add_router();
-  }
-
-  Tensor forward(const Tensor& x) const override {
-    const Tensor tokens = as_tokens(x, experts_);
-    const std::int64_t count = tokens.size(0);
-    Routing routing = route(*router_, tokens, experts_);
-    if (config_.family != Family::Mixtral) {
-      routing.weights = to(routing.weights, state().autocast.value_or(x.dtype()));
-    }
-    const Tensor order = pointwise("sort", routing.choices);
-    const Tensor sorted = gather(tokens, order, tokens.shape().with(0, order.numel()));
-    Tensor hidden = gated((*gate_up_)(sorted));
-    hidden = (*down_)(hidden);
-    hidden = unsorted(hidden, order);
-    const Tensor sum = weighted_sum(reshape(hidden, {count, experts_.per_token, config_.hidden}),
-                                    reshape(routing.weights, {count, experts_.per_token, 1}));
-    return reshape(to(sum, x.dtype()), x.shape());
-  }
-
- private:
-  // index_copy_, which keeps its rows although it needs only their shape.
-  static Tensor unsorted(const Tensor& rows, const Tensor& order) {
-    Op op(rows);
-    op.save(rows);
-    return op.done(compute("index_copy", rows.shape(), rows.dtype(), {&rows, &order}),
-                   [](Node& node) { node.input_grads[0] = pointwise("grad", node.grad()); });
-  }
-
-  Tensor gated(const Tensor& both) const {
-    const auto [gate, up, none] = split_last(both, 2);
-    return activate(config_.activation, gate) * up;
-  }
-
-  const ModelConfig& config_;
-  const Experts& experts_;
-  Module* router_ = nullptr;
-  Module* gate_up_ = nullptr;
-  Module* down_ = nullptr;
-};
-
-// Transformers 4: each expert is an MLP of its own, and they take their tokens in turn.
-class SeparateExperts final : public ExpertLayer {
- public:
-  SeparateExperts(Parts& parts, const std::string& name)
-      : config_(parts.job.model), experts_(*config_.experts) {
-    Modules& modules = parts.modules;
-    const bool mixtral = config_.family == Family::Mixtral;
-    router_ = modules.linear(name + ".gate", config_.hidden, experts_.count, false);
-    for (std::int64_t i = 0; i < experts_.count; ++i) {
-      const std::string expert = name + ".experts." + std::to_string(i);
-      const auto widening = [&](const char* part) {
-        return modules.linear(expert + part, config_.hidden, experts_.intermediate, false);
-      };
-      mlps_.push_back({widening(mixtral ? ".w1" : ".gate_proj"),
-                       widening(mixtral ? ".w3" : ".up_proj"),
-                       modules.linear(expert + (mixtral ? ".w2" : ".down_proj"),
-                                      experts_.intermediate, config_.hidden, false)});
-    }
-  }
-
-  Tensor forward(const Tensor& x) const override {
-    const Tensor tokens = as_tokens(x, experts_);
-    Routing routing = route(*router_, tokens, experts_);
-    routing.weights = to(routing.weights, x.dtype());
-    Tensor sum = empty_like("expert sum", tokens);
-    const Tensor one_hot =
-        empty("expert mask", Shape{routing.choices.numel(), experts_.count}, DType::Int64);
-    const std::int64_t share = ceil_div(routing.choices.numel(), experts_.count);
-    Tensor input;
-    Tensor result;
-    for (const Mlp& mlp : mlps_) {
-      const Tensor places = empty("token indices", Shape{share, 2}, DType::Int64);
-      input = gather(tokens, places, tokens.shape().with(0, share));
-      result = weighted(mlp, input, gather(routing.weights, places, {share, 1}));
-      sum = add_rows(sum, to(result, x.dtype()));
-    }
-    return reshape(sum, x.shape());
-  }
-
- private:
-  struct Mlp {
-    Module *gate, *up, *down;
-  };
-
-  Tensor weighted(const Mlp& mlp, const Tensor& input, const Tensor& weights) const {
-    Tensor hidden = (*mlp.gate)(input);
-    hidden = activate(config_.activation, hidden);
-    hidden = hidden * (*mlp.up)(input);
-    hidden = (*mlp.down)(hidden);
-    return hidden * weights;
-  }
-
-  // index_add_, which keeps its rows although it needs only their shape.
-  static Tensor add_rows(const Tensor& sum, const Tensor& rows) {
-    Op op(sum, rows);
-    op.save_if(rows.requires_grad(), rows);
-    in_place("index_add", sum, rows);
-    return op.done(detach(sum), [](Node& node) {
-      node.input_grads[0] = node.grad();
-      if (node.needs(1))
-        node.input_grads[1] =
-            compute("grad", node.input(1).shape, node.input(1).dtype, {&node.grad()});
-    });
-  }
-
-  const ModelConfig& config_;
-  const Experts& experts_;
-  Module* router_ = nullptr;
-  std::vector<Mlp> mlps_;
-};
+Tensor read_stacked(const Module& experts, std::string_view name, int rank) {
+  const std::vector<SharedParameter>& own = experts.holder().parameters;
+  const auto found = std::ranges::find_if(own, [&](const auto& one) { return one->name == name; });
+  if (found == own.end() || (*found)->shape.rank() != rank || (*found)->shape.numel() == 0)
+    throw Error("{} has no {} for each expert", experts.name(), name);
+  return (*found)->read();
+}
 
 }  // namespace
 
-std::unique_ptr<ExpertLayer> make_experts(Parts& parts, const std::string& block) {
-  const bool grouped = parts.job.transformers >= transformers_since::kVersion5;
-  const bool mixtral = parts.job.model.family == Family::Mixtral;
-  const std::string name = block + (mixtral && !grouped ? ".block_sparse_moe" : ".mlp");
-  parts.modules.at(name).class_name = mixtral ? "MixtralSparseMoeBlock" : "Qwen3MoeSparseMoeBlock";
-  if (grouped) return std::make_unique<GroupedExperts>(parts, name);
-  return std::make_unique<SeparateExperts>(parts, name);
+Tensor run_experts(const Module& experts, ExpertsForm form, const Tensor& hidden,
+                   const Tensor& top_k_index, const Tensor& top_k_weights, const ExpertsStep& gate,
+                   const ExpertsNorm& post_norm) {
+  if (!hidden || !top_k_index || !top_k_weights || hidden.rank() != 2 || hidden.numel() == 0 ||
+      top_k_index.rank() == 0 || top_k_index.numel() == 0 ||
+      top_k_index.numel() != checked_mul(hidden.size(0), top_k_index.size(-1)) ||
+      top_k_weights.numel() != top_k_index.numel()) {
+    throw Error("{} is not given a choice of experts for each token", experts.name());
+  }
+  const Shape choices = {hidden.size(0), top_k_index.size(-1)};
+  const std::int64_t pairs = choices.numel();
+  // "auto" looks at the first weight before anything else.
+  Tensor weights = read_stacked(experts, form.has_gate ? "gate_up_proj" : "up_proj", 3);
+  const Tensor shares = reshape(top_k_weights, {pairs});
+  const Tensor ids = reshape(top_k_index, {pairs});
+  const Tensor sorted_ids = pointwise("sort", ids);
+  const Tensor order = pointwise("sort", ids, DType::Int64);
+  const Tensor sorted = gather(hidden, pointwise("div", order), {pairs, hidden.size(1)});
+  const Tensor counted = pointwise("cast", sorted_ids, DType::Int32);
+
+  const auto bias_rows = [&](std::string_view name) {
+    if (!form.has_bias) return Tensor();
+    const Tensor all = read_stacked(experts, name, 2);
+    return gather(all, sorted_ids, {pairs, all.size(1)});
+  };
+  Tensor bias = bias_rows(form.has_gate ? "gate_up_proj_bias" : "up_proj_bias");
+  Tensor rows = grouped_product(sorted, weights, bias, form.is_transposed);
+  rows = gate(rows);
+  weights = read_stacked(experts, "down_proj", 3);
+  bias = bias_rows("down_proj_bias");
+  rows = grouped_product(rows, weights, bias, form.is_transposed);
+  if (post_norm) rows = post_norm(rows, sorted_ids);
+  if (rows.shape() != sorted.shape()) throw Error("{} changes its input's shape", experts.name());
+
+  rows = unsorted(rows, order);
+  const Tensor by_token = reshape(rows, {choices[0], choices[1], hidden.size(1)});
+  const Tensor sum = weighted_sum(by_token, reshape(shares, choices));
+  return to(sum, hidden.dtype());
 }
 
 }  // namespace dryfit::models

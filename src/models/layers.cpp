@@ -43,12 +43,6 @@ Tensor t5_norm(const StockLayer& layer, const Tensor& x) {
   return layer.tensor(0) * normalised;
 }
 
-Tensor per_expert(const StockLayer& layer, const Tensor& x) {
-  const Tensor weights = layer.tensor(0);
-  // What is saved is a transposed view, which keeps alive a copy that ZeRO-3 has let go of.
-  return grouped_linear(x, state().replaces_linear ? reshape(weights, weights.shape()) : weights);
-}
-
 Tensor affine_layer_norm(const StockLayer& layer, const Tensor& x) {
   return layer_norm(x, layer.tensor(0), layer.tensor(1));
 }
@@ -250,13 +244,6 @@ Module* Modules::norm(std::string_view name, Norm kind, std::int64_t width) {
                         kFunctions.at(static_cast<std::size_t>(kind)));
   add_parameter(module, "weight", {width}, Kind::Vector);
   if (kind == Norm::Layer) add_parameter(module, "bias", {width}, Kind::Vector);
-  return &module;
-}
-
-Module* Modules::stacked(std::string_view name, std::int64_t count, std::int64_t in,
-                         std::int64_t out) {
-  Module& module = made(at(name), Role::Stacked, "Parameter", per_expert);
-  add_parameter(module, "weight", {count, out, in}, Kind::Matrix);
   return &module;
 }
 

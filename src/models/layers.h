@@ -120,9 +120,7 @@ struct Module {
     Linear,
     Head,  // the output embeddings, or a linear layer that the task adds
     RmsNorm,
-    Stacked,  // one matrix for each expert; to PyTorch a bare parameter of the parent
-    Router,   // likewise a bare parameter
-    Inner,    // added by PEFT inside one of the model's own, under whose name it is reported
+    Inner,  // added by PEFT inside one of the model's own, under whose name it is reported
     Other,
   };
   static constexpr std::size_t kAllInputs = std::numeric_limits<std::size_t>::max();
@@ -233,7 +231,6 @@ class Modules {
   Module* embedding(std::string_view name, std::int64_t rows, std::int64_t width,
                     bool scaled = false);
   Module* norm(std::string_view name, Norm kind, std::int64_t width);
-  Module* stacked(std::string_view name, std::int64_t count, std::int64_t in, std::int64_t out);
   // Another module with a weight and a bias, which its user runs.
   Module* filters(std::string_view name, const Shape& shape);
   // A member of a ModuleList that checkpointing and sharding treat as one.

@@ -1,13 +1,12 @@
-// bitsandbytes' Linear4bit and Linear8bitLt, from its nn/modules.py, autograd/_functions.py and
-// backends/cuda/ops.py.
-
 #include "training/quantisation.h"
 
 #include <algorithm>
-#include <cctype>
 
+#include "core/pattern.h"
+#include "core/text.h"
 #include "job/releases.h"
 #include "sim/ops.h"
+#include "training/quantised_layers.h"
 
 namespace dryfit::training {
 namespace {
@@ -16,131 +15,104 @@ using namespace sim;
 using models::Module;
 using models::Parameter;
 
-constexpr std::int64_t kWeightsPerScale = 64;
-constexpr std::int64_t kScalesPerNestedScale = 256;
+// Transformers 5 put these in front of other names than a checkpoint of Transformers 4 has.
+std::string_view without_wrappers(std::string_view name) {
+  for (const std::string_view wrapper : {"model.", "language_model."}) {
+    if (name.starts_with(wrapper)) return without_wrappers(name.substr(wrapper.size()));
+  }
+  return name;
+}
 
-class QuantisedLinear : public models::Layer {
+// should_convert_module, together with Transformers 4's rule, by which most checkpoints were made.
+bool is_skipped_by(const std::string& name, const std::string& key) {
+  if (is_regex(key)) return matches_whole("(?:" + key + R"()(?:\..*)?)", name);
+  if (name.ends_with(key)) return true;
+  const std::string_view path = without_wrappers(name);
+  const std::string_view part = without_wrappers(key);
+  for (std::size_t at = path.find(part); at != std::string::npos; at = path.find(part, at + 1)) {
+    const std::size_t end = at + part.size();
+    const bool starts = at == 0 || (part.size() == key.size() && path[at - 1] == '.');
+    if (starts && (end == path.size() || path[end] == '.' || part.ends_with('.'))) return true;
+  }
+  return false;
+}
+
+// Which layers a quantiser replaces: HfQuantizer.get_modules_to_not_convert and its users.
+class Conversion {
  public:
-  // Replaces the weight, which is on the device as it was stored.
-  virtual void quantise() = 0;
-
- protected:
-  Parameter& weight() const { return *parameters.front(); }
-  Tensor bias() const { return parameters.size() > 1 ? parameters[1]->tensor : Tensor(); }
-
-  std::vector<Tensor> scales_;
-};
-
-class Linear4bit final : public QuantisedLinear {
- public:
-  explicit Linear4bit(const Job& job)
-      : dtype_(job.dtype),
-        nested_(job.quantisation == Quantisation::NestedFourBit),
-        stored_transposed_(job.model.family == Family::Gpt2) {}
-
-  void quantise() override {
-    const std::int64_t count = weight().shape.numel();
-    const Tensor rows = stored_transposed_ ? pointwise("contiguous", weight().tensor) : Tensor();
-    const Tensor scales = empty("scales", Shape{ceil_div(count, kWeightsPerScale)}, DType::Float32);
-    const Tensor packed = empty("4-bit weight", Shape{ceil_div(count, 2)}, DType::UInt8);
-    scales_.push_back(empty("code book", Shape{16}, DType::Float32));
-    if (nested_) {
-      scales_.push_back(empty("scale offset", Shape{}, DType::Float32));
-      const Tensor centred = pointwise("sub", scales);
-      scales_.push_back(
-          empty("scales", Shape{ceil_div(scales.numel(), kScalesPerNestedScale)}, DType::Float32));
-      scales_.push_back(empty_like("scales", scales, DType::UInt8));
-      scales_.push_back(empty("code book", Shape{256}, DType::Float32));
-    } else {
-      scales_.push_back(scales);
-    }
-    weight().tensor = packed;
+  Conversion(const Job& job, const models::Modules& modules, const std::vector<Parameter*>& all)
+      : job_(job), embeddings_(modules.input_embeddings) {
+    if (job.model.quantised && job.model.quantised->skipped)
+      listed_ = &*job.model.quantised->skipped;
+    const auto last = std::find_if(all.rbegin(), all.rend(), [](const Parameter* parameter) {
+      return parameter->kind != Parameter::Kind::Buffer;
+    });
+    if (last != all.rend()) last_ = *last;
   }
 
-  Tensor forward(const Tensor& x) const override {
-    const Tensor input = to(x, dtype_);
-    const Tensor offset = bias() ? to(bias(), dtype_) : Tensor();
-    Op op(input, offset);
-    Tensor result;
-    {
-      const auto recording = no_grad();
-      const auto label = labelled(Category::Temporaries);
-      const Tensor stored_scales = unpacked_scales(weight().shape, nested_);
-      const Tensor scales = nested_ ? pointwise("add", stored_scales) : Tensor();
-      result = linear(
-          input, compute("dequantised weight", weight().shape, dtype_, {&weight().tensor}), offset);
+  bool takes(const Module& module) const {
+    const bool is_head = module.role == Module::Role::Head;
+    if ((module.role != Module::Role::Linear && !is_head) || module.keeps_precision) return false;
+    const bool takes_conv1d =
+        job_.quantisation != Quantisation::Fp8 && job_.quantisation != Quantisation::Awq;
+    if (module.class_name != "Linear" && !(module.class_name == "Conv1D" && takes_conv1d))
+      return false;
+    if (module.layer->parameters.front().use_count() > 1) return false;  // tied
+    if (job_.quantisation == Quantisation::Gptq) return is_in_text_block(module);
+    // A list replaces the usual exceptions, but for AWQ. A new head is in no checkpoint.
+    const bool is_usual_exception = is_head || &module.weight() == last_;
+    if (is_usual_exception && (listed_ == nullptr || job_.quantisation == Quantisation::Awq ||
+                               !predicts_tokens(job_.task))) {
+      return false;
     }
-    relabel(result, state().site.category);
-    return to(op.done(std::move(result), derivative, static_cast<int>(dtype_), nested_), x.dtype());
+    return listed_ == nullptr || std::ranges::none_of(*listed_, [&](const std::string& key) {
+             return is_skipped_by(module.name(), key);
+           });
   }
 
  private:
-  static Tensor unpacked_scales(const Shape& shape, bool nested) {
-    return nested
-               ? empty("scales", Shape{ceil_div(shape.numel(), kWeightsPerScale)}, DType::Float32)
-               : Tensor();
-  }
-
-  static void derivative(Node& node) {
-    const Tensor& grad = node.grad();
-    if (node.needs(1)) node.input_grads[1] = grad;
-    if (!node.needs(0)) return;
-    const Shape shape = {grad.size(-1), node.input(0).shape[-1]};
-    Tensor matrix = unpacked_scales(shape, node.argument(1) != 0);
-    matrix = compute("dequantised weight", shape, static_cast<DType>(node.argument(0)), {&matrix});
-    matrix = to(matrix, grad.dtype());
-    node.input_grads[0] = gemm(node.input(0).shape, contiguous(grad), matrix, shape[0]);
-    node.grad().reset();
-  }
-
-  DType dtype_;
-  bool nested_;
-  bool stored_transposed_;
-};
-
-class Linear8bit final : public QuantisedLinear {
- public:
-  void quantise() override {
-    const Tensor half = empty_like("cast", weight().tensor, DType::Float16);
-    scales_.push_back(empty("scales", Shape{half.size(0)}, DType::Float32));
-    weight().tensor = empty_like("8-bit weight", half, DType::Int8);
-  }
-
-  // With no outlier columns. Real ones add a few columns, and for a moment a second result.
-  Tensor forward(const Tensor& x) const override {
-    Op op(x, bias());
-    Tensor result;
-    {
-      const auto recording = no_grad();
-      const auto label = labelled(Category::Temporaries);
-      Tensor half = to(x, DType::Float16);
-      const Tensor row_scales = empty("scales", x.shape().with(-1, 1), DType::Float32);
-      const Tensor rows = pointwise("8-bit input", half, DType::Int8);
-      pointwise("outliers", pointwise("abs", half), DType::Bool);
-      half.reset();
-      const Tensor product =
-          empty("int32 product", x.shape().with(-1, weight().shape[0]), DType::Int32);
-      launch("matmul", {&rows, &weight().tensor}, {&product},
-             2.0 * static_cast<double>(product.numel()) * static_cast<double>(x.size(-1)));
-      result = to(pointwise("linear", product, DType::Float16), x.dtype());
+  bool is_in_text_block(const Module& module) const {
+    if (embeddings_ == nullptr || !module.is_inside(*embeddings_->parent)) return false;
+    for (const Module* outer = &module; outer != embeddings_->parent; outer = outer->parent) {
+      if (outer->class_name == "ModuleList") return true;
     }
-    relabel(result, state().site.category);
-    op.keep(x);
-    return op.done(std::move(result), derivative);
+    return false;
   }
 
- private:
-  static void derivative(Node& node) {
-    if (node.needs(1)) node.input_grads[1] = node.grad();
-    if (!node.needs(0)) return;
-    const Tensor grad = contiguous(node.grad());
-    const Shape& shape = node.input(0).shape;
-    const Tensor matrix =
-        empty("dequantised weight", Shape{grad.size(-1), shape[-1]}, grad.dtype());
-    node.input_grads[0] = gemm(shape, grad, matrix, grad.size(-1));
-    node.input_grads[0]->is_view = true;
-  }
+  const Job& job_;
+  const Module* embeddings_;
+  const std::vector<std::string>* listed_ = nullptr;
+  const Parameter* last_ = nullptr;
 };
+
+// _convert_moe_packed_tensors, for [experts, in, out]: two values a byte, and a scale for 32.
+Tensor dequantised_from_mxfp4(const Parameter& weight) {
+  constexpr std::int64_t kValuesPerScale = 32;
+  constexpr std::int64_t kScalesAtATime = std::int64_t{32768} * 1024;
+  const std::int64_t count = ceil_div(weight.shape.numel(), kValuesPerScale);
+  const Tensor blocks = empty("MXFP4 weight", Shape{count, kValuesPerScale / 2}, DType::UInt8);
+  const Tensor scales = empty("scales", Shape{count}, DType::UInt8);
+  const Tensor exponents = pointwise("sub", pointwise("cast", scales, DType::Int32));
+  const Tensor values = empty("dequantised weight", weight.shape, weight.dtype);
+  for (std::int64_t left = count; left > 0; left -= kScalesAtATime) {
+    for (const char* half : {"low bits", "high bits"}) {
+      Tensor codes =
+          empty(half, blocks.shape().with(0, std::min(left, kScalesAtATime)), DType::UInt8);
+      codes = pointwise("cast", codes, DType::Int32);
+      const Tensor places = pointwise("cast", codes, DType::Int64);
+      pointwise("index", places, weight.dtype);
+    }
+  }
+  return pointwise(weight.name, values);
+}
+
+// Fp8Dequantize._dequantize_one.
+Tensor dequantised_from_fp8(const Parameter& weight) {
+  const Tensor stored = empty("FP8 weight", weight.shape, DType::Float8E4M3);
+  const Tensor wide = pointwise("cast", stored, DType::Float32);
+  const Tensor scaled = pointwise("mul", wide);
+  return weight.dtype == DType::Float32 ? scaled : pointwise(weight.name, scaled, weight.dtype);
+}
 
 // Transformers loads a checkpoint in the order of its names, with numbers compared as numbers.
 std::string loading_key(const Parameter& parameter) {
@@ -149,85 +121,121 @@ std::string loading_key(const Parameter& parameter) {
   std::string key = parameter.kind == Parameter::Kind::Buffer ? "~" : "";
   for (std::size_t at = 0, end = 0; at < module.size(); at = end + 1) {
     end = std::min(module.find('.', at), module.size());
-    if (std::isdigit(module[at]) != 0) key.append(kDigits - (end - at), '0');
+    if (is_digit(module[at]) && end - at < kDigits) key.append(kDigits - (end - at), '0');
     key.append(module, at, end - at).push_back(' ');
   }
   return key + parameter.name;
 }
 
-// One block as large as the loaded model is allocated and freed, so that the weights share it.
-// Transformers 4 guesses that size: half of what all but the head would take unquantised.
-void warm_allocator(const Job& job, const std::vector<Parameter*>& parameters, ModuleId head) {
-  const bool exact = job.transformers >= transformers_since::kVersion5;
-  constexpr auto kLeftFree = static_cast<Bytes>(1.2 * kGiB);
-  const Bytes most = std::max<Bytes>(job.device.capacity - kLeftFree, 0);
-  Bytes bytes = 0;
-  for (const Parameter* parameter : parameters) {
-    const std::int64_t count = parameter->shape.numel();
-    if (!exact) {
-      if (parameter->module != head) bytes += count * size_of(parameter->dtype);
-    } else if (parameter->kind == Parameter::Kind::Quantised) {
-      bytes += job.quantisation == Quantisation::Int8 ? count : count / 2;
-    } else if (parameter->kind != Parameter::Kind::Buffer) {
-      bytes += count * size_of(parameter->dtype);
+class CheckpointLoader {
+ public:
+  explicit CheckpointLoader(models::Model& model)
+      : job_(model.parts.job),
+        parameters_(model.parts.modules.parameters()),
+        layers_(state().trace.modules.size()),
+        stored_in_fp8_(layers_.size()) {
+    const Conversion conversion(job_, model.parts.modules, parameters_);
+    for (Module& module : model.parts.modules) {
+      if (module.role == Module::Role::Head) head_ = module.id;
+      if (!conversion.takes(module)) continue;
+      if (job_.quantisation != Quantisation::None) {
+        layers_[module.id] = &quantise_layer(module, job_);
+      } else {
+        stored_in_fp8_[module.id] = job_.model.quantised->method == StoredQuantisation::Method::Fp8;
+      }
     }
-    bytes = std::min(bytes, most);
   }
-  scratch("allocator warm-up", bytes / (exact ? 2 : 4) * 2);
-}
+
+  void load() const {
+    const Fsdp* fsdp = job_.parallel.as<Fsdp>();
+    const bool returns_to_host = fsdp != nullptr && fsdp->loads_on_one_rank;
+    if (job_.transformers >= transformers_since::kWarmsAllocator && !returns_to_host)
+      warm_allocator();
+    std::vector<std::pair<std::string, Parameter*>> queue;
+    queue.reserve(parameters_.size());
+    for (Parameter* parameter : parameters_) queue.emplace_back(loading_key(*parameter), parameter);
+    std::ranges::sort(queue);
+    for (const auto& [key, parameter] : queue) {
+      if (returns_to_host && parameter->kind != Parameter::Kind::Quantised) continue;
+      load(*parameter);
+      if (returns_to_host)
+        parameter->tensor = placeholder(parameter->tensor.shape(), parameter->tensor.dtype());
+    }
+    if (is_from_mxfp4()) state().empty_cache();
+  }
+
+ private:
+  bool is_from_mxfp4() const {
+    return job_.model.quantised &&
+           job_.model.quantised->method == StoredQuantisation::Method::Mxfp4;
+  }
+
+  void load(Parameter& parameter) const {
+    const auto scope = inside(parameter.module);
+    const bool is_matrix = parameter.kind == Parameter::Kind::Matrix;
+    if (parameter.kind == Parameter::Kind::Quantised) {
+      layers_[parameter.module]->load();
+    } else if (is_matrix && stored_in_fp8_[parameter.module]) {
+      parameter.tensor = dequantised_from_fp8(parameter);
+    } else if (is_matrix && is_from_mxfp4() && is_among(parameter.name, "gate_up_proj down_proj")) {
+      parameter.tensor = dequantised_from_mxfp4(parameter);
+    } else {
+      parameter.move_to_device();
+    }
+  }
+
+  // One block as large as the loaded model is allocated and freed, so that the weights share it.
+  // Transformers 4 guesses that size: half of what all but the head would take unquantised.
+  void warm_allocator() const {
+    const bool exact = job_.transformers >= transformers_since::kVersion5;
+    constexpr auto kLeftFree = static_cast<Bytes>(1.2 * kGiB);
+    const Bytes most = std::max<Bytes>(job_.device.capacity - kLeftFree, 0);
+    Bytes bytes = 0;
+    for (const Parameter* parameter : parameters_) {
+      const Bytes unquantised = parameter->shape.numel() * size_of(parameter->dtype);
+      if (!exact) {
+        if (parameter->module != head_) bytes += unquantised;
+      } else if (parameter->kind == Parameter::Kind::Quantised) {
+        bytes += layers_[parameter->module]->expected_bytes();
+      } else if (parameter->kind != Parameter::Kind::Buffer) {
+        bytes += unquantised;
+      }
+      bytes = std::min(bytes, most);
+    }
+    scratch("allocator warm-up", bytes / (exact ? 2 : 4) * 2);
+  }
+
+  const Job& job_;
+  std::vector<Parameter*> parameters_;
+  std::vector<QuantisedLinear*> layers_;  // by module
+  std::vector<bool> stored_in_fp8_;       // likewise
+  ModuleId head_ = 0;
+};
 
 }  // namespace
 
 void load_quantised(models::Model& model) {
   const Job& job = model.parts.job;
-  std::vector<QuantisedLinear*> layers(state().trace.modules.size());
-  ModuleId head = 0;
-  for (Module& module : model.parts.modules) {
-    if (module.role == Module::Role::Head) head = module.id;
-    if (module.role != Module::Role::Linear || module.keeps_precision) continue;
-    std::unique_ptr<QuantisedLinear> layer;
-    if (job.quantisation == Quantisation::Int8) {
-      layer = std::make_unique<Linear8bit>();
-    } else {
-      layer = std::make_unique<Linear4bit>(job);
-    }
-    layer->parameters = module.layer->parameters;
-    layer->parameters.front()->kind = Parameter::Kind::Quantised;
-    layers[module.id] = layer.get();
-    module.stock = nullptr;
-    module.layer = std::move(layer);
-  }
-
-  const std::vector<Parameter*> parameters = model.parts.modules.parameters();
-  const Fsdp* fsdp = job.parallel.as<Fsdp>();
-  const bool returns_to_host = fsdp != nullptr && fsdp->loads_on_one_rank;
-  if (job.transformers >= transformers_since::kWarmsAllocator && !returns_to_host)
-    warm_allocator(job, parameters, head);
-  std::vector<std::pair<std::string, Parameter*>> queue;
-  queue.reserve(parameters.size());
-  for (Parameter* parameter : parameters) queue.emplace_back(loading_key(*parameter), parameter);
-  std::ranges::sort(queue);
-  for (const auto& [key, parameter] : queue) {
-    if (returns_to_host && parameter->kind != Parameter::Kind::Quantised) continue;
-    parameter->move_to_device();
-    const auto scope = inside(parameter->module);
-    if (parameter->kind == Parameter::Kind::Quantised) layers[parameter->module]->quantise();
-    if (returns_to_host)
-      parameter->tensor = placeholder(parameter->tensor.shape(), parameter->tensor.dtype());
-  }
+  // Several ranks load with no device_map, and so dequantise on the host.
+  const bool dequantises_on_device = job.model.quantised && job.parallel.ranks == 1 &&
+                                     job.parallel.as<Replicated>() != nullptr &&
+                                     job.device.runtime != Runtime::Xla;
+  if (job.quantisation != Quantisation::None || dequantises_on_device)
+    CheckpointLoader(model).load();
 }
 
 void upcast_unquantised(models::Model& model) {
   for (Parameter* parameter : model.parts.modules.parameters()) {
     if (parameter->kind == Parameter::Kind::Quantised || parameter->kind == Parameter::Kind::Buffer)
       continue;
-    parameter->cast(DType::Float32);
+    if (is_half(parameter->dtype)) parameter->cast(DType::Float32);
   }
   state().empty_cache();
   if (model.parts.job.upcast == Upcast::All) return;
   for (const Module& module : model.parts.modules) {
     if (module.role != Module::Role::Embedding && module.role != Module::Role::Head) continue;
-    module.weight().cast(model.parts.job.dtype);
+    if (module.weight().kind != Parameter::Kind::Quantised)
+      module.weight().cast(model.parts.job.dtype);
   }
 }
 

@@ -4,8 +4,8 @@
 
 namespace dryfit::training {
 
-// from_pretrained with bitsandbytes: loads straight to the device, and quantises each linear layer
-// but the head on arrival.
+// from_pretrained, where the job or its checkpoint is quantised: loads straight to the device, and
+// quantises or dequantises each weight on arrival. It does nothing for another job.
 void load_quantised(models::Model& model);
 
 // prepare_model_for_kbit_training's cast of everything else to fp32, and TRL's cast back.

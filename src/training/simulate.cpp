@@ -21,7 +21,7 @@ void prepare(models::Model& model, training::BlockCount& blocks) {
   if (job.framework == Framework::Keras) {
     training::apply_keras_methods(model);
   } else {
-    if (job.quantisation != Quantisation::None) training::load_quantised(model);
+    training::load_quantised(model);
     if (job.upcast != Upcast::None) training::upcast_unquantised(model);
     training::add_adapters(model);
   }

@@ -1,6 +1,9 @@
 """Loads and adapts a model as a training script would."""
 
+import importlib.util
 import json
+import os
+import re
 
 import peft
 import torch
@@ -28,7 +31,8 @@ IS_V5 = int(transformers.__version__.split(".")[0]) >= 5
 
 def names(job, setting):
     value = job.get(setting)
-    return value.split(",") if value and value != "all-linear" else value
+    is_text = not value or value == "all-linear" or re.search(r"[*+?|^\\(]", value)
+    return value if is_text else value.split(",")
 
 
 def is_sharded(job):
@@ -41,6 +45,8 @@ def lora_config(job):
         task_type=HEADS[task][1],
         r=job["lora_r"],
         target_modules=names(job, "lora_target_modules"),
+        target_parameters=names(job, "lora_target_parameters"),
+        exclude_modules=names(job, "lora_exclude_modules"),
         lora_dropout=job.get("lora_dropout", 0.0),
         modules_to_save=["classifier"]
         if task == "image-cls"
@@ -48,17 +54,47 @@ def lora_config(job):
     )
 
 
+def stored_quantisation_options(quantisation, job):
+    """For a checkpoint that is already quantised."""
+    # Its tensors would race to the device on four threads, and no two runs would be the same.
+    os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"
+    options = {"device_map": None if job.get("num_processes", 1) > 1 else {"": 0}}
+    if quantisation["quant_method"] == "mxfp4":
+        options["quantization_config"] = transformers.Mxfp4Config(dequantize=True)
+    # GPTQModel's first choice is Marlin, which cannot train. These two need no CUDA compiler.
+    if quantisation["quant_method"] == "gptq":
+        options["quantization_config"] = transformers.GPTQConfig(4, backend="auto_trainable")
+    if quantisation["quant_method"] == "awq":
+        options["quantization_config"] = transformers.AwqConfig(backend="gemm_triton")
+    if quantisation["quant_method"] == "fp8" and importlib.util.find_spec("finegrained_fp8"):
+        fp8 = importlib.import_module("transformers.integrations.finegrained_fp8")
+        fp8.lazy_load_kernel = lambda _: importlib.import_module("finegrained_fp8")
+        fp8.is_deepgemm_loadable = lambda: False
+    return options
+
+
+def packed_elements(model):
+    """What a count of parameters lacks: the weights that are buffers, less the scales of FP8."""
+    layers = [module for module in model.modules() if "qweight" in module._buffers]
+    biases = sum(layer.out_features for layer in layers if layer._buffers.get("bias") is not None)
+    scales = sum(p.numel() for name, p in model.named_parameters() if name.endswith("scale_inv"))
+    return sum(layer.in_features * layer.out_features for layer in layers) + biases - scales
+
+
 def loading_options(folder, job):
     """Writes the checkpoint, and returns the arguments of from_pretrained."""
     dtype = DTYPES[job["dtype"]] if "dtype" in job else None
-    stored = json.loads((folder / "config.json").read_text()).get("torch_dtype", "float32")
+    config = json.loads((folder / "config.json").read_text())
+    stored = config.get("torch_dtype") or config.get("dtype") or "float32"
     given = isinstance(dtype, torch.dtype)
     auto_class = HEADS[job.get("task", "causal-lm")][0]
     hollow.write_checkpoint(folder, auto_class, dtype if given else getattr(torch, stored))
     options = {"dtype" if IS_V5 else "torch_dtype": dtype} if dtype else {}
     if job.get("attn_implementation", "flash_attention_2") != "flash_attention_2":
         options["attn_implementation"] = job["attn_implementation"]
-    if job.get("load_in_4bit") or job.get("load_in_8bit"):
+    if "quantization_config" in config:
+        options |= stored_quantisation_options(config["quantization_config"], job)
+    elif job.get("load_in_4bit") or job.get("load_in_8bit"):
         options["device_map"] = None if job.get("zero_stage") == 3 else {"": 0}
         options["quantization_config"] = transformers.BitsAndBytesConfig(
             load_in_4bit=job.get("load_in_4bit", False),
@@ -76,10 +112,9 @@ def load_model(folder, job, options):
     model = HEADS[job.get("task", "causal-lm")][0].from_pretrained(folder, **options)
     if job.get("attn_implementation") == "flash_attention_2":
         flash.enable(model)
-    if (
-        "quantization_config" in options
-        and job.get("kbit_upcast", "none" if is_sharded(job) else "all") != "none"
-    ):
+    is_quantised = getattr(model, "is_quantized", False)
+    usual = "none" if is_sharded(job) else "all"
+    if is_quantised and job.get("kbit_upcast", usual) != "none":
         loaded = model.dtype
         model = peft.prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)
         if job.get("kbit_upcast") == "norms":

@@ -142,7 +142,7 @@ def count_parameters(model):
         )
 
     return {
-        "total": sum(elements(p) for p in model.parameters()),
+        "total": sum(elements(p) for p in model.parameters()) + loading.packed_elements(model),
         "trainable": sum(elements(p) for p in model.parameters() if p.requires_grad),
     }
 

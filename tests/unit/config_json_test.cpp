@@ -78,7 +78,7 @@ TEST(ConfigJson, WhatIsNotModelledIsRefusedByName) {
       {"gpt2", "reorder_and_upcast_attn", "true"},
       {"gemma2", "use_bidirectional_attention", "true"},
       {"mistral", "is_causal", "false"},
-      {"llama", "quantization_config", R"({"quant_method": "gptq"})"},
+      {"llama", "quantization_config", R"({"quant_method": "hqq"})"},
       {"mistral", "num_local_experts", "8"},
       {"qwen2", "num_experts", "1"},
       {"llama", "hidden_act", R"("relu2")"},
