@@ -1,5 +1,6 @@
 #include "models/attention.h"
 
+#include "core/error.h"
 #include "job/releases.h"
 #include "sim/autograd.h"
 #include "sim/ops.h"
@@ -34,10 +35,6 @@ void KvCache::update(const Job& job, Tensor& key, Tensor& value) {
     relabel(tensor, Category::KvCache);
     tensors.push_back(tensor);
   }
-}
-
-double AttentionFunction::dropout_probability() const {
-  return state().training ? job_.model.attention_dropout : 0;
 }
 
 Attended AttentionFunction::eager(const Tensor& query, const Tensor& key, const Tensor& value,
@@ -76,7 +73,7 @@ Attended AttentionFunction::eager(const Tensor& query, const Tensor& key, const 
 }
 
 Tensor AttentionFunction::sdpa(const Tensor& query, Tensor key, Tensor value,
-                               const Masking& masking) {
+                               const Masking& masking, double dropout) {
   const Tensor mask = masking.bias ? masked_bias(masking) : masking.mask;
   SdpaCall call = {
       .capability = job_.device.capability,
@@ -85,10 +82,12 @@ Tensor AttentionFunction::sdpa(const Tensor& query, Tensor key, Tensor value,
       .head_dim = query.size(3),
       .masked = static_cast<bool>(mask),
       .grouped = key.size(1) != query.size(1),
-      .dropout = dropout_probability() > 0,
+      .dropout = dropout > 0,
       .mask_needs_grad = state().grad_enabled && mask.requires_grad(),
+      .value_head_dim = value.size(3),
   };
   const bool passes_groups = !mask && call.head_dim <= 256 &&
+                             call.head_dim == call.value_head_dim &&
                              job_.transformers >= transformers_since::kGroupedSdpa &&
                              job_.torch >= torch_since::kGroupedSdpa;
   // Whoever forces a kernel that cannot take grouped heads has to repeat them.
@@ -106,13 +105,13 @@ Tensor AttentionFunction::sdpa(const Tensor& query, Tensor key, Tensor value,
   const AttentionKernel kernel = forced ? *job_.sdpa_backend : select_kernel(call);
   choices.used.insert(kernel);
   choices.forced_kernel_refused |= job_.sdpa_backend && !forced;
-  const Tensor output = scaled_dot_product_attention(kernel, queries, key, value, mask,
-                                                     masking.causal, dropout_probability());
+  const Tensor output =
+      scaled_dot_product_attention(kernel, queries, key, value, mask, masking.causal, dropout);
   return contiguous(transpose(output, 1, 2));
 }
 
 Tensor AttentionFunction::flash(const Tensor& query, const Tensor& key, const Tensor& value,
-                                const Tensor& mask) const {
+                                const Tensor& mask, double probability) const {
   std::array<Tensor, 3> operands = {transpose(query, 1, 2), transpose(key, 1, 2),
                                     transpose(value, 1, 2)};
   if (query.dtype() == DType::Float32) {
@@ -120,7 +119,6 @@ Tensor AttentionFunction::flash(const Tensor& query, const Tensor& key, const Te
     for (Tensor& operand : operands) operand = to(operand, half);
   }
   const auto& [q, k, v] = operands;
-  const double probability = dropout_probability();
   if (!mask) return flash_attention(q, k, v, probability);
 
   // Padding is gathered out and put back. The longest batch has next to none.
@@ -138,12 +136,20 @@ Tensor AttentionFunction::flash(const Tensor& query, const Tensor& key, const Te
                  q.shape());
 }
 
+Tensor AttentionFunction::fused(const Tensor& query, const Tensor& key, const Tensor& value,
+                                const Masking& masking, double dropout) {
+  if (key.size(1) <= 0 || query.size(1) % key.size(1) != 0)
+    throw Error("{} heads cannot share {} heads of keys", query.size(1), key.size(1));
+  const double probability = state().training ? dropout : 0;
+  return job_.attention == Attention::Sdpa ? sdpa(query, key, value, masking, probability)
+                                           : flash(query, key, value, masking.mask, probability);
+}
+
 Attended AttentionFunction::operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                                        const Masking& masking) {
-  Attended result = job_.attention == Attention::Eager ? eager(query, key, value, masking)
-                    : job_.attention == Attention::Sdpa
-                        ? Attended{sdpa(query, key, value, masking)}
-                        : Attended{flash(query, key, value, masking.mask)};
+  Attended result = job_.attention == Attention::Eager
+                        ? eager(query, key, value, masking)
+                        : Attended{fused(query, key, value, masking, job_.model.attention_dropout)};
   result.output =
       reshape(result.output, {query.size(0), query.size(2), query.size(1) * query.size(3)});
   return result;

@@ -21,6 +21,16 @@ Tensor make_padding_mask(const Job& job, const Tensor& queries, const Tensor& ke
 // A target text's padding comes last, so its mask is only causal.
 Tensor make_target_mask(const Job& job, const Tensor& embeddings);
 
+// The arguments of one of masking_utils' create functions.
+struct MaskRequest {
+  bool padded = false;
+  bool causal = true;
+  std::int64_t window = 0;  // or the size of a chunk; 0 for none
+  bool forced = false;      // the model adds conditions of its own, or needs a tensor
+};
+Tensor make_mask(const Job& job, const Tensor& queries, const Tensor& keys,
+                 const MaskRequest& request);
+
 struct Masking {
   Tensor mask;
   bool causal = true;
@@ -52,15 +62,19 @@ class AttentionFunction {
   Attended operator()(const Tensor& query, const Tensor& key, const Tensor& value,
                       const Masking& masking);
 
+  // SDPA or flash-attn, as the job has it. The result is [batch, length, heads, head_dim].
+  Tensor fused(const Tensor& query, const Tensor& key, const Tensor& value, const Masking& masking,
+               double dropout);
+
   SdpaChoices choices;
 
  private:
-  double dropout_probability() const;
   Attended eager(const Tensor& query, const Tensor& key, const Tensor& value,
                  const Masking& masking) const;
-  Tensor sdpa(const Tensor& query, Tensor key, Tensor value, const Masking& masking);
-  Tensor flash(const Tensor& query, const Tensor& key, const Tensor& value,
-               const Tensor& mask) const;
+  Tensor sdpa(const Tensor& query, Tensor key, Tensor value, const Masking& masking,
+              double dropout);
+  Tensor flash(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
+               double probability) const;
 
   const Job& job_;
 };

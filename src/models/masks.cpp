@@ -61,6 +61,19 @@ Tensor make_mask(const Job& job, const Tensor& embeddings, bool sliding) {
   return causal_mask(job, embeddings, sliding);
 }
 
+Tensor make_mask(const Job& job, const Tensor& queries, const Tensor& keys,
+                 const MaskRequest& request) {
+  if (job.attention == Attention::FlashAttention2)
+    return request.padded ? flash_mask(job, keys) : Tensor();
+  const bool eager = job.attention == Attention::Eager;
+  const bool windowed = request.window > 0 && keys.size(1) >= request.window;
+  if (!request.padded && !windowed && !request.forced && !(eager && request.causal)) return {};
+  const Shape shape = per_sequence(queries, keys);
+  const Tensor mask = request.causal || request.window > 0 ? boolean_mask(shape, request.window > 0)
+                                                           : empty("mask", shape, DType::Bool);
+  return eager ? pointwise("mask", mask, queries.dtype()) : mask;
+}
+
 Tensor make_padding_mask(const Job& job, const Tensor& queries, const Tensor& keys) {
   if (job.attention == Attention::FlashAttention2 || !job.padded) return flash_mask(job, keys);
   const bool eager = job.attention == Attention::Eager;

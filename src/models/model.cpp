@@ -1,4 +1,5 @@
 #include "models/model.h"
+#include "models/recorded.h"
 #include "sim/ops.h"
 
 namespace dryfit::models {
@@ -35,14 +36,19 @@ std::unique_ptr<Backbone> make_backbone(Parts& parts) {
 
 }  // namespace
 
-Model::Model(const Job& job)
-    : parts{job, Modules(job.dtype), {}, AttentionFunction(job)},
-      backbone(make_backbone(parts)),
-      head(make_head(parts)) {
+Model::Model(const Job& job) : parts{job, Modules(job.dtype), {}, AttentionFunction(job)} {
+  if (job.model.program) {
+    recorded_ = std::make_unique<RecordedModel>(parts);
+    return;
+  }
+  backbone_ = make_backbone(parts);
+  head_ = make_head(parts);
   Modules& modules = parts.modules;
   if (modules.input_embeddings != nullptr) modules.input_embeddings->embeds_input = true;
   modules.root().children.front()->is_base_model = true;
 }
+
+Model::~Model() = default;
 
 Output Model::forward(const Batch& batch) const {
   Simulation& simulation = state();
@@ -50,14 +56,18 @@ Output Model::forward(const Batch& batch) const {
   const Scoped site(simulation.site, {0, Category::Activations});
   const Scoped offloads(simulation.offloads, parts.job.applied.offload_activations);
   Output output;
+  if (recorded_) {
+    recorded_->forward(batch, output);
+    return output;
+  }
   const Job& job = parts.job;
   const bool is_cast = !reads_text(job.model) && !job.forward_autocast();
-  const Tensor hidden = backbone->forward(
+  const Tensor hidden = backbone_->forward(
       is_cast ? Batch{to(batch.inputs, job.autocast.value_or(job.dtype)), {}, batch.labels} : batch,
       output);
   const Scoped phase(simulation.phase, in_forward ? Phase::Loss : simulation.phase);
-  if (head->last != nullptr) simulation.site = {head->last->id, Category::Logits};
-  head->finish(hidden, batch, output);
+  if (head_->last != nullptr) simulation.site = {head_->last->id, Category::Logits};
+  head_->finish(hidden, batch, output);
   return output;
 }
 

@@ -5,10 +5,13 @@
 
 namespace dryfit::models {
 
-// A backbone with the head and the loss of the job's task.
+class RecordedModel;
+
+// A recorded model, or a backbone with the head and the loss of the job's task.
 class Model {
  public:
   explicit Model(const Job& job);
+  ~Model();
   Model(const Model&) = delete;
   Model& operator=(const Model&) = delete;
 
@@ -16,8 +19,11 @@ class Model {
   Output forward(const Batch& batch) const;
 
   Parts parts;
-  const std::unique_ptr<Backbone> backbone;
-  const std::unique_ptr<Head> head;
+
+ private:
+  std::unique_ptr<RecordedModel> recorded_;
+  std::unique_ptr<Backbone> backbone_;
+  std::unique_ptr<Head> head_;
 };
 
 // A batch of `size` samples, each as large as the job allows.
