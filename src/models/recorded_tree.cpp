@@ -65,6 +65,7 @@ Value RecordedModel::Reader::job_value(std::string_view name) const {
   const std::optional<DType> autocast = sim::state().autocast;
   if (name == "dtype") return job_.dtype;
   if (name == "attention") return kAttention.at(static_cast<std::size_t>(job_.attention));
+  if (name == "hybrid_kernels") return job_.hybrid_kernels;
   if (name == "padded") return job_.padded;
   if (name == "autocast") return autocast ? Value(*autocast) : Value();
   return Interpreter::job_value(name);

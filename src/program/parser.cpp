@@ -29,7 +29,7 @@ json read_json(std::string_view text) {
   });
 }
 
-void bind(Statement& statement, std::string_view name, const Expression& arguments) {
+void bind_rule(Statement& statement, std::string_view name, const Expression& arguments) {
   try {
     const sim::Rule* rule = sim::find_rule(name);
     if (rule == nullptr) throw Error("there is no rule for it");
@@ -285,14 +285,14 @@ class Parser {
     if (made.name == "kernel") {
       made.unit = reader.name();
       made.subject = reader.arguments();
-      bind(made, made.unit, made.subject);
+      bind_rule(made, made.unit, made.subject);
       reader.expect("else #");
       made.signature = reader.count();
       if (made.unit != kRotation) note_region(fmt::format("fused:{}", made.unit));
     }
     if (made.name == "experts") note_region("experts");
     if (made.kind != Kind::Results) made.arguments = reader.arguments();
-    if (made.kind == Kind::Operator) bind(made, made.name, made.arguments);
+    if (made.kind == Kind::Operator) bind_rule(made, made.name, made.arguments);
   }
 
   void note_region(const std::string& name) {

@@ -17,8 +17,8 @@ from dryfit.record.tensors import Traced
 AUTO_CLASSES = {
     "AutoModelForImageTextToText": "causal-lm",
     "AutoModelForCausalLM": "causal-lm",
-    "AutoModelForMaskedLM": "masked-lm",
     "AutoModelForSeq2SeqLM": "seq2seq",
+    "AutoModelForMaskedLM": "masked-lm",
     "AutoModelForSequenceClassification": "seq-cls",
 }
 # Any would do. These are unlike the widths of models, and the length spans a few chunks of a scan.

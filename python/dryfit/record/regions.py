@@ -163,6 +163,13 @@ def kernel(name: str, fallback: Callable[..., Any]) -> Callable[..., Any]:
         given = signature.bind(*args, **kwargs).arguments
         named = {k: v for k, v in given.items() if v is not None and not isinstance(v, dict)}
         fused = call_text(name, (), named, reads_floats=False)
+        # Its fallback only returns None, and the model then goes the long way.
+        if name == "mamba_split_conv1d_scan_combined" and Symbol("job.hybrid_kernels", False):
+            result = Traced.of(
+                (*args[0].sizes[:2], given["outproj_weight"].sizes[0]), torch.float32
+            )
+            tensors.assign(fused, [result])
+            return result
         call = calls.invoke(current().module, fallback, args, kwargs, name)
         return call.write(f"kernel {fused} else #{call.signature}({', '.join(call.operands)})")
 

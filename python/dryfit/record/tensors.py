@@ -214,7 +214,10 @@ def _method(name: str) -> Any:
     def method(*args: Any, **kwargs: Any) -> Any:
         if name in NEED_VALUES:
             raise Unrecordable(f"the code reads a tensor's values with {name}")
-        return apply(name.strip("_") if name.startswith("__") else name, real, args, kwargs)
+        if name in ("__getitem__", "__setitem__") and type(args[1]) is list:
+            args = args[0], (args[1],), *args[2:]  # a program writes a tuple as a list
+        shown = "and" if name == "__rand__" else name.strip("_") if name[0] == "_" else name
+        return apply(shown, real, args, kwargs)
 
     return method
 
