@@ -13,6 +13,7 @@ struct Batch {
   Tensor inputs;  // token ids, pixels or a spectrogram
   Tensor attention_mask;
   Tensor labels;
+  sim::Tensors images;  // what the image processor adds
 };
 
 // What the model returns, all of which lives for as long as the loop holds it.

@@ -1,4 +1,5 @@
 #include "models/model.h"
+#include "models/images.h"
 #include "models/recorded.h"
 #include "sim/ops.h"
 
@@ -91,6 +92,7 @@ Batch make_batch(const Job& job, std::int64_t size) {
                        : predicts_tokens(job.task) ? tokens
                                                    : Shape{size};
   batch.labels = empty("labels", labels, DType::Int64);
+  batch.images = make_image_inputs(job, size);
   return batch;
 }
 

@@ -52,6 +52,7 @@ class RecordedModel {
   // Of the forward pass in progress.
   const Batch* batch_ = nullptr;
   KvCache* cache_ = nullptr;
+  std::optional<Tensor> layer_input_;  // of the latest block, while a tower's caller wants it
   const Invocation* through_layer_ = nullptr;  // what a recorded Layer is to run
   bool offered_loss_ = false;                  // to Hooks::head_and_loss
   int form_ = program::Statement::kUnused;     // of the results that were returned last

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "models/experts.h"
+#include "models/images.h"
 #include "models/recorded.h"
 #include "program/builtins.h"
 
@@ -76,6 +77,10 @@ class RecordedModel::Pass final : Reader {
     if (name == "kernel") return kernel(statement);
     if (name == "mask") return mask(statement);
     if (name == "experts") return experts(statement);
+    if (name == "segments") return void(segments_ = argument(statement, 0).integer());
+    if (name == "keep_layer_input") return void(model_.layer_input_.emplace());
+    if (name == "layer_input")
+      return assign(statement, 0, std::exchange(model_.layer_input_, {}).value_or(Tensor()));
     const bool is_on = is_true(argument(statement, 0));
     if (name == "grad_mode") {
       state().grad_enabled = is_on && had_grad_;
@@ -142,6 +147,8 @@ class RecordedModel::Pass final : Reader {
     const Prepared prepared =
         prepare(callee, std::int64_t{statement.signature}, evaluate_all(statement.arguments));
     const Invocation& invocation = prepared;
+    if (model_.layer_input_ && prepared.function->positional > 0)
+      model_.layer_input_ = prepared.inputs[0];
     model_.form_ = Statement::kUnused;
     if (module.layer->has_forward() && prepared.inputs.size() == 1 && prepared.inputs[0]) {
       const sim::Scoped pending(model_.through_layer_, &invocation);
@@ -208,8 +215,10 @@ class RecordedModel::Pass final : Reader {
   void mask(const Statement& statement) {
     const Tensor queries = of_rank(argument(statement, 0).tensor(), 3);
     const Tensor keys = of_rank(argument(statement, 1).tensor_or_none(), 3);
+    const Value padding = argument(statement, 2);  // the texts' mask, or whether images have any
     const MaskRequest request = {
-        .padded = job_.padded && !argument(statement, 2).is_none(),
+        .padded =
+            padding.as<bool>() != nullptr ? is_true(padding) : job_.padded && !padding.is_none(),
         .causal = is_true(argument(statement, 3)),
         .window = argument(statement, 4).integer_or(0),
         .forced = is_true(argument(statement, 5)),
@@ -220,28 +229,43 @@ class RecordedModel::Pass final : Reader {
   // attention(query, key, value, mask, dropout, causal, bias, cached, unmasked, masked, further...)
   // The last two numbers are the signatures of the model's own eager function.
   void attention(const Statement& statement) {
-    constexpr std::size_t kFurther = 10;
     const auto operand = [&](std::size_t at) {
       return of_rank(argument(statement, at).tensor(), 4);
     };
     if (model_.cache_ != nullptr && is_true(argument(statement, 7))) update_cache(statement);
+    if (segments_ > 0) {
+      const auto each = [&](const Tensor& query, const Tensor& key, const Tensor& value) {
+        return of_rank(attend(statement, query, key, value).front(), 4);
+      };
+      results_ = {attend_in_segments(job_, std::exchange(segments_, 0), operand(0), operand(1),
+                                     operand(2), each),
+                  {}};
+    } else {
+      results_ = attend(statement, operand(0), operand(1), operand(2));
+    }
+    take_results(statement);
+  }
+
+  // The output, and the weights if there are any.
+  Tensors attend(const Statement& statement, const Tensor& query, const Tensor& key,
+                 const Tensor& value) {
+    constexpr std::size_t kFurther = 10;
     const Tensor mask = argument(statement, 3).tensor_or_none();
     if (job_.attention != Attention::Eager) {
       const Value dropout = argument(statement, 4);
       const Masking masking = {mask, is_true(argument(statement, 5)),
                                of_rank(argument(statement, 6).tensor_or_none(), 4)};
-      results_ = {model_.parts_.attention.fused(operand(0), operand(1), operand(2), masking,
-                                                dropout.is_none() ? 0 : dropout.number()),
-                  {}};
-      return take_results(statement);
+      return {model_.parts_.attention.fused(query, key, value, masking,
+                                            dropout.is_none() ? 0 : dropout.number()),
+              {}};
     }
-    sim::List operands = {operand(0), operand(1), operand(2)};
+    sim::List operands = {query, key, value};
     if (mask) operands.emplace_back(mask);
     for (std::size_t at = kFurther; at < statement.arguments.operands.size(); ++at)
       operands.push_back(argument(statement, at));
-    results_ = run_own(argument(statement, mask ? 9 : 8), std::move(operands));
-    results_.resize(2);
-    take_results(statement);
+    Tensors results = run_own(argument(statement, mask ? 9 : 8), std::move(operands));
+    results.resize(2);
+    return results;
   }
 
   // `key, value = cache.update(key, value)`, which models do just before they attend.
@@ -266,8 +290,9 @@ class RecordedModel::Pass final : Reader {
                        operand(2), gate));
   }
 
-  const Layer* layer_;  // whose tensors are this module's, if it runs as one
-  Tensors results_;     // of the last call, and at the end its own
+  const Layer* layer_;         // whose tensors are this module's, if it runs as one
+  Tensors results_;            // of the last call, and at the end its own
+  std::int64_t segments_ = 0;  // that the next attention runs in
   const bool had_grad_ = state().grad_enabled;
   const std::optional<DType> had_autocast_ = state().autocast;
   const sim::Scoped<bool> grad_mode_{state().grad_enabled, had_grad_};
@@ -284,7 +309,9 @@ Tensors RecordedModel::run(const Invocation& invocation, const Tensors& inputs,
 void RecordedModel::forward(const Batch& batch, Output& output) {
   const Job& job = parts_.job;
   Instance& root = instances_.front();
-  const auto found = root.unit->forwards.find(start_.signature);
+  const bool has_images = !batch.images.empty();
+  const auto found =
+      root.unit->forwards.find(has_images ? start_.image_signature : start_.signature);
   if (found == root.unit->forwards.end() || found->second->sizes > 0)
     throw Error("the {} program has no forward pass.", machine_.program.model_type);
   const bool checkpoints = job.checkpointing != Checkpointing::Off && state().training;
@@ -292,10 +319,15 @@ void RecordedModel::forward(const Batch& batch, Output& output) {
   const sim::Scoped cache(cache_, job.use_cache && !checkpoints ? &output.cache : nullptr);
   const sim::Scoped phase(state().phase, state().phase);
   machine_.steps = 0;
-  const Tensors results =
-      root.module->call({batch.inputs, batch.attention_mask, batch.labels},
-                        [this, invocation = Invocation{&root, found->second}](
-                            const Tensors& inputs) { return run(invocation, inputs); });
+  Tensors given_inputs = {batch.inputs, batch.attention_mask, batch.labels};
+  if (has_images) {
+    for (const std::string& name : start_.image_inputs)
+      given_inputs.push_back(image_input(job, batch, name));
+  }
+  const Tensors results = root.module->call(
+      given_inputs, [this, invocation = Invocation{&root, found->second}](const Tensors& inputs) {
+        return run(invocation, inputs);
+      });
   if (results.empty() || !results.front())
     throw Error("the {} program gives no loss.", machine_.program.model_type);
   if (parts_.hooks.head_and_loss && job.task == Task::CausalLm && !offered_loss_)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/text.h"
+#include "models/images.h"
 #include "models/recorded.h"
 #include "program/builtins.h"
 #include "sim/ops.h"
@@ -68,6 +69,7 @@ Value RecordedModel::Reader::job_value(std::string_view name) const {
   if (name == "hybrid_kernels") return job_.hybrid_kernels;
   if (name == "padded") return job_.padded;
   if (name == "autocast") return autocast ? Value(*autocast) : Value();
+  if (const std::optional<Value> value = image_value(job_, name)) return *value;
   return Interpreter::job_value(name);
 }
 

@@ -17,10 +17,12 @@ using nlohmann::json;
 constexpr Bytes kLargestProgram = 16 * kMiB;
 constexpr std::size_t kDeepestBlock = 200;
 constexpr int kDeepestJson = 32;
-constexpr std::array<std::string_view, 20> kInstructions = {
-    "cast",          "attach", "shape",   "dtype",   "present",   "requires_grad",   "grad_mode",
-    "autocast_mode", "carry",  "mask",    "experts", "attention", "kernel",          "tie",
-    "defaults",      "part",   "aliases", "collect", "rope",      "standardize_rope"};
+constexpr std::array<std::string_view, 23> kInstructions = {
+    "cast",          "attach",           "shape",         "dtype", "present",
+    "requires_grad", "grad_mode",        "autocast_mode", "carry", "mask",
+    "experts",       "attention",        "kernel",        "tie",   "defaults",
+    "part",          "aliases",          "collect",       "rope",  "standardize_rope",
+    "segments",      "keep_layer_input", "layer_input"};
 
 json read_json(std::string_view text) {
   return json::parse(text, [](int depth, auto /*event*/, json& /*value*/) {
@@ -101,6 +103,11 @@ class Parser {
     code_.starts.push_back({facts.at("unit"), facts.at("signature"), facts.at("base_model"),
                             facts.at("embeddings"), facts.at("head"), facts.at("embeds_input"),
                             facts.at("no_split"), facts.at("fp32"), facts.at("fp32_beside_fp16")});
+    if (const auto images = facts.find("images"); images != facts.end()) {
+      program_.entries.back().image_processor = images->at("processor");
+      code_.starts.back().image_signature = images->at("signature");
+      code_.starts.back().image_inputs = images->at("inputs");
+    }
   }
 
   void unit(LineReader& reader) {

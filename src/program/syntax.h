@@ -126,6 +126,8 @@ struct Start {
   std::vector<std::string> no_split;          // classes
   std::vector<std::string> fp32;              // _keep_in_fp32_modules_strict
   std::vector<std::string> fp32_beside_fp16;  // _keep_in_fp32_modules
+  int image_signature = 0;                    // of the pass that also takes these:
+  std::vector<std::string> image_inputs;
 };
 
 struct Code {

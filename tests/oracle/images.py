@@ -70,8 +70,24 @@ def placeholders(config, made, images):
     return tiles * int(pixels.shape[-2] // patch) * int(pixels.shape[-1] // patch)
 
 
+def give_values_to_pooler():
+    """Gemma 4 finds its unpadded tokens from floats, which have no values on the virtual GPU."""
+    from transformers.models.gemma4.modeling_gemma4 import Gemma4VisionPooler
+
+    pool = Gemma4VisionPooler._avg_pool_by_positions
+
+    def with_true_mask(self, hidden_states, positions, length):
+        tokens = (positions[..., 0] >= 0).sum(1, keepdim=True) * length // positions.shape[1]
+        pooled = pool(self, hidden_states, positions, length)[0]
+        return pooled, torch.arange(length, device=positions.device) < tokens
+
+    Gemma4VisionPooler._avg_pool_by_positions = with_true_mask
+
+
 def add_to(sample, job, config):
     made = processed(config, job)
+    if "image_position_ids" in made:
+        give_values_to_pooler()
     taken = inspect.signature(getattr(transformers, config.architectures[0]).forward).parameters
     count, length = placeholders(config, made, job["images"]), job["max_length"]
     assert LEADING_TOKENS + count < length, f"the images take {count} tokens"

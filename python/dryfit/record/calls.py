@@ -63,6 +63,7 @@ def invoke(module: Any, function: Callable[..., Any], args: Any, kwargs: Any, la
                 scalars.append(token)
         words.append(f"{path}={scope.render(text)}")
     scope.scalars = len(scalars)
+    scope.arguments = {number: names[0] for number, names in scope.registers.items()}
     positional = sum(_is_positional(*leaf) for leaf in given) if is_block else 0
     scope.signature = outer.run.number("signature", " ".join([*words, repr(scope.modes)]))
     scope.header = f"({len(parameters)}, {positional}, {len(scalars)})"

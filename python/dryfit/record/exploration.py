@@ -7,12 +7,12 @@ import inspect
 import re
 import sys
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
-from dryfit.record import calls, configs, derivation, entries, modules, paths, regions
+from dryfit.record import calls, configs, derivation, entries, images, modules, paths, regions
 from dryfit.record.entries import Entry
 from dryfit.record.scope import Again, Current, Run, Scope, Unrecordable, literal
 
@@ -34,6 +34,7 @@ class Start:
     config: Any
     rounds: dict[int, list[int]]
     forced: dict[Hashable, Any] = field(default_factory=dict)
+    processor: str = ""  # of the batch's images, if it has any
 
 
 @dataclass
@@ -54,6 +55,7 @@ class Exploration:
         kinds = {type(part) for seed in seeds for _, part in configs.with_parts(seed)}
         self.derived = {kind: set(derivation.properties(kind)) for kind in kinds}
         self.unrolled: set[str] = set()
+        self.unrolled_for_images: set[str] = set()
         self.read_masks: set[str] = set()
         self.rounds: list[dict[int, list[int]]] = [{} for _ in seeds]
         self.files: set[str] = set()  # of the modules' classes
@@ -96,6 +98,8 @@ class Exploration:
         self.runs += 1
         # A loop is spelled out for the seeds' sake alone.
         unrolled = set(self.unrolled) if start.forced else self.unrolled
+        if start.processor:
+            unrolled = self.unrolled | self.unrolled_for_images
         run = Run(
             start.forced,
             lambda scope: self.merge(scope, start),
@@ -117,11 +121,17 @@ class Exploration:
                 start.rounds.setdefault(count, sorted(indices))
             outermost.signature, outermost.module = 0, model
             inputs = entries.inputs(start.entry)
-            call = calls.invoke(model, model.forward, (), inputs, "forward")
+            forward = model.forward
+            if start.processor:
+                forward = images.add_to(inputs, model, start.config, start.processor)
+            call = calls.invoke(model, forward, (), inputs, "forward")
         finally:
             Current.run = None
             torch.set_grad_enabled(True)
-        if not start.forced:
+        if start.processor:
+            shown = {"processor": start.processor, "signature": call.signature}
+            start.entry.facts.setdefault("images", shown | {"inputs": list(inputs)[3:]})
+        elif not start.forced:
             entries.note(start.entry, model, modules.made(model).unit, call)
 
     def may_be_none(self, key: str) -> bool:
@@ -145,12 +155,40 @@ class Exploration:
         yield from (value for outcome, value in values.items() if outcome not in branch.arms)
 
     def explore(self, most_runs: int) -> None:
-        for entry in self.entries:
-            for seed, rounds in zip(self.seeds, self.rounds, strict=True):
-                try:
-                    self.run(Start(entry, seed, rounds))
-                except Exception as error:
-                    self.failures.append(error)
+        starts = [Start(entry, seed, {}) for entry in self.entries for seed in self.seeds]
+        for start in starts:
+            try:
+                self.run(start)
+            except Exception as error:
+                self.failures.append(error)
+        of_text, self.branches = self.branches, []
+        for start in starts:
+            if start.rounds and start.entry.facts:
+                self.show_images(start)
+        of_images, self.branches = self.branches, of_text
+        self.take_other_ways(most_runs)
+        self.branches = of_images
+        self.take_other_ways(self.runs + most_runs // 2)
+
+    def show_images(self, start: Start) -> None:
+        """A loop over layers is never spelled out for their sake, since texts need it as it is."""
+        if not (processor := images.processor_of(start.entry.cls, start.config)):
+            return
+        rounds, masks = images.add_rounds(start.config, start.rounds), len(self.read_masks)
+        try:
+            self.run(replace(start, rounds=rounds, processor=processor))
+        except Again as again:
+            if len(self.read_masks) > masks:
+                raise
+            if "." not in again.args[0] and again.args[0] not in self.unrolled_for_images:
+                self.unrolled_for_images.add(again.args[0])
+                raise
+            lost = Unrecordable(f"with images, the loop over {again.args[0]} cannot be followed")
+            self.failures.append(lost.with_traceback(again.__traceback__))
+        except Exception as error:
+            self.failures.append(error)
+
+    def take_other_ways(self, most_runs: int) -> None:
         masks, tried = len(self.read_masks), set()
         for branch, start in self.branches:  # which grows, so the nearest ways come first
             for value in list(self.others(branch)):
@@ -160,7 +198,7 @@ class Exploration:
                     continue
                 tried.add(name)
                 try:
-                    self.run(Start(start.entry, start.config, start.rounds, forced))
+                    self.run(replace(start, forced=forced))
                 except Again:
                     if len(self.read_masks) > masks:
                         raise

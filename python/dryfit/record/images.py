@@ -145,7 +145,7 @@ def padding_of(mask: Any) -> Any:
 
 
 def with_selected_state(forward: Callable[[], Any], selected: Any) -> Any:
-    """capture_outputs, for a tower that is asked for the result of its last layer or last but one."""
+    """capture_outputs, for a tower that is asked for its last hidden state, or last but one."""
     if not Showing.in_tower or selected is None or isinstance(selected, bool):
         return forward()
     if not isinstance(selected, int) or (layer := int(selected)) not in (-1, -2):

@@ -88,7 +88,8 @@ def _carry(
         return []
     scope.flush()
     variables = frame.f_locals
-    held: dict[int, list[str]] = {}
+    # An argument outlives its variable, since the caller holds it.
+    held = {number: [name] for number, name in scope.arguments.items()}
     for path, tensor in tensors.leaves({k: v for k, v in variables.items() if k.isidentifier()}):
         if tensors.is_traced(tensor) and tensor.number in scope.registers:
             held.setdefault(tensor.number, []).append(f"${path}")

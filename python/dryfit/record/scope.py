@@ -78,7 +78,7 @@ class Run:
 
     def unroll(self, count: str) -> Again:
         self.unrolled.add(count)
-        return Again()
+        return Again(count)
 
 
 @dataclass
@@ -91,6 +91,7 @@ class Scope:
     trace: Trace = field(default_factory=list)
     names: dict[str, str] = field(default_factory=dict)  # by token
     registers: dict[int, list[str]] = field(default_factory=dict)  # by tensor
+    arguments: dict[int, str] = field(default_factory=dict)  # their first registers
     known: dict[tuple[str, bool], Any] = field(default_factory=dict)
     decided: list[tuple[str, Any]] = field(default_factory=list)
     depends_on: set[int] = field(default_factory=set)

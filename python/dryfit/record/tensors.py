@@ -114,7 +114,7 @@ class Traced(torch.Tensor):
             return CONSTANTS[name]
         if name in PROPERTIES:
             return apply(name, operator.attrgetter(name), (self,), {})
-        return _method(name).__get__(self)
+        return method_named(name).__get__(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         _get(self, "__dict__")["trains" if name == "requires_grad" else name] = value
@@ -208,7 +208,7 @@ _OWN = {name for name in vars(Traced) if not name.startswith("_")}
 
 
 @functools.cache
-def _method(name: str) -> Any:
+def method_named(name: str) -> Any:
     real = getattr(torch.Tensor, name)
 
     def method(*args: Any, **kwargs: Any) -> Any:
@@ -224,10 +224,16 @@ def _method(name: str) -> Any:
 
 for _name in [*UNREFLECTED, *(f"{way}{name}" for name in OPERATORS for way in ("", "r", "i"))]:
     if hasattr(torch.Tensor, f"__{_name}__"):
-        setattr(Traced, f"__{_name}__", _method(f"__{_name}__"))
+        setattr(Traced, f"__{_name}__", method_named(f"__{_name}__"))
 for _name in NEED_VALUES:
     if _name.startswith("__"):
-        setattr(Traced, _name, _method(_name))
+        setattr(Traced, _name, method_named(_name))
+
+
+def define(name: str, function: Callable[..., Any]) -> None:
+    """A method that is not simply an operator."""
+    setattr(Traced, name, function)
+    _OWN.add(name)
 
 
 def is_traced(value: Any) -> bool:
