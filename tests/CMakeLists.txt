@@ -22,7 +22,7 @@ foreach(source IN LISTS tool_sources)
 endforeach()
 
 # Without DRYFIT_FUZZ these are only compiled, so that they cannot go stale.
-foreach(target log_fuzz snapshot_fuzz)
+foreach(target log_fuzz program_fuzz snapshot_fuzz)
   if(DRYFIT_FUZZ)
     add_executable(${target} fuzz/${target}.cpp)
     target_link_options(${target} PRIVATE -fsanitize=fuzzer)

@@ -2,11 +2,12 @@
 
 import pickle
 import re
+import shutil
 import sys
 from pathlib import Path
 
 folder = Path(sys.argv[1])
-for target in ("log", "snapshot"):
+for target in ("log", "snapshot", "program"):
     (folder / target).mkdir(parents=True, exist_ok=True)
 
 # The unit tests have a message of each form.
@@ -27,3 +28,8 @@ segments = [{"device": 0, "address": 1 << 20, "total_size": 2 << 20, "blocks": b
 for protocol in (2, 4):
     snapshot = {"segments": segments, "device_traces": [history]}
     (folder / "snapshot" / f"seed{protocol}").write_bytes(pickle.dumps(snapshot, protocol))
+
+# Small programs mutate fastest.
+programs = (Path(__file__).parents[2] / "data" / "programs").glob("*.txt")
+for program in sorted(programs, key=lambda file: file.stat().st_size)[:60]:
+    shutil.copy(program, folder / "program")
