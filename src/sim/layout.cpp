@@ -36,9 +36,6 @@ Shape larger_of(const Shape& a, const Shape& b) {
 
 // TensorIterator's reorder_dimensions.
 Layout dense_in_order_of(std::initializer_list<const Layout*> operands, const Shape& shape) {
-  if (std::ranges::all_of(operands, [](const Layout* each) { return is_contiguous(*each); }))
-    return contiguous_layout(shape);
-
   std::array<int, Shape::kMaxRank> order{};  // innermost first
   std::iota(order.rend() - shape.rank(), order.rend(), 0);
   for (int next = 1; next < shape.rank(); ++next) {
@@ -82,11 +79,12 @@ Shape broadcast(const Shape& a, const Shape& b) {
 }
 
 bool is_contiguous(const Layout& layout) {
-  std::int64_t expected = 1;
+  std::uint64_t expected = 1;  // unsigned, which may wrap and needs no check
   for (int dim = layout.shape.rank() - 1; dim >= 0; --dim) {
     if (layout.shape[dim] == 1) continue;
-    if (layout.strides[dim] != expected) return layout.shape.numel() == 0;
-    expected = checked_mul(expected, layout.shape[dim]);
+    if (static_cast<std::uint64_t>(layout.strides[dim]) != expected)
+      return layout.shape.numel() == 0;
+    expected *= static_cast<std::uint64_t>(layout.shape[dim]);
   }
   return true;
 }
@@ -140,10 +138,13 @@ std::int64_t span_of(const Layout& layout) {
 Layout pointwise_layout(std::initializer_list<const Layout*> operands) {
   Shape shape;
   for (const Layout* operand : operands) shape = broadcast(shape, operand->shape);
+  if (std::ranges::all_of(operands, [](const Layout* each) { return is_contiguous(*each); }))
+    return contiguous_layout(shape);
   return dense_in_order_of(operands, shape);
 }
 
 Layout pointwise_layout(const Layout& a, const Layout& b) {
+  if (is_contiguous(a) && is_contiguous(b)) return contiguous_layout(larger_of(a.shape, b.shape));
   return dense_in_order_of({&a, &b}, larger_of(a.shape, b.shape));
 }
 

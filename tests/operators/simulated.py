@@ -27,7 +27,8 @@ class StandIn:
         self.described = describe(dtype, shape, strides, needs_grad)
 
     def __del__(self):
-        self.tool.send(f"drop {self.number}")
+        if self.tool.process.returncode is None:
+            self.tool.send(f"drop {self.number}")
 
     def __getattr__(self, name):
         if name in PROPERTIES:
@@ -53,6 +54,8 @@ class Namespace:
         dtypes = {theirs: ours for ours, theirs in DTYPES.items()}
         if ALIASES.get(name, name) in dtypes:
             return DType(dtypes[ALIASES.get(name, name)])
+        if name in ("nn", "functional"):
+            return self
         if name in ("linalg", "special"):
             return Namespace(self.tool, f"{name}_")
         if name.endswith("_format") or name.startswith("channels_last"):
