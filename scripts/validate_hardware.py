@@ -4,7 +4,7 @@
 
 It needs build/dryfit, a CUDA build of PyTorch, a card of 12 GB or more that nothing else uses,
 and no network. The paged job needs bitsandbytes, and the compiled one a C compiler. It prints
-tables for docs/accuracy.md, and takes at most ten minutes.
+tables for docs/hardware.md, and takes two minutes on an H100 with 16 cores.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ import os
 import random
 import subprocess
 import sys
+import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -30,14 +30,15 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 DRYFIT = Path(__file__).parents[1] / "build" / "dryfit"
-SECONDS_IN_ALL = 570
+CALLS = Path(__file__).parents[1] / "tests" / "hardware" / "calls.py"
+FORMAT = 1
+SECONDS_FOR_EACH = 300
 STEPS, VARIED_STEPS = 3, 100
 VOCABULARY, WIDTH, HEADS, LAYERS, BATCH, LENGTH = 32000, 1024, 8, 8, 4, 1024
 
 # Each differs from the first in what its name says.
 JOBS: dict[str, dict[str, Any]] = {
     "default": {},
-    "compiled": {"compiled": True},
     "paged": {"paged": True},
     "varied": {"varied": True},
     "varied-expandable": {"varied": True, "alloc_conf": "expandable_segments:True"},
@@ -52,6 +53,8 @@ JOBS: dict[str, dict[str, Any]] = {
     "expandable": {"alloc_conf": "expandable_segments:True"},
     "convolutions": {"convolutions": True},
     "convolutions-autotuned": {"convolutions": True, "autotuned": True},
+    "convolutions-last": {"convolutions": True, "last": True},
+    "compiled": {"compiled": True},
     # These two measure single calls into NVIDIA's libraries.
     "workspaces": {"calls": True},
     "workspaces-autotuned": {"calls": True, "autotuned": True},
@@ -124,9 +127,19 @@ def used_on_device() -> int:
     return total - free
 
 
+def driver_files() -> list[str]:
+    """What this process has open or mapped of NVIDIA's driver. A dry run must have nothing."""
+    opened = [os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()]
+    mapped = Path("/proc/self/maps").read_text().split()
+    marks = ("/dev/nvidia", "/libcuda.so.", "/libnvidia-ml.so.")
+    return sorted({path for path in opened + mapped if any(mark in path for mark in marks)})
+
+
 def train(job: dict[str, Any]) -> dict[str, Any]:
     context_at_start = used_on_device()
     model = (convolutions() if job.get("convolutions") else Decoder(job)).cuda()
+    if job.get("last"):
+        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimizer = optimizer_for(model, job)
     forward = torch.compile(model) if job.get("compiled") else model
     half = torch.bfloat16 if torch.cuda.get_device_capability() >= (8, 0) else torch.float16
@@ -154,143 +167,73 @@ def train(job: dict[str, Any]) -> dict[str, Any]:
         "context_at_start_bytes": context_at_start,
         "context_bytes": used_on_device() - torch.cuda.memory_reserved(),
         "step_seconds": seconds,
+        "driver_files": driver_files(),
     }
 
 
-def library_calls() -> dict[str, Callable[[], Callable[[], Any]]]:
-    """Each makes its operands, and returns the call to measure."""
-
-    def normal(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
-        return torch.randn(shape, dtype=dtype, device="cuda", requires_grad=True)
-
-    def both_ways(function: Any, *operands: torch.Tensor, **options: Any) -> Callable[[], Any]:
-        def call() -> Any:
-            result = function(*operands, **options)
-            result = result[0] if isinstance(result, tuple) else result
-            return torch.autograd.grad(result, operands, result)
-
-        return call
-
-    def convolution(images: Any, filters: Any, last: bool = False, **options: Any) -> Any:
-        dtype = options.pop("dtype", torch.half)
-        operands = [normal(*shape, dtype=dtype) for shape in (images, filters)]
-        if last:
-            operands = [each.to(memory_format=torch.channels_last) for each in operands]
-        return both_ways(getattr(functional, f"conv{len(images) - 2}d"), *operands, **options)
-
-    def attention(*operands: torch.Tensor) -> torch.Tensor:
-        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
-            return functional.scaled_dot_product_attention(*operands)  # type: ignore[arg-type]
-
-    def on_matrix(function: Any, *shape: int) -> Callable[[], Any]:
-        matrix = normal(*shape).detach()
-        return lambda: function(matrix)
-
-    vae = (2, 128, 512, 512), (128, 128, 3, 3)
-    return {
-        "3x3, fp16": lambda: convolution(*vae),
-        "3x3, fp32": lambda: convolution(*vae, dtype=torch.float32),
-        "3x3, channels last": lambda: convolution(*vae, last=True),
-        "3x3, wide": lambda: convolution((4, 1280, 32, 32), (1280, 1280, 3, 3)),
-        "1x1": lambda: convolution((64, 256, 56, 56), (64, 256, 1, 1)),
-        "7x7, stride 2": lambda: convolution((64, 3, 224, 224), (64, 3, 7, 7), stride=2),
-        "depthwise": lambda: convolution((64, 96, 56, 56), (96, 1, 7, 7), last=True, groups=96),
-        "1-d, stride 2": lambda: convolution((8, 512, 32000), (512, 512, 3), stride=2),
-        "3-d": lambda: convolution((2, 32, 96, 96, 96), (32, 32, 3, 3, 3)),
-        "attention": lambda: both_ways(
-            attention, *(normal(4, 16, 2048, 128, dtype=torch.half) for _ in "qkv")
-        ),
-        "LSTM": lambda: both_ways(nn.LSTM(512, 512, 3).cuda(), normal(500, 32, 512)),
-        "GRU, bidirectional": lambda: both_ways(
-            nn.GRU(512, 512, 3, bidirectional=True).cuda(), normal(500, 32, 512)
-        ),
-        "qr": lambda: on_matrix(torch.linalg.qr, 4096, 1024),
-        "svd": lambda: on_matrix(torch.linalg.svd, 2048, 2048),
-        "eigh": lambda: on_matrix(torch.linalg.eigh, 2048, 2048),
-        "fft, 400": lambda: on_matrix(torch.fft.rfft, 48000, 400),
-        "fft, 2^20": lambda: on_matrix(torch.fft.rfft, 16, 1 << 20),
-        "fft, prime": lambda: on_matrix(torch.fft.rfft, 256, 16001),
-    }
+def command_for(name: str, seed: int) -> list[str]:
+    if not JOBS[name].get("calls"):
+        return [sys.executable, __file__, "--job", name]
+    autotuned = ["--autotuned"] if JOBS[name].get("autotuned") else []
+    return [sys.executable, str(CALLS), "--seed", str(seed), *autotuned]
 
 
-def noted_workspaces() -> list[list[str]]:
-    """The virtual GPU's estimates so far, each as WHEN LIBRARY LOW TYPICAL HIGH."""
-    notes = Path(os.environ.get("DRYFIT_VGPU_NOTES", ""))
-    lines = notes.read_text().splitlines() if notes.is_file() else []
-    return [line.split()[-5:] for line in lines if line.startswith("workspace ")]
-
-
-def measure_call(call: Callable[[], Any]) -> dict[str, Any]:
-    call()  # which chooses the algorithm
-    noted = len(noted_workspaces())
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
-    call()
-    peak = torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
-    if not (rows := noted_workspaces()[noted:]):
-        return {"peak_bytes": peak}
-    when, _, *sizes = max(rows, key=lambda row: int(row[-1]))
-    estimate = [int(size) for size in sizes]
-    return {"peak_bytes": peak - (0 if when == "now" else estimate[1]), "estimate_bytes": estimate}
-
-
-def measure_calls() -> dict[str, Any]:
-    """What each call allocates at most. On the virtual GPU, that is without its workspace."""
-    results: dict[str, Any] = {}
-    # Autograd's own thread may still hold one call's gradients when the next is measured.
-    torch.autograd.set_multithreading_enabled(False)
-    for name, prepare in library_calls().items():
-        try:
-            results[name] = measure_call(prepare())
-        except RuntimeError as error:
-            results[name] = {"error": str(error).splitlines()[0]}
-    # A dry run that takes no step has no verdict.
-    weight = torch.zeros(1, device="cuda", requires_grad=True)
-    weight.sum().backward()
-    torch.optim.SGD([weight]).step()
-    return {"calls": results}
-
-
-def measure(name: str, prefix: list[str], deadline: float) -> dict[str, Any]:
-    """The JSON that a job prints, or why it did not: a T4 has no flash kernel, for one."""
+def start(name: str, command: list[str]) -> subprocess.Popen[str]:
+    """The job imports PyTorch, and waits for its input to close before it touches the card."""
     env = {**os.environ, "PYTORCH_CUDA_ALLOC_CONF": JOBS[name].get("alloc_conf", "")}
-    command = [*prefix, sys.executable, __file__, "--job", name]
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, stderr=pipe, text=True)
+
+
+def finish(process: subprocess.Popen[str], is_dry: bool) -> dict[str, Any]:
+    """What a job measured, or why it did not: a T4 has no flash kernel, for one."""
     try:
-        done = subprocess.run(
-            command, env=env, capture_output=True, text=True, timeout=deadline - time.monotonic()
-        )
-        if prefix and not JOBS[name].get("calls"):
-            report = json.loads(done.stdout)
-            return {**report["peak"], **{key: report[key] for key in ("unsure", "workspaces")}}
-        printed = (done.stdout + done.stderr).partition(MARK)[2]
-        return dict(json.loads(printed.partition("\n")[0]))
+        output, errors = process.communicate(timeout=SECONDS_FOR_EACH)
+        printed = (output + errors).partition(MARK)[2]
+        measured = dict(json.loads(printed.partition("\n")[0]))
+        if not is_dry or "calls" in measured:
+            return measured
+        report = json.loads(output)
+        kept = {key: report[key] for key in ("unsure", "workspaces")}
+        return {**report["peak"], **kept, "driver_files": measured["driver_files"]}
     except subprocess.TimeoutExpired:
+        process.terminate()
         return {"error": "out of time"}
     except json.JSONDecodeError:
-        lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
-        return {"error": next((line for line in lines[::-1] if "Error: " in line), lines[-1])}
+        lines = errors.strip().splitlines() or [f"exit status {process.returncode}"]
+        cause = next((line for line in lines[::-1] if "Error: " in line), lines[-1])
+        return {"error": cause, "log": errors[-4000:]}
 
 
 def workspace_rows(real: dict[str, Any], virtual: dict[str, Any]) -> list[str]:
-    rows = ["| call | workspace | low | typical | high | in range |", "|---|--:|--:|--:|--:|---|"]
-    for name, measured in real["calls"].items():
-        dry = virtual["calls"][name]
-        if error := measured.get("error") or dry.get("error"):
-            rows.append(f"| {name} | did not run: {error} |")
+    """Each kind of call's tally, and then every call that left its range."""
+    tally: dict[str, list[bool]] = {}
+    misses = []
+    for measured, dry in zip(real["calls"], virtual["calls"]):
+        call = f"{measured['call']} {measured['arguments']}"
+        errors = [side["directions"].get("error") for side in (measured, dry)]
+        if any(errors):
+            misses += [] if all(errors) else [f"- {call} fails on one side: {errors}"]
             continue
-        workspace = measured["peak_bytes"] - dry["peak_bytes"]
-        low, typical, high = dry.get("estimate_bytes", [0, 0, 0])
-        cells = [f"{size / 2**20:.0f}" for size in (workspace, low, typical, high)]
-        verdict = "yes" if low <= workspace <= high else "NO"
-        rows.append(f"| {name} | {' | '.join(cells)} | {verdict} |")
-    return rows
+        for direction, estimated in dry["directions"].items():
+            workspace = measured["directions"][direction]["peak_bytes"] - estimated["peak_bytes"]
+            low, _, high = estimated.get("estimate_bytes", [0, 0, 0])
+            tally.setdefault(measured["call"], []).append(low <= workspace <= high)
+            if not low <= workspace <= high:
+                misses.append(
+                    f"- {call}, {direction}: {workspace:,} bytes, not {low:,} to {high:,}"
+                )
+    rows = [f"| {call} | {len(each)} | {sum(each)} |" for call, each in tally.items()]
+    return ["| call | workspaces | in range |", "|---|--:|--:|", *rows, "", *misses]
 
 
 def row(name: str, real: dict[str, Any], virtual: dict[str, Any]) -> str:
     if error := real.get("error") or virtual.get("error"):
         return f"| {name} | did not run: {error} |"
     if "calls" in real:
-        return "\n".join([f"\n{name}, in MiB:\n", *workspace_rows(real, virtual)])
+        return "\n".join([f"\n{name}:\n", *workspace_rows(real, virtual)])
+    if virtual["driver_files"]:
+        return f"| {name} | THE DRY RUN REACHED THE CARD: {virtual['driver_files']} |"
     pairs = [
         (real[f"{a}_bytes"], virtual[f"{b}_bytes"])
         for a, b in (("allocated", "allocated"), ("reserved", "reserved"), ("process", "device"))
@@ -300,10 +243,10 @@ def row(name: str, real: dict[str, Any], virtual: dict[str, Any]) -> str:
     return f"| {name} | {' | '.join(cells)} |"
 
 
-def validate(path: Path, names: list[str], gpu: str | None) -> None:
-    deadline = time.monotonic() + SECONDS_IN_ALL
+def validate(path: Path, names: list[str], gpu: str | None, seed: int) -> None:
     card = torch.cuda.get_device_properties(0)  # which makes no context
     results: dict[str, Any] = {
+        "format": FORMAT,
         "card": card.name,
         "capacity_bytes": card.total_memory,
         "multiprocessors": card.multi_processor_count,
@@ -319,12 +262,26 @@ def validate(path: Path, names: list[str], gpu: str | None) -> None:
         "| job | allocated | reserved | process | context | step, ms |\n|---|--:|--:|--:|--:|--:|"
     )
     dry_run = [str(DRYFIT), "run", "--json", "--gpu", gpu or card.name, "--"]
-    for name in names:
-        with ThreadPoolExecutor() as pool:  # the dry run leaves the card alone
-            real, virtual = pool.map(measure, [name] * 2, [[], dry_run], [deadline] * 2)
-        results["jobs"][name] = {"real": real, "virtual": virtual}
-        path.write_text(json.dumps(results, indent=1) + "\n")
-        print(row(name, real, virtual), flush=True)
+    card_is_free = threading.Lock()
+
+    def on_card(name: str) -> dict[str, Any]:
+        process = start(name, command_for(name, seed))
+        with card_is_free:
+            return finish(process, is_dry=False)
+
+    def dry(name: str) -> dict[str, Any]:
+        return finish(start(name, dry_run + command_for(name, seed)), is_dry=True)
+
+    # Real jobs take turns, while the next ones import. Dry runs leave the card alone.
+    with (
+        ThreadPoolExecutor(4) as turns,
+        ThreadPoolExecutor((os.cpu_count() or 2) // 2 or 1) as pool,
+    ):
+        virtual = {name: pool.submit(dry, name) for name in reversed(names)}  # the longest first
+        for name, real in zip(names, turns.map(on_card, names)):
+            results["jobs"][name] = {"real": real, "virtual": virtual[name].result()}
+            path.write_text(json.dumps(results, indent=1) + "\n")
+            print(row(name, **results["jobs"][name]), flush=True)
 
 
 if __name__ == "__main__":
@@ -334,13 +291,15 @@ if __name__ == "__main__":
     parser.add_argument("results", nargs="?", type=Path, default=Path("validation.json"))
     parser.add_argument("--gpu", help="the card's name for dryfit, if its own is not known")
     parser.add_argument("--only", nargs="+", choices=JOBS, default=list(JOBS), metavar="JOB")
+    parser.add_argument("--seed", type=int, default=0, help="draws the library calls")
     parser.add_argument("--job", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.job:
-        chosen = JOBS[arguments.job]
-        torch.backends.cudnn.benchmark = chosen.get("autotuned", False)
-        print(MARK + json.dumps(measure_calls() if chosen.get("calls") else train(chosen)))
+        torch.backends.cudnn.benchmark = JOBS[arguments.job].get("autotuned", False)
+        importlib.import_module("torch._dynamo")  # as the optimizer would, in its turn
+        sys.stdin.read()
+        print(MARK + json.dumps(train(JOBS[arguments.job])))
     elif torch.cuda.is_available():
-        validate(arguments.results, arguments.only, arguments.gpu)
+        validate(arguments.results, arguments.only, arguments.gpu, arguments.seed)
     else:
         sys.exit("PyTorch sees no GPU here.")

@@ -116,7 +116,14 @@ def test_the_validation_script_finds_each_workspace(tmp_path):
     env = vgpu.environment(vgpu.Card("NVIDIA A100-SXM4-40GB", 40 << 30, 80, 108), tmp_path)
     subprocess.run([*command, "--only", "workspaces"], env=env, check=True)
     job = json.loads(results.read_text())["jobs"]["workspaces"]
-    for name, allocated in [("1x1", False), ("LSTM", True), ("svd", True), ("fft, 400", True)]:
-        real, virtual = job["real"]["calls"][name], job["virtual"]["calls"][name]
-        _, typical, _ = virtual["estimate_bytes"]
-        assert typical > 0 and real["peak_bytes"] - virtual["peak_bytes"] == allocated * typical
+    found = set()
+    for real, virtual in zip(job["real"]["calls"], job["virtual"]["calls"], strict=True):
+        if "No available kernel" in virtual["directions"].get("error", ""):
+            continue  # cuDNN has no attention for some shapes on this card
+        for direction, estimated in virtual["directions"].items():
+            _, typical, _ = estimated.get("estimate_bytes", [0, 0, 0])
+            workspace = real["directions"][direction]["peak_bytes"] - estimated["peak_bytes"]
+            allocates = real["call"] not in ("convolution", "attention")
+            assert workspace == allocates * typical, real
+            found |= {real["call"]} if typical else set()
+    assert found >= {"convolution", "attention", "recurrent", "ctc", "on_matrix", "sparse_product"}

@@ -73,16 +73,20 @@ const Card& card() {
       .outside = required_number("DRYFIT_VGPU_OUTSIDE"),
       .capability = static_cast<int>(required_number("DRYFIT_VGPU_CAPABILITY")),
       .multiprocessors = static_cast<int>(required_number("DRYFIT_VGPU_MULTIPROCESSORS")),
-      .count = static_cast<int>(required_number("DRYFIT_VGPU_COUNT")),
   };
   return kCard;
 }
 
+int card_count() {
+  static const int kCount = static_cast<int>(required_number("DRYFIT_VGPU_COUNT"));
+  return kCount;
+}
+
 int visible_devices() {
   const char* listed = std::getenv("CUDA_VISIBLE_DEVICES");
-  if (listed == nullptr) return card().count;
+  if (listed == nullptr) return card_count();
   if (*listed == '\0' || *listed == '-') return 0;
-  return std::min(card().count,
+  return std::min(card_count(),
                   1 + static_cast<int>(std::count(listed, listed + std::strlen(listed), ',')));
 }
 

@@ -13,7 +13,6 @@ struct Card {
   std::size_t outside;  // taken before PyTorch asks for anything
   int capability;       // 8.6 is 86
   int multiprocessors;
-  int count;  // in this machine
 };
 
 // Nothing is timed here, but cost models divide by these. They are an A100's.
@@ -21,6 +20,9 @@ inline constexpr int kNominalMegahertz = 1410;
 inline constexpr int kNominalBusWidth = 5120;
 
 const Card& card();
+
+// Read apart from the card: imports ask for it, and a process may choose its card after those.
+int card_count();
 
 int visible_devices();
 

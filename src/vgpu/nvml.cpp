@@ -21,7 +21,7 @@ constexpr Handle kFirstCard = 0x100;
 int index_of(Handle device) { return static_cast<int>(device - kFirstCard); }
 
 int find_card(unsigned long index, Handle* out) {
-  return std::cmp_less(index, card().count) ? answer(out, kFirstCard + index) : kInvalidArgument;
+  return std::cmp_less(index, card_count()) ? answer(out, kFirstCard + index) : kInvalidArgument;
 }
 
 int copy_text(char* out, unsigned room, const char* text) {
@@ -63,7 +63,7 @@ SUCCEEDS(nvmlInit_v2)
 SUCCEEDS(nvmlInitWithFlags)
 SUCCEEDS(nvmlShutdown)
 SUCCEEDS(nvmlDeviceGetGpuFabricInfoV)
-ANSWERS(nvmlDeviceGetCount_v2, unsigned, card().count)
+ANSWERS(nvmlDeviceGetCount_v2, unsigned, card_count())
 ANSWERS(nvmlSystemGetCudaDriverVersion, int, kCudaVersion)
 ANSWERS(nvmlSystemGetCudaDriverVersion_v2, int, kCudaVersion)
 ANSWERS_SECOND(nvmlDeviceGetComputeRunningProcesses, unsigned, 0)
