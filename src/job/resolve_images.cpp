@@ -68,8 +68,8 @@ std::int64_t count_images(Defaults& defaults) {
                                "the most that a sample has with --images, or 0 for none.",
                                count->origin.place));
   }
-  return defaults.value<std::int64_t>(
-      "images", "samples are text alone, so the tower is loaded and does not run");
+  return defaults.value_or<std::int64_t>(
+      "images", "0", "samples are text alone, so the tower is loaded and does not run");
 }
 
 // LLaMA-Factory's BasePlugin._preprocess_image.

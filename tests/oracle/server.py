@@ -23,8 +23,6 @@ import torch
 import transformers
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from dryfit import values
-from dryfit.run.host import SkippingHostWork
 from oracle import loading, ranks, samples, train
 
 LIBRARIES = {
@@ -34,6 +32,11 @@ LIBRARIES = {
 }
 RELEASES = ["peft", "accelerate", "bitsandbytes", "liger-kernel", "deepspeed", *LIBRARIES]
 TIMED_STEPS = 6
+IS_VIRTUAL = "DRYFIT_VGPU_NAME" in os.environ
+
+if IS_VIRTUAL:  # these need its library
+    from dryfit import values
+    from dryfit.run.host import SkippingHostWork
 
 
 def peak_on_host():
@@ -114,7 +117,7 @@ def warm_up(folder):
 
 
 def main():
-    if "DRYFIT_VGPU_NAME" in os.environ:
+    if IS_VIRTUAL:
         ranks.install_patches()
     importlib.import_module("transformers.trainer")
     releases = {}

@@ -50,6 +50,8 @@ def _assign(path: str, value: Any) -> None:
     loop = next(
         (each for each in scope.begun if not each.is_used and each not in scope.loops), None
     )
+    if loop is not None and is_symbol(value) and bare(scope.render(value.text)) == path:
+        loop.is_used = True  # it made a default, which is not needed
     if loop is not None and type(value) in (list, tuple, dict) and len(value) <= 1:
         loop.is_used = True
         # A dict by layer becomes a list, with None for the layers that it lacks.
@@ -288,6 +290,8 @@ def _parts(function: Any) -> Iterator[Callable[..., Any]]:
     tree = _AllKeywords().visit(ast.parse(textwrap.dedent(inspect.getsource(function))))
     definition = tree.body[0]
     body, start = definition.body, 0
+    given = inspect.signature(function).parameters.values()
+    defaults = {each.name: each.default for each in given if each.default is not each.empty}
     definition.decorator_list, definition.returns = [], None
     definition.args = ast.parse("lambda self, kwargs: 0").body[0].value.args  # type: ignore
     for end in range(1, len(body) + 1):
@@ -295,7 +299,7 @@ def _parts(function: Any) -> Iterator[Callable[..., Any]]:
         returns = any(isinstance(node, ast.Return) for each in part for node in ast.walk(each))
         if not rest or not (returns or _variables(part, ast.Store) & _variables(rest, ast.Load)):
             definition.body, start = part, end
-            namespace = _globals(function)
+            namespace = _globals(function) | defaults
             exec(compile(tree, function.__code__.co_filename, "exec"), namespace)
             yield namespace[definition.name]
 
@@ -412,8 +416,15 @@ def section(cls: Any, parts: dict[str, set[type]]) -> str:
     if hasattr(cls, "rope_parameters") or "rope_parameters" in configs.annotations(cls):
         rope = [f"rope({spelled(getattr(cls, 'partial_rotary_factor', None))})"]
         rope = _traced(cls, "convert_rope_params_to_dict", ROPE, rope)
-    base = [*_sub_configs(cls, parts), *rope, f"aliases({spelled(cls.attribute_map)})"]
+    # Where a field is an alias, the key that it stands for is set later, and wins.
+    fields = configs.annotations(cls)
+    late = {key: x for x, key in cls.attribute_map.items() if x in fields and key not in fields}
+    aliases = {alias: key for alias, key in cls.attribute_map.items() if key not in late} | late
+    aliases |= {alias: late[key] for alias, key in cls.attribute_map.items() if key in late}
+    aliases = {alias: key for alias, key in aliases.items() if alias != key}
+    start = [f".{key} = get(.{key}, .{field})" for key, field in late.items()]
+    base = [*_sub_configs(cls, parts), *rope, f"aliases({spelled(aliases)})"]
     has_own_init = "__wrapped__" not in vars(cls.__init__) and cls is not PreTrainedConfig
     body = [paths.REFUSE] if has_own_init else _traced(cls, "__post_init__", BASE, base)
     derived = [line for lines in properties(cls).values() for line in lines]
-    return f"config {cls.__name__}:{paths.indented([_defaults(cls), *body, *derived])}"
+    return f"config {cls.__name__}:{paths.indented([_defaults(cls), *start, *body, *derived])}"

@@ -80,7 +80,7 @@ class Exploration:
         if scope.unit not in self.units:
             self.units[scope.unit] = Unit(modules.traits(scope.module))
             self.files.add(type(scope.module).__module__)
-            regions.name_rotation(type(scope.module))
+            regions.replace_helpers(type(scope.module))
         unit = self.units[scope.unit]
         path = unit.constructor
         if scope.signature is not None:

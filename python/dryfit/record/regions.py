@@ -17,7 +17,7 @@ from transformers.utils import generic, output_capturing
 
 from dryfit.record import calls, configs, images, shadows, tensors
 from dryfit.record.scope import Current, Unrecordable, current, untraced
-from dryfit.record.symbols import Symbol
+from dryfit.record.symbols import Symbol, is_symbol
 from dryfit.record.tensors import Traced, call_text, when_recording
 
 # By function: whether it is causal, and the key of its window.
@@ -214,7 +214,38 @@ def _from_config(auto: Any, config: Any, **_: Any) -> Any:
     )
     with untraced():
         cls = auto_factory._get_model_class(config, auto._model_mapping)
+    if "timm" in sys.modules:
+        _stand_in_for_timm()
     return build(cls, config)
+
+
+@functools.cache
+def _stand_in_for_timm() -> None:
+    """Its models are built from a name alone. They are recorded as weights that never run."""
+    timm = sys.modules["timm"]
+    real = timm.create_model
+
+    def weights_of(module: Any) -> Any:
+        if type(module) is torch.nn.Linear:
+            return torch.nn.Linear(module.in_features, module.out_features, module.bias is not None)
+        copy = torch.nn.Module()
+        for name, tensor in module.named_parameters(recurse=False):
+            copy.register_parameter(name, torch.nn.Parameter(torch.empty(tuple(tensor.shape))))
+        for name, tensor in module.named_buffers(recurse=False):
+            dtype = None if tensor.is_floating_point() else tensor.dtype
+            copy.register_buffer(name, torch.empty(tuple(tensor.shape), dtype=dtype))
+        for name, child in module.named_children():
+            if child.state_dict():
+                copy.add_module(name, weights_of(child))
+        return copy
+
+    def create(name: Any, **options: Any) -> Any:
+        name, options = str(name), {k: x.pinned() if is_symbol(x) else x for k, x in options.items()}
+        with untraced(), torch.device("meta"):
+            model = real(name, **options)
+        return weights_of(model)
+
+    when_recording(timm, "create_model", create)
 
 
 def build(cls: Any, config: Any) -> Any:
@@ -276,9 +307,18 @@ def install() -> None:
             auto.from_config = classmethod(_from_config)
 
 
-def name_rotation(cls: type) -> None:
-    """Liger replaces this function of a model's file."""
+def _repeat_kv(states: Any, n_rep: Any) -> Any:
+    """Without its shortcut for one repeat, where these make only views."""
+    batch, heads, length, width = states.shape
+    repeated = states[:, :, None, :, :].expand(batch, heads, n_rep, length, width)
+    return repeated.reshape(batch, heads * n_rep, length, width)
+
+
+def replace_helpers(cls: type) -> None:
+    """Those of a model's file. Liger replaces the rotation, so it gets a name."""
     namespace, name = vars(sys.modules[cls.__module__]), "apply_rotary_pos_emb"
+    if "repeat_kv" in namespace and cls.__module__.startswith("transformers.models."):
+        namespace["repeat_kv"] = _repeat_kv
     if inspect.isfunction(found := namespace.get(name)) and not hasattr(found, "is_kernel"):
         namespace[name] = kernel(name, found)
         namespace[name].is_kernel = True

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 import torch._dynamo  # which meta kernels import, and which must see torch as it is
 import torch.fx.experimental._config
+import torch.utils._device
 
 from dryfit.record.scope import Again, Current, Scope, Unrecordable, bare, current, untraced
 from dryfit.record.symbols import Symbol, is_symbol, plain, spelled
@@ -299,6 +300,8 @@ def _on_meta(name: str, function: Callable[..., Any], args: Any, kwargs: dict[st
 
 def sync_modes(scope: Scope) -> None:
     """`with torch.no_grad()` and the like become a line before the next operator."""
+    if scope.constructs:
+        return
     for mode, is_on in (("grad", torch.is_grad_enabled()), ("autocast", not Autocast.depth_off)):
         if scope.modes.setdefault(mode, is_on) != is_on:
             scope.modes[mode] = is_on
@@ -416,6 +419,7 @@ def _refuse_function(cls: type, *_: Any, **__: Any) -> Any:
 
 def install() -> None:
     """Must come before the models' files are imported, since they may bind these names."""
+    torch.utils._device._device_constructors()  # which keeps the real ones, for _on_meta
     functional = torch.nn.functional
     spaces = {
         "": (torch, [*dir(torch._C._VariableFunctions), *torch.functional.__all__]),

@@ -60,8 +60,7 @@ def classes_of(model_type):
 
 
 def is_encoder_decoder(model_type):
-    kind = transformers.CONFIG_MAPPING[model_type]
-    return kind.has_no_defaults_at_init or kind().is_encoder_decoder
+    return transformers.CONFIG_MAPPING[model_type].is_encoder_decoder
 
 
 def as_dict(config):
