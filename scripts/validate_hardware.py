@@ -4,12 +4,13 @@
 
 It needs build/dryfit, a CUDA build of PyTorch, a card of 12 GB or more that nothing else uses,
 and no network. The paged job needs bitsandbytes, and the compiled one a C compiler. It prints
-tables for docs/hardware.md, and takes two minutes on an H100 with 16 cores.
+tables for docs/hardware.md, and takes about four minutes on an H100 with 16 cores.
 """
 
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import json
 import os
@@ -39,7 +40,6 @@ VOCABULARY, WIDTH, HEADS, LAYERS, BATCH, LENGTH = 32000, 1024, 8, 8, 4, 1024
 # Each differs from the first in what its name says.
 JOBS: dict[str, dict[str, Any]] = {
     "default": {},
-    "paged": {"paged": True},
     "varied": {"varied": True},
     "varied-expandable": {"varied": True, "alloc_conf": "expandable_segments:True"},
     "fp32": {"autocast": False},
@@ -58,6 +58,8 @@ JOBS: dict[str, dict[str, Any]] = {
     # These two measure single calls into NVIDIA's libraries.
     "workspaces": {"calls": True},
     "workspaces-autotuned": {"calls": True, "autotuned": True},
+    # Last, since the driver keeps 76 MiB of the card after it.
+    "paged": {"paged": True},
 }
 MARK = "measured: "  # opens a job's line of JSON
 
@@ -171,6 +173,18 @@ def train(job: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def runs_within(job: dict[str, Any], limit: int) -> bool:
+    """Whether the job still runs when PyTorch may reserve no more than that."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(limit / torch.cuda.mem_get_info()[1])
+    try:
+        train(job)
+    except torch.OutOfMemoryError:
+        return False
+    return True
+
+
 def command_for(name: str, seed: int) -> list[str]:
     if not JOBS[name].get("calls"):
         return [sys.executable, __file__, "--job", name]
@@ -185,10 +199,10 @@ def start(name: str, command: list[str]) -> subprocess.Popen[str]:
     return subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, stderr=pipe, text=True)
 
 
-def finish(process: subprocess.Popen[str], is_dry: bool) -> dict[str, Any]:
+def finish(process: subprocess.Popen[str], is_dry: bool, given: str = "") -> dict[str, Any]:
     """What a job measured, or why it did not: a T4 has no flash kernel, for one."""
     try:
-        output, errors = process.communicate(timeout=SECONDS_FOR_EACH)
+        output, errors = process.communicate(given, timeout=SECONDS_FOR_EACH)
         printed = (output + errors).partition(MARK)[2]
         measured = dict(json.loads(printed.partition("\n")[0]))
         if not is_dry or "calls" in measured:
@@ -206,8 +220,8 @@ def finish(process: subprocess.Popen[str], is_dry: bool) -> dict[str, Any]:
 
 
 def workspace_rows(real: dict[str, Any], virtual: dict[str, Any]) -> list[str]:
-    """Each kind of call's tally, and then every call that left its range."""
-    tally: dict[str, list[bool]] = {}
+    """Each kind of call's tally, and then every call that left its range by over 1 MiB."""
+    tally: dict[str, list[int]] = {}
     misses = []
     for measured, dry in zip(real["calls"], virtual["calls"]):
         call = f"{measured['call']} {measured['arguments']}"
@@ -218,13 +232,18 @@ def workspace_rows(real: dict[str, Any], virtual: dict[str, Any]) -> list[str]:
         for direction, estimated in dry["directions"].items():
             workspace = measured["directions"][direction]["peak_bytes"] - estimated["peak_bytes"]
             low, _, high = estimated.get("estimate_bytes", [0, 0, 0])
-            tally.setdefault(measured["call"], []).append(low <= workspace <= high)
-            if not low <= workspace <= high:
+            beyond = max(low - workspace, workspace - high, 0)
+            tally.setdefault(measured["call"], []).append(beyond)
+            if beyond > 2**20:
                 misses.append(
                     f"- {call}, {direction}: {workspace:,} bytes, not {low:,} to {high:,}"
                 )
-    rows = [f"| {call} | {len(each)} | {sum(each)} |" for call, each in tally.items()]
-    return ["| call | workspaces | in range |", "|---|--:|--:|", *rows, "", *misses]
+    rows = [
+        f"| {call} | {len(each)} | {each.count(0)} | {max(each) / 2**20:.1f} |"
+        for call, each in tally.items()
+    ]
+    head = ["| call | workspaces | in range | most beyond it, MiB |", "|---|--:|--:|--:|"]
+    return [*head, *rows, "", *misses]
 
 
 def row(name: str, real: dict[str, Any], virtual: dict[str, Any]) -> str:
@@ -240,6 +259,7 @@ def row(name: str, real: dict[str, Any], virtual: dict[str, Any]) -> str:
     ]
     cells = [f"{truth / 2**20:.0f}, {dry / truth - 1:+.2%}" for truth, dry in pairs]
     cells += [f"{real['context_bytes'] / 2**20:.0f}", f"{1000 * real['step_seconds'][-1]:.0f}"]
+    cells.append({True: "yes", False: "NO", None: ""}[real.get("runs_where_promised")])
     return f"| {name} | {' | '.join(cells)} |"
 
 
@@ -258,16 +278,16 @@ def validate(path: Path, names: list[str], gpu: str | None, seed: int) -> None:
         "jobs": {},
     }
     print(f"{card.name}, {results['versions']}. Measured MiB, and the virtual GPU's error.\n")
-    print(
-        "| job | allocated | reserved | process | context | step, ms |\n|---|--:|--:|--:|--:|--:|"
-    )
+    print("| job | allocated | reserved | process | context | step, ms | runs where it fits |")
+    print("|---|--:|--:|--:|--:|--:|---|")
     dry_run = [str(DRYFIT), "run", "--json", "--gpu", gpu or card.name, "--"]
     card_is_free = threading.Lock()
 
     def on_card(name: str) -> dict[str, Any]:
         process = start(name, command_for(name, seed))
+        promised = virtual[name].result().get("range_bytes", [""])[-1]
         with card_is_free:
-            return finish(process, is_dry=False)
+            return finish(process, is_dry=False, given=str(promised))
 
     def dry(name: str) -> dict[str, Any]:
         return finish(start(name, dry_run + command_for(name, seed)), is_dry=True)
@@ -277,7 +297,7 @@ def validate(path: Path, names: list[str], gpu: str | None, seed: int) -> None:
         ThreadPoolExecutor(4) as turns,
         ThreadPoolExecutor((os.cpu_count() or 2) // 2 or 1) as pool,
     ):
-        virtual = {name: pool.submit(dry, name) for name in reversed(names)}  # the longest first
+        virtual = {name: pool.submit(dry, name) for name in names}
         for name, real in zip(names, turns.map(on_card, names)):
             results["jobs"][name] = {"real": real, "virtual": virtual[name].result()}
             path.write_text(json.dumps(results, indent=1) + "\n")
@@ -297,8 +317,13 @@ if __name__ == "__main__":
     if arguments.job:
         torch.backends.cudnn.benchmark = JOBS[arguments.job].get("autotuned", False)
         importlib.import_module("torch._dynamo")  # as the optimizer would, in its turn
-        sys.stdin.read()
-        print(MARK + json.dumps(train(JOBS[arguments.job])))
+        promised_bytes = sys.stdin.read()
+        found = train(JOBS[arguments.job])
+        # The smallest card on which the dry run says that it fits. No limit binds paged state.
+        if promised_bytes and not JOBS[arguments.job].get("paged"):
+            room = int(promised_bytes) - found["context_bytes"]
+            found["runs_where_promised"] = runs_within(JOBS[arguments.job], room)
+        print(MARK + json.dumps(found))
     elif torch.cuda.is_available():
         validate(arguments.results, arguments.only, arguments.gpu, arguments.seed)
     else:

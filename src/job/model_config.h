@@ -145,6 +145,7 @@ struct ModelClass {
   bool sdpa = true;
   bool flash = true;
   bool checkpoints = true;  // supports_gradient_checkpointing
+  bool inner_cache = false;  // the Trainer's use_cache does not reach the decoder's config
   bool stock = true;        // false where the user must add the head
 };
 

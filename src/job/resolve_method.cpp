@@ -20,7 +20,9 @@ bool is_version_5(const Job& job) { return job.transformers >= transformers_sinc
 
 // The Trainer's switch for the KV cache does not reach a decoder that has a config of its own. T5
 // and its relatives give theirs a copy.
-bool has_decoder_config(const ModelConfig& model) {
+bool has_decoder_config(const Job& job) {
+  const ModelConfig& model = job.model;
+  if (model.program) return class_of(job).inner_cache;
   return model.has_vision_tower || model.positions == Positions::Relative ||
          model.task == Task::ImageToText;
 }
@@ -43,7 +45,7 @@ void checkpointing(Defaults& defaults) {
     job.checkpointing = reentrant ? Checkpointing::Reentrant : Checkpointing::NonReentrant;
   } else if (job.model.decoder.layers == 0 && !job.model.decoder_only) {
     job.use_cache = false;
-  } else if (job.uses_trainer() && is_version_5(job) && !has_decoder_config(job.model)) {
+  } else if (job.uses_trainer() && is_version_5(job) && !has_decoder_config(job)) {
     job.use_cache = defaults.flag_or("use_cache", false, "");
   } else {
     job.use_cache = defaults.flag_or("use_cache", job.model.use_cache, "from the config");

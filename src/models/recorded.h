@@ -3,6 +3,7 @@
 // A model that is built and run by its recorded program.
 
 #include <deque>
+#include <map>
 
 #include "models/backbone.h"
 #include "program/interpreter.h"
@@ -33,11 +34,16 @@ class RecordedModel {
   class Constructor;
   class Pass;
 
+  // What blocks put into a dict that they are all given, as Gemma 4's do with shared keys. Under
+  // checkpointing, each block's function holds that dict until its backward pass is over.
+  using Stored = std::map<const Instance*, Tensors>;
+
   // What a call gives a function beside its tensors.
   struct Invocation {
     Instance* instance = nullptr;
     const program::Function* function = nullptr;
     sim::List sizes;
+    std::shared_ptr<Stored> stored;
   };
 
   void describe_modules();

@@ -6,6 +6,7 @@
 #include "models/images.h"
 #include "models/recorded.h"
 #include "program/builtins.h"
+#include "sim/frame.h"
 
 namespace dryfit::models {
 namespace {
@@ -35,7 +36,7 @@ const Tensor& of_rank(const Tensor& tensor, int rank) {
 class RecordedModel::Pass final : Reader {
  public:
   Pass(RecordedModel& model, const Invocation& invocation, const Layer* layer)
-      : Reader(model, *invocation.function, *invocation.instance), layer_(layer) {}
+      : Reader(model, *invocation.function, *invocation.instance), stored_(invocation.stored), layer_(layer) {}
 
   Tensors operator()(const Tensors& inputs, const sim::List& sizes) {
     const auto first = registers_.begin() + program::kFirstParameter;
@@ -77,6 +78,7 @@ class RecordedModel::Pass final : Reader {
     if (name == "kernel") return kernel(statement);
     if (name == "mask") return mask(statement);
     if (name == "experts") return experts(statement);
+    if (name == "stores") return store(statement);
     if (name == "segments") return void(segments_ = argument(statement, 0).integer());
     if (name == "keep_layer_input") return void(model_.layer_input_.emplace());
     if (name == "layer_input")
@@ -103,6 +105,12 @@ class RecordedModel::Pass final : Reader {
     registers_[program::kLoopState] = std::int64_t{statement.signature};
   }
 
+  void store(const Statement& statement) {
+    if (state().frame == nullptr) return;
+    state().frame->keeps_graph = true;
+    (*stored_)[&self_] = tensors_in(evaluate_all(statement.arguments));
+  }
+
   // `operands` are its tensors, and then its sizes.
   Prepared prepare(Instance& instance, const Value& signature, sim::List operands) const {
     if (instance.unit == nullptr) throw Error("{} has no forward pass", instance.module->name());
@@ -113,7 +121,7 @@ class RecordedModel::Pass final : Reader {
     const program::Function& function = *found->second;
     if (std::ssize(operands) != function.tensors + function.sizes)
       throw Error("a call has the wrong number of arguments");
-    Prepared prepared = {{&instance, &function}};
+    Prepared prepared = {{&instance, &function, {}, stored_}};
     prepared.inputs.reserve(function.tensors);
     for (Value& operand : operands) {
       if (std::ssize(prepared.inputs) < function.tensors) {
@@ -147,7 +155,7 @@ class RecordedModel::Pass final : Reader {
     const Prepared prepared =
         prepare(callee, std::int64_t{statement.signature}, evaluate_all(statement.arguments));
     const Invocation& invocation = prepared;
-    if (model_.layer_input_ && prepared.function->positional > 0)
+    if (model_.layer_input_ && module.checkpointed && !prepared.inputs.empty())
       model_.layer_input_ = prepared.inputs[0];
     model_.form_ = Statement::kUnused;
     if (module.layer->has_forward() && prepared.inputs.size() == 1 && prepared.inputs[0]) {
@@ -278,18 +286,26 @@ class RecordedModel::Pass final : Reader {
     }
   }
 
-  // experts(hidden, choices, weights, has_gate, has_bias, is_transposed, the gate's signature)
+  // experts(hidden, choices, weights, has_gate, has_bias, is_transposed, the gate's signature,
+  // and that of the norm after them, if there is one)
   void experts(const Statement& statement) {
     const auto operand = [&](std::size_t at) {
       return of_rank(argument(statement, at).tensor(), 2);
     };
     const auto flag = [&](std::size_t at) { return is_true(argument(statement, at)); };
     const auto gate = [&](const Tensor& x) { return run_own(argument(statement, 6), {x}).at(0); };
+    ExpertsNorm norm;
+    if (statement.arguments.operands.size() > 7) {
+      norm = [&](const Tensor& rows, const Tensor& ids) {
+        return run_own(argument(statement, 7), {rows, ids}).at(0);
+      };
+    }
     assign(statement, 0,
            run_experts(*self_.module, {flag(3), flag(4), flag(5)}, operand(0), operand(1),
-                       operand(2), gate));
+                       operand(2), gate, norm));
   }
 
+  const std::shared_ptr<Stored>& stored_;
   const Layer* layer_;         // whose tensors are this module's, if it runs as one
   Tensors results_;            // of the last call, and at the end its own
   std::int64_t segments_ = 0;  // that the next attention runs in
@@ -324,10 +340,9 @@ void RecordedModel::forward(const Batch& batch, Output& output) {
     for (const std::string& name : start_.image_inputs)
       given_inputs.push_back(image_input(job, batch, name));
   }
+  const Invocation invocation = {&root, found->second, {}, std::make_shared<Stored>()};
   const Tensors results = root.module->call(
-      given_inputs, [this, invocation = Invocation{&root, found->second}](const Tensors& inputs) {
-        return run(invocation, inputs);
-      });
+      given_inputs, [this, invocation](const Tensors& inputs) { return run(invocation, inputs); });
   if (results.empty() || !results.front())
     throw Error("the {} program gives no loss.", machine_.program.model_type);
   if (parts_.hooks.head_and_loss && job.task == Task::CausalLm && !offered_loss_)

@@ -143,7 +143,6 @@ class RecordedModel::Constructor final : Reader {
         return run(statement.arms.front().body);
       }
       case Kind::Parameter:
-      case Kind::Frozen:
       case Kind::Buffer: {
         const Tensor like = evaluate(statement.subject).tensor();
         return add_tensor(*parent_, statement.name, like.shape(), like.dtype(), statement.kind);
@@ -189,7 +188,8 @@ class RecordedModel::Constructor final : Reader {
                                                                     : Kind::Vector;
     const char* label = name == "weight" ? "weight" : sim::state().trace.intern(std::string(name));
     Parameter& added = Modules::add_tensor(*owner.module, label, shape, dtype, kind);
-    added.trainable = declared == Statement::Kind::Parameter;
+    // from_pretrained forgets a constructor's requires_grad=False.
+    added.trainable = declared == Statement::Kind::Parameter && is_floating(dtype);
     owner.tensors.push_back(name);
   }
 

@@ -88,7 +88,7 @@ class Derivation final : Interpreter {
 
  private:
   Derivation(Machine& machine, const Function& function, json& config)
-      : Interpreter(machine, function, config), written_(config) {}
+      : Interpreter(machine, function, config), given_(config), written_(config) {}
 
   void execute(const Statement& statement) override {
     if (statement.kind == Statement::Kind::Assign) {
@@ -129,6 +129,11 @@ class Derivation final : Interpreter {
       for (const auto& [key, value] : given.items()) written_.emplace(key, value);
       written_["model_type"] = key_of(given, "model_type");
     } else if (name == "aliases" && given.is_object()) {
+      const Value open_keys = argument(statement, 1);
+      for (const Value& key : open_keys.list()) {
+        if (const auto found = given_.find(key.text()); found != given_.end())
+          written_[found.key()] = *found;
+      }
       finish(given);
     } else {
       misplaced(statement);
@@ -207,6 +212,7 @@ class Derivation final : Interpreter {
     return outer[key];
   }
 
+  const json given_;
   json& written_;
   json collected_ = json::array();
 };

@@ -17,12 +17,12 @@ using nlohmann::json;
 constexpr Bytes kLargestProgram = 16 * kMiB;
 constexpr std::size_t kDeepestBlock = 200;
 constexpr int kDeepestJson = 32;
-constexpr std::array<std::string_view, 23> kInstructions = {
+constexpr std::array<std::string_view, 24> kInstructions = {
     "cast",          "attach",           "shape",         "dtype", "present",
     "requires_grad", "grad_mode",        "autocast_mode", "carry", "mask",
     "experts",       "attention",        "kernel",        "tie",   "defaults",
     "part",          "aliases",          "collect",       "rope",  "standardize_rope",
-    "segments",      "keep_layer_input", "layer_input"};
+    "segments",      "keep_layer_input", "layer_input", "stores"};
 
 json read_json(std::string_view text) {
   return json::parse(text, [](int depth, auto /*event*/, json& /*value*/) {
@@ -98,7 +98,8 @@ class Parser {
 
   void entry(const json& facts) {
     program_.entries.push_back(
-        {facts.at("task"), facts.at("name"), facts.at("attention"), facts.at("checkpoints")});
+        {facts.at("task"), facts.at("name"), facts.at("attention"), facts.at("checkpoints"),
+ facts.at("inner_cache")});
     program_.position_table |= facts.at("position_table").get<bool>();
     code_.starts.push_back({facts.at("unit"), facts.at("signature"), facts.at("base_model"),
                             facts.at("embeddings"), facts.at("head"), facts.at("embeds_input"),
@@ -248,11 +249,10 @@ class Parser {
   }
 
   static bool member(LineReader& reader, Statement& made) {
-    static constexpr std::array<std::pair<std::string_view, Kind>, 5> kMembers = {
+    static constexpr std::array<std::pair<std::string_view, Kind>, 4> kMembers = {
         {{"module ", Kind::Module},
          {"linear ", Kind::Linear},
          {"parameter ", Kind::Parameter},
-         {"frozen ", Kind::Frozen},
          {"buffer ", Kind::Buffer}}};
     for (const auto& [word, kind] : kMembers) {
       if (!reader.take(word)) continue;

@@ -28,6 +28,7 @@ struct Entry {
   std::string name;  // "Qwen3_5ForConditionalGeneration"
   std::vector<std::string> attention;  // the values of attn_implementation that it accepts
   bool checkpoints = false;            // supports_gradient_checkpointing
+  bool inner_cache = false;            // use_cache is read from a part's config, or from a copy
   std::string image_processor;         // as "Qwen2VL"; empty where images were not recorded
 };
 

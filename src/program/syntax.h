@@ -71,7 +71,6 @@ struct Statement {
     Linear,
     Holder,
     Parameter,
-    Frozen,
     Buffer,
   };
   static constexpr int kUnused = -1;

@@ -31,7 +31,10 @@ Ref<Node> new_node(std::uint64_t sequence) {
   return Ref<Node>(node);
 }
 
-bool builds_graph() { return state().frame == nullptr || !state().frame->is_recomputing(); }
+bool builds_graph() {
+  const Frame* frame = state().frame;
+  return frame == nullptr || !frame->is_recomputing() || frame->keeps_graph;
+}
 
 // Makes `result` the node's next output.
 void connect(const Ref<Node>& node, const Ref<TensorData>& result) {
@@ -251,6 +254,8 @@ void Op::save_active(const Tensor& tensor) {
         node_->saved_in[place] = Node::SavedIn::Host;
         node_->saves_on_host = true;
       }
+    } else if (frame->is_recomputing()) {
+      node_->saved[place] = tensor;
     } else if (tensor) {
       if (!std::exchange(node_->saves_in_frame, true)) {
         node_->frame = frame->shared_from_this();

@@ -28,6 +28,9 @@ void run_inner_backward(Node& node) {
     const Node::Output& output = node.outputs[i];
     grads[i] = output.grad ? output.grad : filled("zero grad", output.shape, output.dtype);
   }
+  Tensors of_integers;
+  for (const auto& [shape, dtype] : node.frame->integer_outputs)
+    of_integers.push_back(filled("zero grad", shape, dtype));
   Tensors outputs = run_again(*node.frame, inputs);
   std::erase_if(outputs, [](const Tensor& output) { return !can_have_gradient(output); });
   backward(outputs, grads);
@@ -104,6 +107,8 @@ Tensors reentrant_checkpoint(Block block, const Tensors& inputs) {
   Tensors outputs = frame->block(inputs);
   op.derive(run_inner_backward);
   for (Tensor& output : outputs) {
+    if (output && !can_have_gradient(output))
+      frame->integer_outputs.emplace_back(output.shape(), output.dtype());
     if (!op.is_active() || !can_have_gradient(output)) continue;
     if (output->references > 1) output = detach(output);  // an input, or a tensor from outside
     op.output(output);

@@ -29,6 +29,9 @@ class Frame : public std::enable_shared_from_this<Frame> {
 
   const Block block;
   const std::optional<DType> autocast;
+  // The block stores tensors outside itself, which keep the graph of the recomputation alive.
+  bool keeps_graph = false;
+  std::vector<std::pair<Shape, DType>> integer_outputs;  // of a reentrant checkpoint
 
  private:
   void recompute();

@@ -131,7 +131,9 @@ inline constexpr int ATTR_TENSOR_DIMENSIONS = 902;
 inline constexpr int ATTR_TENSOR_STRIDES = 903;
 inline constexpr int ATTR_TENSOR_IS_VIRTUAL = 907;
 inline constexpr int ATTR_OPERATION_MATMUL_ADESC = 1520;
+inline constexpr int ATTR_OPERATION_MATMUL_BDESC = 1521;
 inline constexpr int ATTR_OPERATION_SDPA_BWD_QDESC = 2851;
+inline constexpr int ATTR_OPERATION_SDPA_BWD_KDESC = 2852;
 }  // namespace cudnn
 
 }  // namespace dryfit::vgpu

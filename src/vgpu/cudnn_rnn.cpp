@@ -70,7 +70,8 @@ struct Rnn {
         (std::min(sequences.length, kStepsAtOnce) * gates() + 11 * directions * layers) * hidden;
     const std::int64_t bytes =
         (sequences.batch * of_sequence + 2 * weights()) * cudnn_element_bytes(type);
-    return {"cudnn", bytes / 4, bytes, bytes * 3 / 2};
+    const std::int64_t of_blas = card().capability >= 90 ? 32 << 20 : 0;  // measured on an H100
+    return {"cudnn", bytes / 4, bytes + of_blas, bytes * 2 + of_blas};
   }
 };
 

@@ -19,7 +19,7 @@ std::string with_config(std::string_view lines) {
       R"(entry {{"task": "causal-lm", "name": "Toy", "attention": ["eager"], "checkpoints": true, )"
       R"("unit": "Toy:0", "signature": 0, "base_model": "", "embeddings": "", "head": "", )"
       R"("embeds_input": [], "no_split": [], "fp32": [], "fp32_beside_fp16": [], )"
-      R"("position_table": false}})"
+      R"("inner_cache": false, "position_table": false}})"
       "\nconfig ToyConfig:\n{}\nend\n",
       lines);
 }
@@ -55,7 +55,7 @@ TEST(Program, DerivesWhatTheConfigLacks) {
      is True:
       collect("sliding")
    .kinds = collected()
- aliases({"depth": "layers"}))";
+ aliases({"depth": "layers"}, []))";
   EXPECT_EQ(derived(kLines, {{"layers", 3}}).at("kinds"), json({"sliding", "full", "sliding"}));
   EXPECT_EQ(derived(kLines, {{"kinds", {"full"}}}).at("kinds"), json({"full"}));
   EXPECT_EQ(derived(kLines).at("depth"), 4);

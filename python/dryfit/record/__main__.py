@@ -69,7 +69,7 @@ def record(
     if not classes:
         raise Unrecordable("it has no class that predicts tokens or classifies a text")
     start = time.process_time()
-    found = Exploration(seeds, classes)
+    found = Exploration(seeds, classes, any_config=not written)
     found.record(arguments.runs)
     if arguments.verbose:
         for error in found.failures:

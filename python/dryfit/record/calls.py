@@ -45,9 +45,8 @@ def invoke(module: Any, function: Callable[..., Any], args: Any, kwargs: Any, la
     scope = Scope(outer.run, record.unit, 0, module, index=record.index, modes=dict(outer.modes))
     scope.names = {record.index: "i"} if record.index else {}
 
-    # A checkpoint takes the tensors among the positional arguments, and keeps the rest aside.
+    # A checkpoint and ZeRO's hooks see only the tensors among the positional arguments.
     given = sorted(leaves([args, kwargs]), key=lambda leaf: not _is_positional(*leaf))
-    is_block = label == "forward" and "checkpointed" in modules.traits(module)
     words, parameters, operands, scalars = [label], [], [], []
     for path, value in given:
         if is_traced(value):
@@ -64,7 +63,7 @@ def invoke(module: Any, function: Callable[..., Any], args: Any, kwargs: Any, la
         words.append(f"{path}={scope.render(text)}")
     scope.scalars = len(scalars)
     scope.arguments = {number: names[0] for number, names in scope.registers.items()}
-    positional = sum(_is_positional(*leaf) for leaf in given) if is_block else 0
+    positional = sum(_is_positional(*leaf) for leaf in given)
     scope.signature = outer.run.number("signature", " ".join([*words, repr(scope.modes)]))
     scope.header = f"({len(parameters)}, {positional}, {len(scalars)})"
     inputs = {value.number for _, value in given if is_traced(value)}
@@ -76,6 +75,10 @@ def invoke(module: Any, function: Callable[..., Any], args: Any, kwargs: Any, la
     if scope.loops:
         raise scope.run.unroll(scope.loops[0].rounds.count)
     results, form = _results(scope, [returned, args, kwargs], inputs)
+    handed_back = {each.number for _, each in leaves(returned) if is_traced(each)}
+    stored = [each for each in results if each.number not in handed_back]
+    if stored and label == "forward" and "checkpointed" in modules.traits(module):
+        scope.emit(tensors.call_text("stores", stored, {}))
     scope.emit(" ".join(["return", *map(tensors.operand, results), f"-> {form}"]))
     scope.run.scopes.pop()
     scope.run.merge(scope)

@@ -161,6 +161,8 @@ def _read(config: Any, name: str) -> Any:
         return _real_get(config, name)
     name = type(config).attribute_map.get(name, name)
     place = place_of(config)
+    if name == "use_cache" and not current().constructs and Current.run.cache_config is None:
+        Current.run.cache_config = config
     if name in FIXED:
         return FIXED[name]
     if name == "_attn_implementation":

@@ -11,6 +11,7 @@ import contextlib
 import dataclasses
 import dis
 import inspect
+import re
 import sys
 import textwrap
 import types
@@ -24,6 +25,7 @@ from dryfit.record.scope import Again, Current, Run, Scope, Unrecordable, bare, 
 from dryfit.record.symbols import UNKNOWN, Items, Symbol, called, is_symbol, spelled
 
 MOST_WAYS = 200
+ASSIGNED = re.compile(r"self\.([a-z]\w*) = ")
 BASE, ROPE = "base()", "rope()"
 KINDS = {dict: "is_dict", list: "is_list", tuple: "is_list", str: "is_text", int: "is_integer"}
 KINDS |= {float: "is_float", bool: "is_bool"}
@@ -132,6 +134,11 @@ class Key(Items):
         for each in current().loops:
             each.is_used = True
 
+    def keys(self) -> Any:
+        raise Unrecordable(f"all of {self.text} is read")
+
+    values = items = keys
+
     def lower(self) -> Any:
         return called("lower", len, self)
 
@@ -204,6 +211,8 @@ class Config:
         annotation = configs.annotations(cls).get(name)
         if name == "standardize_rope_params":
             return lambda: current().emit("standardize_rope()")
+        if name.lstrip("_").startswith("validate"):
+            return lambda *_, **__: None
         if annotation is None and hasattr(cls, name):
             found = inspect.getattr_static(cls, name)
             if isinstance(found, property):
@@ -285,8 +294,8 @@ def _variables(statements: list[ast.stmt], use: type) -> set[str]:
     return {name.id for name in names if use is ast.Load or id(name) not in local} - {"kwargs"}
 
 
-def _parts(function: Any) -> Iterator[Callable[..., Any]]:
-    """The function, cut wherever no variable and no `return` reaches across."""
+def _parts(function: Any) -> Iterator[tuple[Callable[..., Any], str]]:
+    """The function and its source, cut wherever no variable and no `return` reaches across."""
     tree = _AllKeywords().visit(ast.parse(textwrap.dedent(inspect.getsource(function))))
     definition = tree.body[0]
     body, start = definition.body, 0
@@ -301,7 +310,7 @@ def _parts(function: Any) -> Iterator[Callable[..., Any]]:
             definition.body, start = part, end
             namespace = _globals(function) | defaults
             exec(compile(tree, function.__code__.co_filename, "exec"), namespace)
-            yield namespace[definition.name]
+            yield namespace[definition.name], "\n".join(map(ast.unparse, part))
 
 
 def _every_way(cls: type, part: Callable[..., Any]) -> paths.Statements:
@@ -341,12 +350,21 @@ class _Ordered(Scope):
         return self.known[known]
 
 
+def _lines(cls: type, part: Callable[..., Any], source: str) -> paths.Statements:
+    """A part that cannot be traced is not needed where the file has what it would set."""
+    lines = _every_way(cls, part)
+    keys = sorted(set(ASSIGNED.findall(source)))
+    if lines == [paths.REFUSE] and keys and set(keys) <= set(_open_keys(cls)):
+        return [f"guard has(.{key}) is True" for key in keys]
+    return lines
+
+
 def _traced(cls: type, name: str, call: str, base: paths.Statements) -> paths.Statements:
     """A method of the class, with those of its parents put in where it calls them."""
     statements = base
     for owner in reversed(cls.__mro__):
         if name in vars(owner) and owner not in PreTrainedConfig.__mro__:
-            lines = [line for part in _parts(vars(owner)[name]) for line in _every_way(cls, part)]
+            lines = [line for each in _parts(vars(owner)[name]) for line in _lines(cls, *each)]
             statements = [_replaced(statement, call, statements) for statement in lines]
     return statements
 
@@ -410,6 +428,16 @@ def properties(cls: type) -> dict[str, paths.Statements]:
     return found
 
 
+def _open_keys(cls: type) -> list[str]:
+    """Those that __post_init__ sets though they are no fields, so that a file's value wins."""
+    methods = [vars(owner).get("__post_init__") for owner in cls.__mro__]
+    own = [each for each in methods if each and each is not PreTrainedConfig.__post_init__]
+    source = "".join(inspect.getsource(each).partition("super().__post")[0] for each in own)
+    names = set(ASSIGNED.findall(source)) - configs.annotations(cls).keys()
+    taken = re.findall(r'kwargs(?:\.pop\(|\[)\s*"(\w+)"', source)
+    return sorted(name for name in names - set(taken) if not hasattr(cls, name))
+
+
 def section(cls: Any, parts: dict[str, set[type]]) -> str:
     """`parts` has the classes that were seen for each sub-config."""
     rope: paths.Statements = []
@@ -423,7 +451,7 @@ def section(cls: Any, parts: dict[str, set[type]]) -> str:
     aliases |= {alias: late[key] for alias, key in cls.attribute_map.items() if key in late}
     aliases = {alias: key for alias, key in aliases.items() if alias != key}
     start = [f".{key} = get(.{key}, .{field})" for key, field in late.items()]
-    base = [*_sub_configs(cls, parts), *rope, f"aliases({spelled(aliases)})"]
+    base = [*_sub_configs(cls, parts), *rope, f"aliases({spelled(aliases)}, {spelled(_open_keys(cls))})"]
     has_own_init = "__wrapped__" not in vars(cls.__init__) and cls is not PreTrainedConfig
     body = [paths.REFUSE] if has_own_init else _traced(cls, "__post_init__", BASE, base)
     derived = [line for lines in properties(cls).values() for line in lines]

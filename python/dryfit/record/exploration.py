@@ -21,8 +21,10 @@ ACTIVATIONS = ["silu", "gelu", "gelu_pytorch_tanh", "gelu_new", "relu", "swish"]
 CANDIDATES = {
     r"\.rope_type$": ["default", "linear"],
     r"^job\.attention$": ["eager", "sdpa", "flash_attention_2"],
+    r"layer_types\[i\]$": ["full_attention"],
     r"(_act|activation|_function|_fn)$": ACTIVATIONS,
 }
+OF_A_JOB = re.compile(r"job\.|\bn\d+\b|num_labels")
 NOT_FORCED = re.compile(r"is_list\(|\.model_type$|output_router_logits|none\(.*(eps|problem_type)")
 
 
@@ -50,8 +52,9 @@ def _source(module_name: str) -> str:
 
 
 class Exploration:
-    def __init__(self, seeds: list[Any], classes: list[Entry]) -> None:
+    def __init__(self, seeds: list[Any], classes: list[Entry], *, any_config: bool) -> None:
         self.seeds, self.entries = seeds, classes
+        self.any_config = any_config  # or else only the ways that a job can take with the seeds
         kinds = {type(part) for seed in seeds for _, part in configs.with_parts(seed)}
         self.derived = {kind: set(derivation.properties(kind)) for kind in kinds}
         self.unrolled: set[str] = set()
@@ -133,6 +136,7 @@ class Exploration:
             start.entry.facts.setdefault("images", shown | {"inputs": list(inputs)[3:]})
         elif not start.forced:
             entries.note(start.entry, model, modules.made(model).unit, call)
+            start.entry.facts["inner_cache"] = (run.cache_config or config) is not config
 
     def may_be_none(self, key: str) -> bool:
         """Many keys are declared as optional, though the model never asks."""
@@ -142,6 +146,8 @@ class Exploration:
     def others(self, branch: paths.Branch) -> Iterator[Any]:
         key = branch.first.key
         if not isinstance(key, str) or NOT_FORCED.search(key):
+            return
+        if not self.any_config and not OF_A_JOB.search(key):
             return
         name = re.fullmatch(r"truth none\(.*\.(\w+)\)", key)
         if name and branch.first.outcome == "False" and not self.may_be_none(name[1]):

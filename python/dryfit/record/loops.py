@@ -169,17 +169,19 @@ def symbolic_range(*args: Any) -> Any:
             whole = Range(start, stop, step)
             if stays_a_loop(whole.count):
                 return whole
+            if is_symbol(start):  # only the count becomes a guard
+                return [whole.item(at) for at in range(whole.count)]
     return range(*args)
 
 
 def over_list(values: Items) -> Iterator[Any]:
     """A list with an entry for each layer is looped over, and a shorter one is spelled out."""
+    if isinstance(values.value, dict):
+        return iter(called("distinct", sorted, values).pinned())
     count = called("len", len, values)
     is_per_layer = count.value is UNKNOWN or count.value in current().run.depths
     if is_per_layer and stays_a_loop(count):
         return Sequence(count, values.__getitem__)
-    if isinstance(values.value, dict):
-        return iter(called("distinct", sorted, values).pinned())
     return (values[at] for at in range(count))
 
 

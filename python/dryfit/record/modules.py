@@ -216,10 +216,8 @@ def _own_tensors(module: Any) -> Iterator[str]:
     plain_ones = {name: value for name, value in vars(module).items() if tensors.is_traced(value)}
     for name, tensor in (module._parameters | module._buffers | plain_ones).items():
         if tensor is not None:
-            kind = "buffer" if name not in module._parameters else "parameter"
-            yield f"{'frozen' if kind == 'parameter' and not tensor.trains else kind} {name} " + (
-                tensors.operand(tensor)
-            )
+            kind = "parameter" if name in module._parameters else "buffer"
+            yield f"{kind} {name} {tensors.operand(tensor)}"
             tensor.owner = module, name
 
 

@@ -141,9 +141,10 @@ def _experts(module: Any, hidden_states: Any, top_k_index: Any, top_k_weights: A
     gate = step(
         module._apply_gate if module.has_gate else activate, Traced.of((rows, width), torch.float32)
     )
+    form = [module.has_gate, module.has_bias, module.is_transposed, gate]
     if getattr(module, "has_post_expert_norm", False):
-        raise Unrecordable("the experts have a norm of their own")
-    form = (module.has_gate, module.has_bias, module.is_transposed, gate)
+        outputs = Traced.of((rows, hidden_states.sizes[1]), torch.float32)
+        form.append(step(module._apply_post_expert_norm, outputs, Traced.of((rows,), torch.int64)))
     result = Traced.of(hidden_states.sizes, torch.float32)
     line = call_text("experts", (hidden_states, top_k_index, top_k_weights, *form), {})
     tensors.assign(line, [result])
@@ -182,6 +183,7 @@ def _with_config_defaults(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def run(model: Any, *args: Any, **kwargs: Any) -> Any:
+        getattr(model.config, "use_cache", None)  # which the run notes
         for name in names:
             if _parameters(function).index(name) > len(args) and kwargs.get(name) is None:
                 kwargs[name] = getattr(model.config, name, None)
@@ -223,7 +225,7 @@ def _from_config(auto: Any, config: Any, **_: Any) -> Any:
 def _stand_in_for_timm() -> None:
     """Its models are built from a name alone. They are recorded as weights that never run."""
     timm = sys.modules["timm"]
-    real = timm.create_model
+    real = functools.cache(timm.create_model)
 
     def weights_of(module: Any) -> Any:
         if type(module) is torch.nn.Linear:

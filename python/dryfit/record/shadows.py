@@ -8,6 +8,8 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy
+
 from dryfit.record import configs, loops
 from dryfit.record.scope import tokens_in
 from dryfit.record.symbols import Items, called, is_symbol
@@ -82,6 +84,8 @@ _MATH = types.SimpleNamespace(**vars(math))
 for _name in ("sqrt", "log", "log2", "exp", "ceil", "floor", "prod", "pow"):
     setattr(_MATH, _name, _function(getattr(math, _name)))
 
+_NUMPY = types.SimpleNamespace(**vars(numpy) | {"sqrt": _function(numpy.sqrt)})
+
 SHADOWS: dict[str, Any] = {
     "int": _class(int, _function(int)),
     "float": _class(float, _function(float)),
@@ -102,7 +106,8 @@ Items.iterate = loops.over_list
 def shadowing(namespace: dict[str, Any], shadows: dict[str, Any]) -> dict[str, Any]:
     """What to put into a module's globals."""
     added = {name: shadow for name, shadow in shadows.items() if name not in namespace}
-    return added | ({"math": _MATH} if namespace.get("math") is math else {})
+    libraries = {"math": (math, _MATH), "np": (numpy, _NUMPY)}
+    return added | {name: x for name, (real, x) in libraries.items() if namespace.get(name) is real}
 
 
 def install(module_name: str) -> None:

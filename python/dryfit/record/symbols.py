@@ -231,6 +231,15 @@ class Items(Symbol):
         text = self.at(key)
         return with_default(text, self.value.get(plain(key), plain(default)), default)
 
+    def keys(self) -> list[str]:
+        return list(self)
+
+    def values(self) -> list[Any]:
+        return [self[key] for key in self]
+
+    def items(self) -> list[tuple[str, Any]]:
+        return [(key, self[key]) for key in self]
+
     def index(self, item: Any) -> Any:
         return called("index", lambda values, one: values.index(one), self, item)
 

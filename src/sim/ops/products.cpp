@@ -180,11 +180,16 @@ Tensor contiguous_linear(Tensor input, const Tensor& weight, const Tensor& bias)
   // addmm takes a view of its input, so the weight has its gradient before the input's is summed.
   if (bias && input.rank() != 2 && weight.requires_grad()) input = reshape(input, input.shape());
   Op op(input, weight, bias);
-  op.save_if(input.requires_grad(), weight);
-  op.save_if(weight.requires_grad() || state().replaces_linear, input);
+  const bool is_custom = state().replaces_linear;  // which saves only after it has run
+  const auto save = [&] {
+    op.save_if(input.requires_grad(), weight);
+    op.save_if(weight.requires_grad() || is_custom, input);
+  };
+  if (!is_custom) save();
   Tensor result = empty("linear", input.shape().with(-1, weight.size(0)), input.dtype());
   gemm(library_for(bias, {weight.size(1), weight.size(0)}, false), result, input, weight,
        input.size(-1));
+  if (is_custom) save();
   return op.done(std::move(result), linear_derivative, static_cast<bool>(bias));
 }
 

@@ -87,6 +87,7 @@ constexpr Unary kCos = {"cos", Gives::Float, Keeps::Input, 2};
 constexpr Unary kCosh = {"cosh", Gives::Wide, Keeps::Input, 1};
 constexpr Unary kElu = {"elu", Gives::Same, Keeps::Either};
 constexpr Unary kErf = {"erf", Gives::Float, Keeps::Input, 0, erf_derivative};
+constexpr Unary kErfinv = {"erfinv", Gives::Float, Keeps::Input, 3};
 constexpr Unary kExp = {"exp", Gives::Wide, Keeps::Result};
 constexpr Unary kExp2 = {"exp2", Gives::Float, Keeps::Result, 1};
 constexpr Unary kExpm1 = {"expm1", Gives::Wide, Keeps::Result, 1};
@@ -158,6 +159,7 @@ constexpr auto kUnaryRules = std::to_array<Rule>({
     {"cosh sinh", "input", unary<kCosh>},
     {"elu", "input alpha inplace", activation<kElu>},
     {"erf special_erf", "input", unary<kErf>},
+    {"erfinv", "input", unary<kErfinv>},
     {"exp", "input", unary<kExp>},
     {"exp_", "input", unary<kExp, Into::First>},
     {"exp2", "input", unary<kExp2>},
