@@ -34,12 +34,7 @@ def doubted(planned):
 
 def shipped_with_images():
     texts = {path.stem: path.read_text() for path in (ROOT / "data" / "programs").glob("*.txt")}
-    return {name for name, text in texts.items() if re.search('^entry .*"images"', text, re.M)}
-
-
-def test_every_type_that_takes_images_conforms(tmp_path):
-    assert len(shipped_with_images()) >= 10
-    assert shipped_with_images() - with_images.conforming(tmp_path) == set()
+    return {name for name, text in texts.items() if with_images.are_recorded(text)}
 
 
 @pytest.mark.parametrize(
@@ -65,7 +60,7 @@ def test_tokens_agree_with_the_real_processors_on_seeded_sizes(model_type):
 
     from oracle import images
 
-    written = stored.jobs(stored.read(with_images.PATH)[1][model_type])[0]["config"]
+    written = stored.jobs(stored.read()[1][model_type])[0]["config"]
     config = transformers.CONFIG_MAPPING[model_type].from_dict(written)
     rng = random.Random(model_type)
     for _ in range(12):

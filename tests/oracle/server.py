@@ -108,7 +108,8 @@ def warm_up(folder):
     if module := LIBRARIES.get(job.get("framework")):
         importlib.import_module(module)
     config = transformers.AutoConfig.from_pretrained(folder)
-    importlib.import_module(type(config).__module__.replace(".configuration_", ".modeling_"))
+    with contextlib.suppress(ModuleNotFoundError):  # some types use another's classes
+        importlib.import_module(type(config).__module__.replace(".configuration_", ".modeling_"))
     if loading.IS_V5:
         mapping = importlib.import_module("transformers.conversion_mapping")
         mapping.get_checkpoint_conversion_mapping(config.model_type)

@@ -7,6 +7,7 @@ import copy
 import gc
 import json
 import os
+import signal
 import sys
 import time
 import traceback
@@ -21,6 +22,7 @@ from dryfit.record.exploration import Exploration
 from dryfit.record.scope import Unrecordable
 
 MOST_RUNS = 150
+MOST_SECONDS = 120  # for one of many types, which may hang
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -115,6 +117,7 @@ def record_each(arguments: argparse.Namespace) -> bool:
     failed = 0
     for kind in arguments.sources or all_types():
         if os.fork() == 0:
+            signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
             try:
                 record_type(kind, arguments)
             except Exception as error:

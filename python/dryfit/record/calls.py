@@ -76,8 +76,9 @@ def invoke(module: Any, function: Callable[..., Any], args: Any, kwargs: Any, la
         raise scope.run.unroll(scope.loops[0].rounds.count)
     results, form = _results(scope, [returned, args, kwargs], inputs)
     handed_back = {each.number for _, each in leaves(returned) if is_traced(each)}
-    stored = [each for each in results if each.number not in handed_back]
-    if stored and label == "forward" and "checkpointed" in modules.traits(module):
+    stored = [each for each in results if each.number not in handed_back | scope.run.stored]
+    if stored:
+        scope.run.stored.update(each.number for each in stored)
         scope.emit(tensors.call_text("stores", stored, {}))
     scope.emit(" ".join(["return", *map(tensors.operand, results), f"-> {form}"]))
     scope.run.scopes.pop()

@@ -15,7 +15,7 @@ import re
 import sys
 import textwrap
 import types
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from transformers import PreTrainedConfig
@@ -28,7 +28,7 @@ MOST_WAYS = 200
 ASSIGNED = re.compile(r"self\.([a-z]\w*) = ")
 BASE, ROPE = "base()", "rope()"
 KINDS = {dict: "is_dict", list: "is_list", tuple: "is_list", str: "is_text", int: "is_integer"}
-KINDS |= {float: "is_float", bool: "is_bool"}
+KINDS |= {float: "is_float", bool: "is_bool", Sequence: "is_list", Mapping: "is_dict"}
 
 
 def _truth(text: str) -> bool:
@@ -46,6 +46,13 @@ def _or_none(value: Key) -> Any:
     return None if _truth(f"none({value.text})") else value
 
 
+def _take_out(rounds: paths.Rounds) -> bool:
+    """If only decisions follow it. A loop belongs after them, where its list is used."""
+    trace = current().trace
+    steps = [at for at, step in enumerate(trace) if not isinstance(step, paths.Decision)]
+    return bool(steps) and trace[steps[-1]] is rounds and bool(trace.pop(steps[-1]))
+
+
 def _assign(path: str, value: Any) -> None:
     scope = current()
     path = scope.render(path)
@@ -54,6 +61,7 @@ def _assign(path: str, value: Any) -> None:
     )
     if loop is not None and is_symbol(value) and bare(scope.render(value.text)) == path:
         loop.is_used = True  # it made a default, which is not needed
+        _take_out(loop.rounds)
     if loop is not None and type(value) in (list, tuple, dict) and len(value) <= 1:
         loop.is_used = True
         # A dict by layer becomes a list, with None for the layers that it lacks.
@@ -62,6 +70,8 @@ def _assign(path: str, value: Any) -> None:
         lines = [scope.render(f"collect({bare(spelled(item))})") for item in items]
         del scope.names[loop.token]
         loop.rounds.traces[0][-1:-1] = lines
+        if _take_out(loop.rounds):
+            scope.trace.append(loop.rounds)
         line = "collected()"
     else:
         line = bare(scope.render(spelled(value)))
@@ -241,7 +251,8 @@ class Parent:
 
     def __post_init__(self, **kwargs: Any) -> None:
         for name, value in kwargs.items():
-            _assign(f".{name}", value)
+            if not name.startswith("ignore_keys"):
+                _assign(f".{name}", value)
         current().emit(BASE)
 
     def convert_rope_params_to_dict(self, **_: Any) -> None:
@@ -252,8 +263,10 @@ def _is_instance(value: Any, kinds: Any) -> bool:
     if not is_symbol(value):
         return isinstance(value, kinds)
     kinds = getattr(kinds, "__args__", kinds if isinstance(kinds, tuple) else (kinds,))
-    tests = [KINDS.get(getattr(kind, "shadowed", kind)) for kind in kinds]
-    return any(_truth(f"{test}({value.text})") for test in dict.fromkeys(tests) if test)
+    kinds = [getattr(kind, "shadowed", kind) for kind in kinds]
+    # A file holds no config objects. A kind that is not listed fails the trace.
+    tests = [KINDS[kind] for kind in kinds if not issubclass(kind, PreTrainedConfig)]
+    return any(_truth(f"{test}({value.text})") for test in dict.fromkeys(tests))
 
 
 def _attribute(owner: Any, name: str, *default: Any) -> Any:

@@ -24,6 +24,7 @@ CANDIDATES = {
     r"layer_types\[i\]$": ["full_attention"],
     r"(_act|activation|_function|_fn)$": ACTIVATIONS,
 }
+MOST_OPERATORS = 200_000  # work is counted, not timed, so that every machine writes the same
 OF_A_JOB = re.compile(r"job\.|\bn\d+\b|num_labels")
 NOT_FORCED = re.compile(r"is_list\(|\.model_type$|output_router_logits|none\(.*(eps|problem_type)")
 
@@ -72,6 +73,7 @@ class Exploration:
         self.failures: list[Exception] = []
         self.conflicts: list[str] = []
         self.runs = 0
+        self.operators = 0  # of the runs that took other ways
         for entry in self.entries:
             entry.facts.clear()
 
@@ -130,6 +132,7 @@ class Exploration:
             call = calls.invoke(model, forward, (), inputs, "forward")
         finally:
             Current.run = None
+            self.operators += run.operators * bool(start.forced)
             torch.set_grad_enabled(True)
         if start.processor:
             shown = {"processor": start.processor, "signature": call.signature}
@@ -195,12 +198,13 @@ class Exploration:
             self.failures.append(error)
 
     def take_other_ways(self, most_runs: int) -> None:
-        masks, tried = len(self.read_masks), set()
+        masks, tried, spent = len(self.read_masks), set(), self.operators
         for branch, start in self.branches:  # which grows, so the nearest ways come first
             for value in list(self.others(branch)):
                 forced = start.forced | {branch.first.key: value}
                 name = id(start.entry), id(start.config), frozenset(forced.items())
-                if self.runs >= most_runs or name in tried or not start.entry.facts:
+                is_spent = self.runs >= most_runs or self.operators > spent + MOST_OPERATORS
+                if is_spent or name in tried or not start.entry.facts:
                     continue
                 tried.add(name)
                 try:

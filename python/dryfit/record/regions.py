@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -98,22 +99,36 @@ def _attention(eager: Callable[..., Any]) -> Callable[..., Any]:
             return calls.invoke(module, function, (query, key, value, stand_in), kwargs, "eager")
 
         # The eager function is recorded with a mask and without.
-        unmasked = record(None)
-        signatures = [unmasked.signature, None]
+        scope, signatures, further = current(), [None, None], []
         if mask is not None:
             stand_in = Traced.of(mask.sizes, mask.kind)
-            current().registers[stand_in.number] = ["None"]
-            signatures[1] = record(stand_in).signature
-            del current().registers[stand_in.number]
-        is_cached = not {"cache", "past_key_values"}.isdisjoint(_parameters(type(module).forward))
+            scope.registers[stand_in.number] = ["None"]
+            call = record(stand_in)
+            signatures[1], further = call.signature, call.operands[4:]
+            del scope.registers[stand_in.number]
+        depth = len(scope.run.scopes)
+        try:
+            call = record(None)
+            signatures[0], further = call.signature, call.operands[3:]
+        except Unrecordable:  # some need a mask
+            del scope.run.scopes[depth:]
+            if mask is None:
+                raise
+        is_cached = _caches_keys(type(module).forward)
         facts = (kwargs.get("dropout", 0.0), causal, kwargs.get("position_bias"), is_cached)
         line = call_text("attention", (query, key, value, mask, *facts, *signatures), {})
-        output, weights = (*unmasked.results, Traced.of((), torch.float32))[:2]
-        further = "".join(f", {each}" for each in unmasked.operands[3:])
-        tensors.assign(f"{line[:-1]}{further})", [output, weights])
+        output, weights = (*call.results, Traced.of((), torch.float32))[:2]
+        tensors.assign(f"{', '.join([line[:-1], *further])})", [output, weights])
         return output, weights
 
     return attend
+
+
+@functools.cache
+def _caches_keys(forward: Callable[..., Any]) -> bool:
+    """Latent attention caches something far smaller in their place, which is left out."""
+    takes_cache = not {"cache", "past_key_values", "layer_past"}.isdisjoint(_parameters(forward))
+    return takes_cache and not re.search(r"\.update\(\s*(kv_|k_nope|k_pass)", inspect.getsource(forward))
 
 
 @functools.cache

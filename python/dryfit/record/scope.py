@@ -74,6 +74,8 @@ class Run:
     loops: dict[str, str] = field(default_factory=dict)  # from the index's token to the count
     found: dict[int, set[int]] = field(default_factory=dict)  # for `rounds`, once it is built
     attention: str = "sdpa"
+    operators: int = 0
+    stored: set[int] = field(default_factory=set)  # tensors that a call put into its arguments
     cache_config: Any = None  # the first whose use_cache a forward pass read
     depths: set[int] = field(default_factory=set)  # the config's numbers of layers
 

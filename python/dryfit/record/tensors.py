@@ -54,6 +54,7 @@ IGNORED_IF_FALSE = {"requires_grad", "inplace"}
 ANY_FLOAT = 0.5
 READ_FLOATS = {"dropout", "pow", "ipow", "interpolate", "scaled_dot_product_attention", "arange"}
 FLOAT_FACTORIES = {"empty", "zeros", "ones", "rand", "randn", "eye", "linspace"}
+MOST_OPERATORS = 40_000  # in a run; 80 layers with a tower have a quarter of that
 
 _SCALES = re.compile("[ri]?(add|sub|mul|truediv|div)_?|rpow|clamp_?")
 _numbers = itertools.count()
@@ -100,8 +101,12 @@ class Traced(torch.Tensor):
         return made
 
     @classmethod
-    def __torch_function__(cls, func: Any, *_: Any, **__: Any) -> Any:
-        raise Unrecordable(f"{getattr(func, '__name__', func)} is not one of torch's functions")
+    def __torch_function__(cls, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """For a function that a file bound before install() replaced it."""
+        name = getattr(func, "__name__", str(func))
+        if getattr(getattr(torch.nn.functional, name, None), "__wrapped__", None) is not func:
+            raise Unrecordable(f"{name} is not one of torch's functions")
+        return apply(name, func, args, kwargs or {})
 
     def __del__(self) -> None:
         for scope in Current.run.scopes if Current.run else ():
@@ -326,6 +331,9 @@ def _note_masks(args: Any, kwargs: dict[str, Any]) -> None:
 
 def apply(name: str, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     scope = current()
+    scope.run.operators += 1
+    if scope.run.operators > MOST_OPERATORS:
+        raise Unrecordable(f"a pass has more than {MOST_OPERATORS:,} operators")
     args = tuple(
         getattr(each, "shadowed", each) if isinstance(each, type) else each for each in args
     )
@@ -454,6 +462,7 @@ def install() -> None:
     for name in dir(torch.nn.init):
         if name.endswith("_") and not name.startswith("_"):
             when_recording(torch.nn.init, name, lambda tensor, *_, **__: tensor)
+    when_recording(torch.nn.init, "_calculate_fan_in_and_fan_out", lambda _: (1, 1))
     torch.autocast = Autocast  # type: ignore[misc, assignment]
     torch.autograd.Function.apply = classmethod(_refuse_function)  # type: ignore[assignment]
     torch.fx.experimental._config.meta_nonzero_assume_all_nonzero = True

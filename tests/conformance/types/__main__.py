@@ -7,7 +7,7 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
-from conformance.types import judging, measuring, shipping, stored
+from conformance.types import judging, measuring, shipping, stored, with_images
 from oracle.client import Oracle
 from program import BUILD
 
@@ -19,7 +19,8 @@ def parse_arguments():
         choices=ACTIONS,
         help="compare: plan against the stored results. measure: run the real libraries again. "
         "seeds: write the recorder's seeds. record: record programs from those. "
-        "ship: put the programs that conform in data/programs. all: the last four, measuring "
+        "images: measure jobs with images, for the programs that take them. "
+        "ship: put the programs that conform in data/programs. all: the last five, measuring "
         "only if Transformers has changed",
     )
     parser.add_argument("types", nargs="*", help="only these")
@@ -69,6 +70,23 @@ def measure(arguments):
     return True
 
 
+def measure_images(arguments):
+    releases, by_type = stored.read(arguments.results)
+    arguments.keep.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch, Oracle(Path(scratch)) as oracle:
+        for path in sorted(arguments.programs.glob("*.txt")):
+            name = path.stem
+            if name in (arguments.types or [name]) and with_images.are_recorded(path.read_text()):
+                of_text = [row for row in by_type[name] if not with_images.has_them(row)]
+                jobs = with_images.draw(stored.jobs(of_text)[0], arguments.round)
+                drawing = {"type": name, "jobs": jobs}
+                rows = measuring.rows_of(oracle, drawing, Path(scratch, "job"), arguments.keep)
+                by_type[name] = of_text + rows
+                stored.write(releases, by_type, arguments.results)
+                print(f"{name}: {len(stored.jobs(rows))} jobs with images ran", flush=True)
+    return True
+
+
 def write_seeds(arguments):
     from conformance.types import seeds  # it imports Transformers
 
@@ -106,11 +124,12 @@ def regenerate(arguments):
         releases.get(name, "").split("+")[0] != metadata.version(name).split("+")[0]
         for name in ("transformers", "torch")
     )
-    return all(step(arguments) for step in [measure] * is_stale + [write_seeds, record, ship])
+    steps = [measure, write_seeds, record, measure_images] if is_stale else [write_seeds, record]
+    return all(step(arguments) for step in [*steps, ship])
 
 
 ACTIONS = {"compare": compare, "measure": measure, "seeds": write_seeds, "record": record}
-ACTIONS |= {"ship": ship, "all": regenerate}
+ACTIONS |= {"images": measure_images, "ship": ship, "all": regenerate}
 
 if __name__ == "__main__":
     arguments = parse_arguments()

@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass
 from unittest import mock
 
-from conformance.types import judging, stored
+from conformance.types import judging, stored, with_images
 from program import ROOT
 
 PROGRAMS = ROOT / "data" / "programs"
@@ -19,16 +19,16 @@ INTRODUCTION = """# Model types
 type is checked.
 
 Of the {types} causal, image-text-to-text, masked and sequence-to-sequence types of Transformers
-{release}, **{shipped} are shipped**. Of their {jobs} jobs, {conforming} conform and {refused} are
+{release}, **{shipped} are shipped**, and {seeing} of those take images. Of their {jobs} jobs, {conforming} conform and {refused} are
 refused as outside what was recorded; {whole} types have no such refusal.
-All figures are from the virtual GPU, with batches of text.
+All figures are from the virtual GPU.
 
 ## Shipped
 
 The errors are the largest in peak allocated memory.
 
-| type | classes | jobs that conform | one card | sharded |
-|---|---|--:|--:|--:|
+| type | classes | images | jobs that conform | one card | sharded |
+|---|---|---|--:|--:|--:|
 """
 LEFT_OUT = """
 ## Left out
@@ -45,29 +45,35 @@ class Verdict:
     name: str
     outcomes: list[judging.Outcome]
     why_not: str = ""
+    takes_images: bool = False
 
     @property
     def conforming(self):
         return [outcome for outcome in self.outcomes if outcome.conforms]
 
 
+def objection(outcomes):
+    """A refusal is no wrong answer, so there may be some. One miss is too many."""
+    failed = [x for x in outcomes if x.result and not x.conforms]
+    if not failed and sum(x.conforms for x in outcomes) < FEWEST:
+        failed = [x for x in outcomes if not x.conforms]
+        if not failed:
+            return "too few of its jobs run in Transformers"
+    return f"job `{failed[0].row['name']}`: {failed[0]}" if failed else ""
+
+
 def verdict(name, rows, releases, programs, scratch):
-    """A refusal is no wrong answer, so a type may have some. One miss leaves it out."""
     if not stored.jobs(rows):
         return Verdict(name, [], f"Transformers cannot train it on text: {rows[0]['why']}")
     if not (programs / f"{name}.txt").exists():
         return Verdict(name, [], "the recorder cannot follow it")
     with mock.patch.dict(os.environ, DRYFIT_PROGRAMS=str(programs)):
         outcomes = [judging.judge(row, releases, scratch) for row in stored.jobs(rows)]
-    judged = Verdict(name, outcomes)
-    failed = [x for x in outcomes if x.result and not x.conforms]
-    if not failed and len(judged.conforming) < FEWEST:
-        failed = [x for x in outcomes if not x.conforms]
-        judged.why_not = "too few of its jobs run in Transformers"
-    if failed:
-        text = str(failed[0]).replace(f"{scratch}/", "").replace(f"{programs}/", "")
-        judged.why_not = f"job `{failed[0].row['name']}`: {text.replace(str(scratch), 'MODEL')}"
-    return judged
+    of_images = [x for x in outcomes if with_images.has_them(x.row)]
+    of_text = [x for x in outcomes if not with_images.has_them(x.row)]
+    why_not = objection(of_text).replace(f"{scratch}/", "").replace(str(scratch), "MODEL")
+    takes_images = not objection(of_images)
+    return Verdict(name, outcomes if takes_images else of_text, why_not, takes_images)
 
 
 def worst(outcomes):
@@ -80,7 +86,8 @@ def shipped_row(judged):
     heads = [re.sub(r".*?(For|LMHead|WithLM)", r"\1", name) for name in classes]
     alone = worst([x for x in good if "num_processes" not in x.settings])
     sharded = worst([x for x in good if "num_processes" in x.settings])
-    cells = [", ".join(heads), f"{len(good)} of {len(judged.outcomes)}", alone, sharded]
+    cells = [", ".join(heads), "yes" * judged.takes_images]
+    cells += [f"{len(good)} of {len(judged.outcomes)}", alone, sharded]
     return f"| `{judged.name}` | {' | '.join(cells)} |\n"
 
 
@@ -97,6 +104,7 @@ def page(verdicts, releases):
         types=len(verdicts),
         release=releases["transformers"],
         shipped=len(shipped),
+        seeing=sum(judged.takes_images for judged in shipped),
         jobs=jobs,
         conforming=conforming,
         refused=jobs - conforming,
@@ -110,8 +118,10 @@ def ship(programs, releases, by_type, scratch):
     verdicts = [verdict(name, rows, releases, programs, scratch) for name, rows in by_type.items()]
     shutil.rmtree(PROGRAMS, ignore_errors=True)
     PROGRAMS.mkdir()
-    shipped = [judged.name for judged in verdicts if not judged.why_not]
-    for name in shipped:
-        shutil.copy(programs / f"{name}.txt", PROGRAMS)
+    shipped = [judged for judged in verdicts if not judged.why_not]
+    for judged in shipped:
+        text = (programs / f"{judged.name}.txt").read_text()
+        text = text if judged.takes_images else with_images.left_out_of(text)
+        (PROGRAMS / f"{judged.name}.txt").write_text(text)
     PAGE.write_text(page(verdicts, releases))
     return shipped
