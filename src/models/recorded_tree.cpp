@@ -247,7 +247,8 @@ void RecordedModel::describe_modules() {
     module.keeps_precision =
         holds_any(name, start_.fp32) || holds_any(name, start_.fp32_beside_fp16);
     if (!name.empty() && name == start_.embeddings) parts_.modules.input_embeddings = &module;
-    const bool is_new = module.parent == &parts_.modules.root() && !predicts_tokens(job.task);
+    const bool is_new = module.parent == &parts_.modules.root() && !predicts_tokens(job.task) &&
+                        (name.ends_with("classifier") || name.ends_with("score"));
     if (module.role == Module::Role::Linear && (name == start_.head || is_new))
       module.role = Module::Role::Head;
 

@@ -60,6 +60,7 @@ class Zero3Engine final : public Engine {
 
   void end_backward() override {
     reduce_bucket();
+    if (zero_.offload_optimizer && last_micro_batch) offload_missing_gradients();
     coordinator_.end_backward();
   }
 
@@ -210,6 +211,23 @@ class Zero3Engine final : public Engine {
       grad = placeholder(grad.shape(), grad.dtype());
   }
 
+  void offload_gradient(const Parameter& parameter, Tensor& from_host) const {
+    constexpr std::int64_t kNormPiece = 250'000'000;
+    const std::int64_t shard = shard_of(parameter);
+    from_host =
+        flat_buffer("gradient shard", Category::Gradients, shard, summed(parameter.dtype), stream_);
+    if (last_micro_batch) measure_in_fp64(std::min(shard, kNormPiece), stream_);
+  }
+
+  // _fill_missing_grad_partitions, as for a vision tower that saw no image.
+  void offload_missing_gradients() const {
+    Tensor from_host;
+    for (std::size_t place = 0; place < weights_.size(); ++place) {
+      if (weights_[place]->trainable && !has_gradient_[place])
+        offload_gradient(*weights_[place], from_host);
+    }
+  }
+
   void reduce_bucket() {
     if (waiting_.empty()) return;
     const bool in_place = (waiting_.size() == 1 && waiting_elements_ % job_.parallel.ranks == 0) ||
@@ -225,13 +243,8 @@ class Zero3Engine final : public Engine {
     std::ranges::sort(waiting_);
     for (const std::size_t place : waiting_) {
       const Parameter* parameter = weights_[place];
-      if (zero_.offload_optimizer) {
-        constexpr std::int64_t kNormPiece = 250'000'000;
-        const std::int64_t shard = shard_of(*parameter);
-        from_host = flat_buffer("gradient shard", Category::Gradients, shard,
-                                summed(parameter->dtype), stream_);
-        if (last_micro_batch) measure_in_fp64(std::min(shard, kNormPiece), stream_);
-      }
+      if (zero_.offload_optimizer) offload_gradient(*parameter, from_host);
+      has_gradient_[place] = true;
       grad_of(parameter->tensor).reset();
     }
     waiting_.clear();
@@ -250,6 +263,7 @@ class Zero3Engine final : public Engine {
   std::deque<SubGroup> sub_groups_;
   std::vector<std::size_t> waiting_;  // places in weights_
   std::int64_t waiting_elements_ = 0;
+  std::vector<bool> has_gradient_ = std::vector<bool>(weights_.size());
 };
 
 }  // namespace

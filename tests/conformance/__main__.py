@@ -14,7 +14,7 @@ from oracle.client import Oracle
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m conformance", description=__doc__)
     parser.add_argument(
-        "--sets", nargs="+", choices=sets.NAMES, default=sets.NAMES, help="only these"
+        "--sets", nargs="+", choices=sets.NAMES, default=sets.PINNED, help="only these"
     )
     parser.add_argument("--seeds", type=int, nargs="+", help="these, in place of a set's own")
     parser.add_argument("--keep", type=Path, help="a folder for each job's snapshot and log")

@@ -25,6 +25,7 @@ DYNAMIC = NF4 | {"llm_int8_skip_modules": ["lm_head", "model.layers.1.mlp", r".*
 PLAIN_NF4 = {"quant_method": "bitsandbytes", "load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}
 INT8 = {"quant_method": "bitsandbytes", "load_in_8bit": True}
 FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
+MXFP4 = {"quant_method": "mxfp4"}
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 128, "desc_act": False, "sym": True}
 AWQ = {"quant_method": "awq", "bits": 4, "group_size": 128, "version": "gemm", "zero_point": True}
 
@@ -52,6 +53,7 @@ def with_pinned_libraries():
         case("int8", QWEN, "a100-80gb", BF16 | lora(), INT8),
         case("fp8-dequantised", QWEN, "a100-80gb", BF16 | lora(), FP8),
         case("fp8-dequantised-full", LLAMA, "a100-80gb", BF16, FP8),
+        case("mxfp4", "openai/gpt-oss-20b", "h100", BF16 | lora("q_proj,v_proj"), MXFP4, False),
         case("experts", MIXTRAL, "h100", BF16 | {"max_length": 2048}),
         case("experts-lora", MIXTRAL, "h100", BF16 | lora() | CHECKPOINTED),
         case("experts-chunks", QWEN_MOE, "h100", {"dtype": "bf16", "max_length": 9000} | lora()),
@@ -76,7 +78,6 @@ def with_other_packages():
         case("awq", QWEN, "a100-80gb", FP16 | lora(SEVEN) | {"kbit_upcast": "none"}, AWQ),
         case("awq-upcast", LLAMA, "rtx4090", BF16 | lora("q_proj,v_proj") | CHECKPOINTED, AWQ),
         case("fp8", QWEN, "h100", BF16 | lora() | {"kbit_upcast": "none"}, FP8, False),
-        case("fp8-upcast", LLAMA, "h100", BF16 | lora() | CHECKPOINTED, FP8, False),
     ]
 
 

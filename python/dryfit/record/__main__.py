@@ -22,7 +22,7 @@ from dryfit.record.exploration import Exploration
 from dryfit.record.scope import Unrecordable
 
 MOST_RUNS = 150
-MOST_SECONDS = 120  # for one of many types, which may hang
+MOST_SECONDS = 90  # for one of many types, which may hang
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -124,7 +124,10 @@ def record_each(arguments: argparse.Namespace) -> bool:
                 say(f"{kind}: cannot be recorded: {reason(error)}")
                 os._exit(1)
             os._exit(0)
-        failed += os.wait()[1] != 0
+        status = os.wait()[1]
+        if os.WIFSIGNALED(status):
+            say(f"{kind}: cannot be recorded: {signal.strsignal(os.WTERMSIG(status))}")
+        failed += status != 0
     return failed == 0
 
 

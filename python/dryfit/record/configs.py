@@ -5,7 +5,9 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import inspect
 import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -156,6 +158,19 @@ def _is_key(config: Any, name: str) -> bool:
     return name in annotations(cls) or name in place_of(config).derived or not hasattr(cls, name)
 
 
+@functools.cache
+def _is_compared_by_identity(cls: type, name: str) -> bool:
+    """`is True` cannot be seen, so such a key gets its guard when it is read."""
+    models = sys.modules.get(cls.__module__.replace(".configuration_", ".modeling_"))
+    test = rf"\.{name} is (not )?(True|False)"
+    return models is not None and re.search(test, source_of(models.__name__)) is not None
+
+
+@functools.cache
+def source_of(module_name: str) -> str:
+    return "" if module_name.startswith("torch.") else inspect.getsource(sys.modules[module_name])
+
+
 def _read(config: Any, name: str) -> Any:
     if Current.run is None or (name[0] == "_" and name != "_attn_implementation"):
         return _real_get(config, name)
@@ -189,6 +204,8 @@ def _read(config: Any, name: str) -> Any:
         return None if is_optional and Symbol(f"none({text})", False) else value
     if value is not None and all(re.search(kind, annotation or "") for kind in (_LIST, _SCALAR)):
         current().decide(f"is_list({text})", isinstance(value, (list, tuple)))
+    if isinstance(value, bool) and _is_compared_by_identity(type(config), name):
+        return bool(Symbol(text, value)) if Symbol(f"is_bool({text})", True) else Symbol(text, "")
     if name == "num_labels":
         return Symbol(text, value)
     if value is None or annotation is None or "None" in annotation or "Optional" in annotation:

@@ -56,6 +56,8 @@ def _take_out(rounds: paths.Rounds) -> bool:
 def _assign(path: str, value: Any) -> None:
     scope = current()
     path = scope.render(path)
+    if not path.startswith("."):
+        raise Unrecordable(f"{path} is changed, and is no key")
     loop = next(
         (each for each in scope.begun if not each.is_used and each not in scope.loops), None
     )

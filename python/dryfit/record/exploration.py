@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 import re
-import sys
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -26,7 +23,7 @@ CANDIDATES = {
 }
 MOST_OPERATORS = 200_000  # work is counted, not timed, so that every machine writes the same
 OF_A_JOB = re.compile(r"job\.|\bn\d+\b|num_labels")
-NOT_FORCED = re.compile(r"is_list\(|\.model_type$|output_router_logits|none\(.*(eps|problem_type)")
+NOT_FORCED = re.compile(r"is_(list|bool)\(|\.model_type$|output_router_logits|none\(.*(eps|problem_type)")
 
 
 @dataclass
@@ -45,11 +42,6 @@ class Unit:
     traits: list[str]
     constructor: paths.Path = field(default_factory=list)
     functions: dict[tuple[int, str], paths.Path] = field(default_factory=dict)
-
-
-@functools.cache
-def _source(module_name: str) -> str:
-    return "" if module_name.startswith("torch.") else inspect.getsource(sys.modules[module_name])
 
 
 class Exploration:
@@ -144,7 +136,7 @@ class Exploration:
     def may_be_none(self, key: str) -> bool:
         """Many keys are declared as optional, though the model never asks."""
         asks = re.compile(rf'{key}( is (not )?None|", None\)| or )|if (not )?[\w.]*\.{key}\b')
-        return any(asks.search(_source(name)) for name in self.files)
+        return any(asks.search(configs.source_of(name)) for name in self.files)
 
     def others(self, branch: paths.Branch) -> Iterator[Any]:
         key = branch.first.key

@@ -60,7 +60,7 @@ class Loop:
             scope.depends_on,
             scope.scalars,
         )
-        before = set(scope.registers)
+        before, held = set(scope.registers), []
         for at in self.indices() if indices is None else indices:
             self.at = at
             if scope.constructs:  # where no tensor is ever dropped
@@ -73,6 +73,9 @@ class Loop:
             yield self.index()
             state = _carry(scope, frame, self, before)
             scope.trace.append(END)
+            held.append(len(scope.registers))
+            if not scope.constructs and len(held) == FEWEST_ROUNDS and held == sorted(set(held)):
+                raise scope.run.unroll(self.rounds.count)  # it gathers a tensor in each round
         scope.trace, scope.names, scope.known, scope.decided, scope.depends_on, scope.scalars = (
             outer
         )

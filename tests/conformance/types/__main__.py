@@ -78,9 +78,10 @@ def measure_images(arguments):
             name = path.stem
             if name in (arguments.types or [name]) and with_images.are_recorded(path.read_text()):
                 of_text = [row for row in by_type[name] if not with_images.has_them(row)]
-                jobs = with_images.draw(stored.jobs(of_text)[0], arguments.round)
-                drawing = {"type": name, "jobs": jobs}
-                rows = measuring.rows_of(oracle, drawing, Path(scratch, "job"), arguments.keep)
+                rows = [
+                    {"type": name} | measuring.measure(oracle, job, Path(scratch, "job"), arguments.keep)
+                    for job in with_images.draw(stored.jobs(of_text)[0], arguments.round)
+                ]
                 by_type[name] = of_text + rows
                 stored.write(releases, by_type, arguments.results)
                 print(f"{name}: {len(stored.jobs(rows))} jobs with images ran", flush=True)

@@ -55,8 +55,9 @@ def classes_of(model_type):
             # Decoders that listen are listed as sequence-to-sequence.
             is_decoder = task == "seq2seq" and not is_encoder_decoder(model_type)
             tasks.setdefault("causal-lm" if is_decoder else task, names[model_type])
-    # A class under two tasks has the latter.
-    return [(task, name) for name, task in {name: task for task, name in tasks.items()}.items()]
+    # A class under two tasks has the first.
+    by_class = {name: task for task, name in reversed(tasks.items())}
+    return [(task, name) for task, name in tasks.items() if by_class[name] == task]
 
 
 def is_encoder_decoder(model_type):

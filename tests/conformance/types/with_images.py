@@ -1,6 +1,6 @@
 """Seeded jobs with images, for the types whose programs take them."""
 
-import json
+import copy
 import random
 import re
 
@@ -33,18 +33,32 @@ def tokens_of(written, job):
     from oracle import images
 
     kind = transformers.CONFIG_MAPPING[written["model_type"]]
-    config = kind.from_dict(kind._decode_special_floats(json.loads(json.dumps(written))))
+    config = kind.from_dict(kind._decode_special_floats(copy.deepcopy(written)))
     return images.placeholders(config, images.processed(config, job), job["images"])
+
+
+def with_three_taps(config):
+    """Real towers feed three of their layers into the text's, and shortening left fewer."""
+    config = copy.deepcopy(config)
+    tower, text = config["vision_config"], config.get("text_config", config)
+    if tower.get("deepstack_visual_indexes") and "layer_types" not in text:
+        tower |= {"depth": 8, "deepstack_visual_indexes": [2, 4, 6]}
+        text["num_hidden_layers"] = 5
+    return config
 
 
 def draw(plain, round_):
     """On the config of the type's `plain` job."""
+    config = with_three_taps(plain["config"])
     for kind, levers in KINDS.items():
         name = f"{plain['type']}-{kind}"
         rng = random.Random(f"{name} {round_}")
         size = f"{rng.randrange(220, 900)}x{rng.randrange(220, 900)}"
         job = {"task": "causal-lm", "images": rng.choice([1, 2, 3]), "image_size": size} | levers
-        job["max_length"] = tokens_of(plain["config"], job) + rng.randrange(40, 300)
+        try:
+            job["max_length"] = tokens_of(config, job) + rng.randrange(40, 300)
+        except (AttributeError, KeyError):  # the oracle cannot set up its processor
+            return
         job["per_device_train_batch_size"] = max(1, min(4, 8000 // job["max_length"]))
         if kind != "images" and rng.random() < 0.6:
             job |= {"gradient_checkpointing": True, "use_reentrant": False}
@@ -52,6 +66,6 @@ def draw(plain, round_):
             job["attn_implementation"] = "eager"
         if "lora_r" in job:
             job["lora_target_modules"] = "all-linear"
-            job |= settings.as_peft_allows("all-linear", plain["config"])
+            job |= settings.as_peft_allows("all-linear", config)
         gpu = rng.choice(settings.CARDS)
-        yield {"name": name, "config": plain["config"], "gpu": gpu, "settings": job}
+        yield {"name": name, "config": config, "gpu": gpu, "settings": job}
