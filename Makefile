@@ -94,9 +94,9 @@ FUZZ_SECONDS := 120
 fuzz:
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) clang libclang-rt-dev
 	cmake --preset fuzz --log-level=WARNING
-	cmake --build build-fuzz --target log_fuzz snapshot_fuzz
+	cmake --build build-fuzz --target log_fuzz program_fuzz snapshot_fuzz
 	python3 tests/fuzz/write_seeds.py build-fuzz/corpus
-	cd build-fuzz && for target in log snapshot; do \
+	cd build-fuzz && for target in log program snapshot; do \
 	  tests/$${target}_fuzz -max_total_time=$(FUZZ_SECONDS) -timeout=10 corpus/$$target || exit 1; done
 
 docs: test-build

@@ -4,7 +4,7 @@
 
 It needs build/dryfit, a CUDA build of PyTorch, a card of 12 GB or more that nothing else uses,
 and no network. The paged job needs bitsandbytes, and the compiled one a C compiler. It prints
-tables for docs/hardware.md, and takes about four minutes on an H100 with 16 cores.
+tables for docs/hardware.md, and takes about five minutes on an H100 with 16 cores.
 """
 
 from __future__ import annotations

@@ -8,7 +8,7 @@ import pytest
 
 import dry
 import vgpu
-from program import ROOT
+from program import ROOT, dryfit
 from sampling import thorough
 
 pytestmark = pytest.mark.slow
@@ -127,3 +127,20 @@ def test_the_validation_script_finds_each_workspace(tmp_path):
             assert workspace == allocates * typical, real
             found |= {real["call"]} if typical else set()
     assert found >= {"convolution", "attention", "recurrent", "ctc", "on_matrix", "sparse_product"}
+
+
+def test_the_ranges_hold_what_an_h100_took(tmp_path):
+    """To within 1 MiB, below which a workspace comes from the allocator's small pool."""
+    hardware = ROOT / "tests" / "hardware"
+    rows = map(json.loads, (hardware / "h100.jsonl").read_text().splitlines())
+    measured = [row for row in rows if "call" in row]
+    command = [sys.executable, hardware / "calls.py", "--seed", "0"]
+    done = dryfit("run", "--gpu", "h100", "--", *command)
+    printed = (done.stdout + done.stderr).partition("measured:")[2].partition("\n")[0]
+    outside = []
+    for real, dry in zip(measured, json.loads(printed)["calls"], strict=True):
+        assert real["arguments"] == dry["arguments"]
+        for direction, size in real["workspace_bytes"].items():
+            low, _, high = dry["directions"][direction].get("estimate_bytes", [0, 0, 0])
+            outside += [] if low <= size <= high + 2**20 else [(real, direction, high)]
+    assert outside == []

@@ -133,6 +133,11 @@ void read_recorded(const store::ProgramPtr& program, const json& config, ModelCo
   model.family = Family::Recorded;
   model.program = program;
   model.recorded_with = program->transformers;
+  if (program->is_of_one_config) {
+    model.notes.emplace_back(
+        "The model was recorded on this machine, so the answer has not been compared with the real "
+        "libraries. `dryfit run` does that.");
+  }
   read_classes(*program, model);
   model.derived = std::make_shared<const json>(derive(*program, config, model.name));
   choose_class(ConfigKeys(config, model.name), model);

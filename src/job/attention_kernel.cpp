@@ -60,11 +60,13 @@ bool can_run(AttentionKernel kernel, const SdpaCall& call) {
   return true;
 }
 
+bool prefers_cudnn(Version torch, int capability) {
+  return torch >= torch_since::kPrefersCudnnAttention && capability >= 90 && capability < 110;
+}
+
 AttentionKernel select_kernel(const SdpaCall& call) {
   if (call.strided) return AttentionKernel::Math;
-  const bool prefers_cudnn = call.torch >= torch_since::kPrefersCudnnAttention &&
-                             call.capability >= 90 && call.capability < 110;
-  if (prefers_cudnn && cudnn_can_run(call)) return AttentionKernel::Cudnn;
+  if (prefers_cudnn(call.torch, call.capability) && cudnn_can_run(call)) return AttentionKernel::Cudnn;
   if (flash_can_run(call)) return AttentionKernel::Flash;
   return efficient_can_run(call) ? AttentionKernel::Efficient : AttentionKernel::Math;
 }

@@ -30,4 +30,6 @@ struct SdpaCall {
 bool can_run(AttentionKernel kernel, const SdpaCall& call);
 AttentionKernel select_kernel(const SdpaCall& call);
 
+bool prefers_cudnn(Version torch, int capability);
+
 }  // namespace dryfit

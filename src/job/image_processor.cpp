@@ -214,7 +214,9 @@ ProcessedImage as_llama4(const ImageKeys& keys, ImageSize size, Count count) {
       best = tiles;
     }
   }
-  return in_tiles(keys, best > 1 ? best + 1 : 1, count);
+  ProcessedImage image = in_tiles(keys, best > 1 ? best + 1 : 1, count);
+  image.tensors.front().dtype = DType::BFloat16;  // in which rescale_and_normalize works
+  return image;
 }
 
 // The longer side is resized to the limit, and both are rounded up to whole tiles.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/text.h"
+#include "job/attention_kernel.h"
 #include "job/defaults.h"
 #include "job/failures.h"
 #include "job/peft_rules.h"
@@ -45,6 +46,16 @@ void gather_diagnostics(const Settings& settings, Job& job) {
   });
 }
 
+// Measured on an H100: where heads share keys, cuDNN's backward pass also takes their gradients for
+// each query head. Only a mask makes Transformers repeat the keys beforehand.
+Bytes shared_heads_workspace(const Job& job) {
+  const ModelConfig& model = job.model;
+  const bool may_use_cudnn = job.attention == Attention::Sdpa && job.device.runtime == Runtime::Cuda &&
+      prefers_cudnn(job.torch, job.device.capability);
+  if (!may_use_cudnn || job.padded || model.kv_heads >= model.heads) return 0;
+  return checked_mul(checked_mul(job.batch, job.length), 4 * model.heads * model.head_dim);
+}
+
 }  // namespace
 
 std::optional<Assumption> settle_outside_memory(const Settings& settings, std::int64_t ranks,
@@ -78,8 +89,13 @@ Job resolve_job(const Settings& settings, ModelConfig model, Device device, std:
   resolve_method(defaults);
   job.alloc_conf = defaults.value<std::string>("alloc_conf");
   const bool has_engine = job.parallel.as<Replicated>() == nullptr;
-  if (const auto assumed = settle_outside_memory(settings, ranks, job.device, has_engine))
+  if (auto assumed = settle_outside_memory(settings, ranks, job.device, has_engine)) {
+    if (const Bytes workspace = shared_heads_workspace(job); workspace > 0) {
+      job.device.outside.high += workspace;
+      assumed->why += fmt::format("; cuDNN's attention may take {} more", format_bytes(workspace));
+    }
     job.assumptions.push_back(*assumed);
+  }
   if (job.framework == Framework::Keras && job.device.runtime != Runtime::Xla &&
       !settings.has("outside_memory")) {
     job.device.outside.typical = job.device.outside.high = job.device.capacity / 4;

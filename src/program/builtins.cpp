@@ -150,7 +150,7 @@ constexpr std::array kBuiltins = {
     Builtin{"is_list", 1, nullptr},
     Builtin{"is_text", 1, [](Operands x) -> Value { return x[0].as<std::string_view>() != nullptr; }},
     Builtin{"is_integer", 1, [](Operands x) -> Value { return is_whole(x[0]); }},
-    Builtin{"is_float", 1, [](Operands x) -> Value { return x[0].as<double>() != nullptr; }},
+    Builtin{"is_float", 1, [](Operands x) -> Value { return x[0].as<DType>() ? is_floating(x[0].dtype()) : x[0].as<double>() != nullptr; }},
     Builtin{"is_bool", 1, [](Operands x) -> Value { return x[0].as<bool>() != nullptr; }},
     Builtin{"int", 1, [](Operands x) -> Value { return is_whole(x[0]) ? x[0].integer() : whole(x[0].number()); }},
     Builtin{"float", 1, [](Operands x) -> Value { return x[0].number(); }},

@@ -53,14 +53,16 @@ std::vector<json*> rope_dicts(json& config) {
 // standardize_rope_params. Scalings give other frequencies and the same tensors, so one stands for
 // all, as in record/configs.py.
 void standardise_rope(json& config) {
-  const json factor = key_of(config, "partial_rotary_factor");
   for (json* rope : rope_dicts(config)) {
     json type = rope->value("rope_type", rope->value("type", json("default")));
+    if (type == "default") type = config.value("default_rope_type", type);
     for (const char* scaled : {"dynamic", "yarn", "longrope", "llama3"}) {
       if (type == scaled) type = "linear";
     }
     (*rope)["rope_type"] = type;
-    if (!factor.is_null()) rope->emplace("partial_rotary_factor", factor);
+    for (const char* key : {"partial_rotary_factor", "rope_theta"}) {
+      if (const json value = key_of(config, key); !value.is_null()) rope->emplace(key, value);
+    }
   }
 }
 
@@ -123,7 +125,7 @@ class Derivation final : Interpreter {
     if (name == "collect") {
       if (std::ssize(collected_) * count_values(given) > kMostConfigValues) throw_too_large();
       collected_.push_back(given);
-    } else if (name == "rope") {
+    } else if (name == "rope" && given.is_object()) {
       convert_rope(given);
     } else if (name == "defaults" && given.is_object()) {
       for (const auto& [key, value] : given.items()) written_.emplace(key, value);
@@ -141,10 +143,10 @@ class Derivation final : Interpreter {
   }
 
   // convert_rope_params_to_dict.
-  void convert_rope(const json& usual_factor) {
+  void convert_rope(const json& usual) {
     const json scaling = key_of(written_, "rope_scaling");
     if (!scaling.empty()) written_["rope_parameters"] = scaling;
-    if (!usual_factor.is_null()) written_.emplace("partial_rotary_factor", usual_factor);
+    for (const auto& [key, value] : usual.items()) written_.emplace(key, value);
     standardise_rope(written_);
   }
 

@@ -90,6 +90,7 @@ class Parser {
     } else if (word == "known") {
       const json& pair = code_.known.emplace_back(read_json(reader.rest()));
       if (!pair.at(1).is_object()) throw Error("a known config is no object");
+      program_.is_of_one_config = true;
     } else {
       throw Error("no section is called '{}'", word);
     }

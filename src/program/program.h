@@ -40,6 +40,7 @@ struct Program {
   std::vector<Entry> entries;
   std::vector<std::string> regions;  // "experts", and "fused:NAME" for a hybrid layer's kernel
   bool position_table = false;       // so no text can be longer than max_position_embeddings
+  bool is_of_one_config = false;     // recorded on the spot, and so never checked
   std::shared_ptr<const Code> code;
 };
 

@@ -57,8 +57,9 @@ class Search {
 
   void run() {
     const bool stock = request_.code.empty();
-    if (stock && offer(overriding_program(request_.model_type))) return;
-    const ProgramPtr shipped = stock ? shipped_program(request_.model_type) : nullptr;
+    const ProgramPtr overriding = stock ? overriding_program(request_.model_type) : nullptr;
+    if (offer(overriding)) return;
+    const ProgramPtr shipped = stock && !overriding ? shipped_program(request_.model_type) : nullptr;
     const std::optional<Version> own = request_.transformers;
     const bool differs = own && (!shipped || shipped->transformers != *own);
     if (differs && (offer_cached(*own) || (shipped && offer_own_release(*own)))) return;

@@ -1,4 +1,4 @@
-"""Runs jobs through the real libraries, on the virtual GPU or on a real one."""
+"""Runs jobs through the real libraries, on the virtual GPU."""
 
 import json
 import os
@@ -14,10 +14,10 @@ def version_settings(releases):
 
 
 class Oracle:
-    def __init__(self, scratch, *, packages=None, real=False):
+    def __init__(self, scratch, *, packages=None):
         """`packages` is a folder of libraries that replace the pinned ones."""
         unused = vgpu.Card("replaced by each job's", 1 << 30, 80, 1)
-        env = os.environ | {"USE_HUB_KERNELS": "NO"} if real else vgpu.environment(unused, scratch)
+        env = vgpu.environment(unused, scratch)
         paths = [packages, ROOT / "python", ROOT / "tests"]
         env["PYTHONPATH"] = os.pathsep.join(str(path) for path in paths if path)
         env["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # looking for a GPU must not forbid the fork
@@ -34,9 +34,9 @@ class Oracle:
         self.releases = json.loads(self.server.stdout.readline())
         self.versions = version_settings(self.releases)
 
-    def run(self, folder, job, card=None, timed=False):
+    def run(self, folder, job, card):
         """Trains the model in `folder`, leaves snapshot.pickle there, and returns the peaks."""
-        request = {"job": job, "card": card and card.variables(), "timed": timed}
+        request = {"job": job, "card": card.variables()}
         (folder / "request.json").write_text(json.dumps(request))
         (folder / "result.json").unlink(missing_ok=True)
         print(folder, file=self.server.stdin, flush=True)

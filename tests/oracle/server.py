@@ -1,7 +1,7 @@
 """Prints its releases, then runs the job in each folder named on standard input and names it back.
 
 Importing the libraries takes far longer than a job, so they are imported once and each job gets a
-fork, with an allocator and a card of its own. A job that names no card gets the machine's.
+fork, with an allocator and a card of its own.
 """
 
 import contextlib
@@ -11,19 +11,17 @@ import importlib
 import importlib.metadata
 import json
 import os
-import re
-import subprocess
 import sys
-import time
 import traceback
 from pathlib import Path
 
 import accelerate
 import torch
 import transformers
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from oracle import loading, ranks, samples, train
+from dryfit import values
+from dryfit.run.host import SkippingHostWork
+from oracle import loading, ranks, train
 
 LIBRARIES = {
     "trl": "trl.trainer.sft_trainer",
@@ -31,12 +29,6 @@ LIBRARIES = {
     "lightning": "lightning",
 }
 RELEASES = ["peft", "accelerate", "bitsandbytes", "liger-kernel", "deepspeed", *LIBRARIES]
-TIMED_STEPS = 6
-IS_VIRTUAL = "DRYFIT_VGPU_NAME" in os.environ
-
-if IS_VIRTUAL:  # these need its library
-    from dryfit import values
-    from dryfit.run.host import SkippingHostWork
 
 
 def peak_on_host():
@@ -46,46 +38,15 @@ def peak_on_host():
     return read()
 
 
-def beside_pytorch():
-    """What the driver holds outside PyTorch's segments: for this process if it says, and in all."""
-    query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
-    listed = subprocess.run(query, capture_output=True, text=True).stdout
-    held = re.search(rf"^{os.getpid()}, (\d+)$", listed, re.MULTILINE)
-    free, total = torch.cuda.mem_get_info()
-    reserved = torch.cuda.memory_reserved()
-    return {
-        "outside": held and (int(held[1]) << 20) - reserved,
-        "outside_on_card": total - free - reserved,
-    }
-
-
-def watch_steps():
-    """A list that gains the time as each optimizer step ends on the card."""
-    samples.STEPS = TIMED_STEPS
-    ends = []
-
-    def note(*_):
-        torch.cuda.synchronize()
-        ends.append(time.perf_counter())
-
-    register_optimizer_step_post_hook(note)
-    return ends
-
-
 def measure(folder):
     request = json.loads((folder / "request.json").read_text())
-    # A long job has too much history to keep, and keeping it would slow a timed one.
-    keeps_history = not ("varied" in request["job"] or request["timed"])
-    if request["card"]:
-        os.environ.update(request["card"])
-        values.install(SkippingHostWork() if "num_processes" in request["job"] else None)
-    ends = watch_steps() if request["timed"] else []
+    os.environ.update(request["card"])
+    is_long = "varied" in request["job"]  # too long to keep its history
+    values.install(SkippingHostWork() if "num_processes" in request["job"] else None)
     if "alloc_conf" in request["job"]:
         torch._C._accelerator_setAllocatorSettings(request["job"]["alloc_conf"])
-    if keeps_history:
-        # A stack taken at a free loses checkpointing's exception, in PyTorch 2.11.
-        stacks = os.environ.get("ORACLE_STACKS", "python")
-        torch.cuda.memory._record_memory_history(context="alloc", stacks=stacks)
+    if not is_long:
+        torch.cuda.memory._record_memory_history(stacks=os.environ.get("ORACLE_STACKS", "python"))
     result = {"oom": None, "parameters": None}
     try:
         result["parameters"] = train.train(folder, request["job"])
@@ -94,10 +55,9 @@ def measure(folder):
     result["allocated"] = torch.cuda.max_memory_allocated()
     result["reserved"] = torch.cuda.max_memory_reserved()
     result["pinned"] = torch.cuda.host_memory_stats().get("allocated_bytes.peak", 0)
-    result |= {"on_host": peak_on_host()} if request["card"] else beside_pytorch()
-    result["step_ends"] = ends
+    result["on_host"] = peak_on_host()
     result["steps"] = train.Progress.steps
-    if keeps_history:
+    if not is_long:
         torch.cuda.memory._dump_snapshot(str(folder / "snapshot.pickle"))
     (folder / "result.json").write_text(json.dumps(result))
 
@@ -118,13 +78,9 @@ def warm_up(folder):
 
 
 def main():
-    if IS_VIRTUAL:
-        ranks.install_patches()
+    ranks.install_patches()
     importlib.import_module("transformers.trainer")
-    releases = {}
-    for name in RELEASES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            releases[name] = importlib.metadata.version(name)
+    releases = {name: importlib.metadata.version(name) for name in RELEASES}
     releases |= {"transformers": transformers.__version__, "torch": torch.__version__}
     print(json.dumps(releases), flush=True)
     for line in sys.stdin:

@@ -22,7 +22,7 @@ from dryfit.record.exploration import Exploration
 from dryfit.record.scope import Unrecordable
 
 MOST_RUNS = 150
-MOST_SECONDS = 90  # for one of many types, which may hang
+MOST_SECONDS = 120  # for one of many types, which may hang
 
 
 def parse_arguments() -> argparse.Namespace:

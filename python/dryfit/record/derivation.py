@@ -160,7 +160,7 @@ class Key(Items):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        return self[name]
+        return _or_none(self[name])
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in Symbol.__slots__:
@@ -403,6 +403,8 @@ def _defaults(cls: type) -> str:
         each.name: each.default_factory() if callable(each.default_factory) else each.default
         for each in dataclasses.fields(cls)
     }
+    if (rope_type := getattr(cls, "default_rope_type", "default")) != "default":
+        values["default_rope_type"] = rope_type
     kept = {name: value for name, value in values.items() if value is not None and _literal(value)}
     return f"defaults({spelled(kept | {'model_type': cls.model_type})})"  # type: ignore
 
@@ -457,7 +459,9 @@ def section(cls: Any, parts: dict[str, set[type]]) -> str:
     """`parts` has the classes that were seen for each sub-config."""
     rope: paths.Statements = []
     if hasattr(cls, "rope_parameters") or "rope_parameters" in configs.annotations(cls):
-        rope = [f"rope({spelled(getattr(cls, 'partial_rotary_factor', None))})"]
+        usual = {"partial_rotary_factor": getattr(cls, "partial_rotary_factor", None)}
+        usual["rope_theta"] = getattr(cls, "rope_theta", cls.default_theta)
+        rope = [f"rope({spelled({key: x for key, x in usual.items() if isinstance(x, (int, float))})})"]
         rope = _traced(cls, "convert_rope_params_to_dict", ROPE, rope)
     # Where a field is an alias, the key that it stands for is set later, and wins.
     fields = configs.annotations(cls)

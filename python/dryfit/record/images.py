@@ -264,14 +264,18 @@ def _selecting_tokens(index: Any) -> Any:
 
 def _patch_tensors() -> None:
     getitem, setitem, iterate = Traced.__getitem__, Traced.__setitem__, Traced.__iter__
+    length = Traced.__len__
 
     def tolist(tensor: Traced) -> Lengths:
         if not Showing.in_tower or tensor.ndim != 1:
             raise Unrecordable("the code reads a tensor's values with tolist")
         return Lengths(tensor.shape[0])
 
+    def is_listed_by_image() -> bool:
+        return Showing.in_tower and sys._getframe(2).f_code.co_name == "get_image_features"
+
     def by_image(tensor: Traced) -> Any:
-        if Showing.in_tower and sys._getframe(1).f_code.co_name == "get_image_features":
+        if is_listed_by_image():
             return iter([tensor.split([tensor.shape[0]])[0].flatten(0, 1)])
         return iterate(tensor)
 
@@ -281,6 +285,7 @@ def _patch_tensors() -> None:
     tensors.define("tolist", tolist)
     tensors.define("split", _split(tensors.method_named("split")))
     tensors.define("__iter__", by_image)
+    tensors.define("__len__", lambda tensor: 1 if is_listed_by_image() else length(tensor))
     tensors.define("__getitem__", lambda tensor, index: getitem(tensor, _selecting_tokens(index)))
     tensors.define("__setitem__", assign)
 

@@ -189,6 +189,8 @@ class Symbol:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or not hasattr(self.value, name):
             raise AttributeError(name)
+        if name == "is_floating_point":
+            return called("is_float", operator.attrgetter(name), self)
         return getattr(self.pinned(), name)
 
 

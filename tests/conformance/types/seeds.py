@@ -123,6 +123,8 @@ def repair_projection(config, tower):
             tower["image_size"] = tower["patch_size"] * math.isqrt(pooled) * 2
         elif factor := config.get("scale_factor"):
             tower["image_size"] = tower["patch_size"] * factor * 8
+    if tower.get("model_type") == "siglip_vision_model":
+        tower["vision_use_head"] = False  # as in every checkpoint that has such a tower
     if ratio := tower.get("pixel_shuffle_ratio"):
         tower["intermediate_size"] = round(tower["hidden_size"] / ratio**2)
         tower["vision_output_dim"] = tower.get("projector_output_dim")

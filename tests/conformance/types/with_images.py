@@ -37,10 +37,13 @@ def tokens_of(written, job):
     return images.placeholders(config, images.processed(config, job), job["images"])
 
 
-def with_three_taps(config):
+def with_working_tower(config):
     """Real towers feed three of their layers into the text's, and shortening left fewer."""
+    from conformance.types import seeds  # it imports Transformers
+
     config = copy.deepcopy(config)
     tower, text = config["vision_config"], config.get("text_config", config)
+    seeds.repair_projection(config, tower)
     if tower.get("deepstack_visual_indexes") and "layer_types" not in text:
         tower |= {"depth": 8, "deepstack_visual_indexes": [2, 4, 6]}
         text["num_hidden_layers"] = 5
@@ -49,7 +52,7 @@ def with_three_taps(config):
 
 def draw(plain, round_):
     """On the config of the type's `plain` job."""
-    config = with_three_taps(plain["config"])
+    config = with_working_tower(plain["config"])
     for kind, levers in KINDS.items():
         name = f"{plain['type']}-{kind}"
         rng = random.Random(f"{name} {round_}")
