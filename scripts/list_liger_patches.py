@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 import transformers
-from liger_kernel.transformers import monkey_patch
+from liger_kernel.transformers import monkey_patch  # type: ignore[import-untyped]
 from transformers.models.auto import modeling_auto
 
 FORMAT = 1

@@ -141,7 +141,7 @@ def train(job: dict[str, Any]) -> dict[str, Any]:
     context_at_start = used_on_device()
     model = (convolutions() if job.get("convolutions") else Decoder(job)).cuda()
     if job.get("last"):
-        model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model.to(memory_format=torch.channels_last)
     optimizer = optimizer_for(model, job)
     forward = torch.compile(model) if job.get("compiled") else model
     half = torch.bfloat16 if torch.cuda.get_device_capability() >= (8, 0) else torch.float16

@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from conformance.types import with_images
 from program import ROOT, dryfit, plan, share
 from sampling import thorough
 
@@ -83,6 +84,19 @@ def test_a_missing_path_is_offered_the_model_of_its_name(path):
     done = dryfit("plan", path, "--gpu", "h100")
     assert done.returncode == 2
     assert "Qwen/Qwen3-32B" in done.stderr
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row["ids"][0])
+def test_a_row_of_a_shipped_type_stays_within_its_guards(row):
+    path = ROOT / "data" / "programs" / f"{row['config']['model_type']}.txt"
+    job = {"model": row["ids"][0], "max_length": 16, "fixed_length": True, "suggest_fix": False}
+    if not path.exists():
+        pytest.skip("it is written by hand, or recorded on the spot")
+    for batch in (1, 2):  # the second has masks
+        assert plan(**job, batch_size=batch, gpu="4TB")["parameters"]["total"] > 0
+    if with_images.are_recorded(path.read_text()):
+        job |= {"max_length": 4096, "images": 1, "image_size": 448}
+        assert "1 image" in plan(**job, batch_size=1, gpu="4TB")["job"]
 
 
 @thorough

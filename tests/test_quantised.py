@@ -1,4 +1,4 @@
-"""Checkpoints that are already quantised, and PEFT's targets. test_conformance has their figures."""
+"""Checkpoints that are already quantised, and PEFT's targets. test_conformance has figures."""
 
 import json
 import random

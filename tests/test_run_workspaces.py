@@ -138,9 +138,9 @@ def test_the_ranges_hold_what_an_h100_took(tmp_path):
     done = dryfit("run", "--gpu", "h100", "--", *command)
     printed = (done.stdout + done.stderr).partition("measured:")[2].partition("\n")[0]
     outside = []
-    for real, dry in zip(measured, json.loads(printed)["calls"], strict=True):
-        assert real["arguments"] == dry["arguments"]
+    for real, virtual in zip(measured, json.loads(printed)["calls"], strict=True):
+        assert real["arguments"] == virtual["arguments"]
         for direction, size in real["workspace_bytes"].items():
-            low, _, high = dry["directions"][direction].get("estimate_bytes", [0, 0, 0])
+            low, _, high = virtual["directions"][direction].get("estimate_bytes", [0, 0, 0])
             outside += [] if low <= size <= high + 2**20 else [(real, direction, high)]
     assert outside == []

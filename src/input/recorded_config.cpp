@@ -57,7 +57,7 @@ void read_classes(const program::Program& program, ModelConfig& model) {
                              .sdpa = accepts("sdpa"),
                              .flash = accepts("flash_attention_2"),
                              .checkpoints = entry.checkpoints,
-.inner_cache = entry.inner_cache});
+                             .inner_cache = entry.inner_cache});
   }
   if (!model.classes.empty()) return;
   throw Error("{}: the type '{}' has no class for a task that is modelled. Use `dryfit run`.",

@@ -66,7 +66,8 @@ bool prefers_cudnn(Version torch, int capability) {
 
 AttentionKernel select_kernel(const SdpaCall& call) {
   if (call.strided) return AttentionKernel::Math;
-  if (prefers_cudnn(call.torch, call.capability) && cudnn_can_run(call)) return AttentionKernel::Cudnn;
+  if (prefers_cudnn(call.torch, call.capability) && cudnn_can_run(call))
+    return AttentionKernel::Cudnn;
   if (flash_can_run(call)) return AttentionKernel::Flash;
   return efficient_can_run(call) ? AttentionKernel::Efficient : AttentionKernel::Math;
 }

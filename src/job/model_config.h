@@ -144,9 +144,9 @@ struct ModelClass {
   std::string name;  // in Transformers; empty for a hand-written family
   bool sdpa = true;
   bool flash = true;
-  bool checkpoints = true;  // supports_gradient_checkpointing
+  bool checkpoints = true;   // supports_gradient_checkpointing
   bool inner_cache = false;  // the Trainer's use_cache does not reach the decoder's config
-  bool stock = true;        // false where the user must add the head
+  bool stock = true;         // false where the user must add the head
 };
 
 // How a model tells where a token is.

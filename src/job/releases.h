@@ -60,6 +60,7 @@ inline constexpr Version kBf16 = {0, 19};
 inline constexpr Version kCheckpointing = {0, 22};
 inline constexpr Version kChunkedLoss = {1, 7};  // by now it also leaves a quantised model uncast
 inline constexpr Version kFusedHead = {1, 15};
+inline constexpr Version kPadsForCudnn = {1, 17};  // 1.16 does not, and 1.20 does
 }  // namespace trl_since
 
 namespace deepspeed_since {

@@ -50,8 +50,9 @@ void gather_diagnostics(const Settings& settings, Job& job) {
 // each query head. Only a mask makes Transformers repeat the keys beforehand.
 Bytes shared_heads_workspace(const Job& job) {
   const ModelConfig& model = job.model;
-  const bool may_use_cudnn = job.attention == Attention::Sdpa && job.device.runtime == Runtime::Cuda &&
-      prefers_cudnn(job.torch, job.device.capability);
+  const bool may_use_cudnn = job.attention == Attention::Sdpa &&
+                             job.device.runtime == Runtime::Cuda &&
+                             prefers_cudnn(job.torch, job.device.capability);
   if (!may_use_cudnn || job.padded || model.kv_heads >= model.heads) return 0;
   return checked_mul(checked_mul(job.batch, job.length), 4 * model.heads * model.head_dim);
 }

@@ -5,6 +5,8 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "job/defaults.h"
+#include "job/model_class.h"
+#include "job/releases.h"
 #include "job/resolve_images.h"
 
 namespace dryfit {
@@ -115,9 +117,21 @@ void padding(Defaults& defaults) {
                                        : "a batch of one needs no padding");
 }
 
+// SFTTrainer's pad_to_multiple_of="auto".
+bool pads_for_cudnn(const Job& job, const Settings& settings) {
+  const int major = job.device.capability / 10;
+  const ModelClass* loaded = class_for(job.model, job.task);
+  const Attention usual = loaded == nullptr || loaded->sdpa ? Attention::Sdpa : Attention::Eager;
+  return job.framework == Framework::Trl && job.trl >= trl_since::kPadsForCudnn &&
+         job.device.runtime == Runtime::Cuda && (major == 9 || major == 10) &&
+         settings.get<Attention>("attn_implementation").value_or(usual) == Attention::Sdpa;
+}
+
 void variation(Defaults& defaults) {
   Job& job = defaults.job;
   if (job.task == Task::ImageClassification) return;
+  if (pads_for_cudnn(job, defaults.settings))
+    defaults.settings.suggest("pad_to_multiple_of", "128", "TRL's default on this card");
   const auto multiple = defaults.value<std::int64_t>("pad_to_multiple_of");
   job.length = ceil_div(job.length, multiple) * multiple;
   job.target_length = ceil_div(job.target_length, multiple) * multiple;

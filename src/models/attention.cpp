@@ -141,8 +141,11 @@ Tensor AttentionFunction::fused(const Tensor& query, const Tensor& key, const Te
   if (key.size(1) <= 0 || query.size(1) % key.size(1) != 0)
     throw Error("{} heads cannot share {} heads of keys", query.size(1), key.size(1));
   const double probability = state().training ? dropout : 0;
-  return job_.attention == Attention::Sdpa ? sdpa(query, key, value, masking, probability)
-                                           : flash(query, key, value, masking.mask, probability);
+  if (job_.attention == Attention::Sdpa) return sdpa(query, key, value, masking, probability);
+  if (value.size(3) >= query.size(3)) return flash(query, key, value, masking.mask, probability);
+  // flash_attention_forward pads the narrower values of latent attention.
+  const Tensor padded = pad_last(value, query.size(3));
+  return slice(flash(query, key, padded, masking.mask, probability), 3, value.size(3));
 }
 
 Attended AttentionFunction::operator()(const Tensor& query, const Tensor& key, const Tensor& value,

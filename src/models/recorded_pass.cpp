@@ -36,7 +36,9 @@ const Tensor& of_rank(const Tensor& tensor, int rank) {
 class RecordedModel::Pass final : Reader {
  public:
   Pass(RecordedModel& model, const Invocation& invocation, const Layer* layer)
-      : Reader(model, *invocation.function, *invocation.instance), stored_(invocation.stored), layer_(layer) {}
+      : Reader(model, *invocation.function, *invocation.instance),
+        stored_(invocation.stored),
+        layer_(layer) {}
 
   Tensors operator()(const Tensors& inputs, const sim::List& sizes) {
     const auto first = registers_.begin() + program::kFirstParameter;

@@ -22,7 +22,7 @@ constexpr std::array<std::string_view, 24> kInstructions = {
     "requires_grad", "grad_mode",        "autocast_mode", "carry", "mask",
     "experts",       "attention",        "kernel",        "tie",   "defaults",
     "part",          "aliases",          "collect",       "rope",  "standardize_rope",
-    "segments",      "keep_layer_input", "layer_input", "stores"};
+    "segments",      "keep_layer_input", "layer_input",   "stores"};
 
 json read_json(std::string_view text) {
   return json::parse(text, [](int depth, auto /*event*/, json& /*value*/) {
@@ -98,9 +98,8 @@ class Parser {
   }
 
   void entry(const json& facts) {
-    program_.entries.push_back(
-        {facts.at("task"), facts.at("name"), facts.at("attention"), facts.at("checkpoints"),
- facts.at("inner_cache")});
+    program_.entries.push_back({facts.at("task"), facts.at("name"), facts.at("attention"),
+                                facts.at("checkpoints"), facts.at("inner_cache")});
     program_.position_table |= facts.at("position_table").get<bool>();
     code_.starts.push_back({facts.at("unit"), facts.at("signature"), facts.at("base_model"),
                             facts.at("embeddings"), facts.at("head"), facts.at("embeds_input"),

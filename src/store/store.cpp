@@ -59,7 +59,8 @@ class Search {
     const bool stock = request_.code.empty();
     const ProgramPtr overriding = stock ? overriding_program(request_.model_type) : nullptr;
     if (offer(overriding)) return;
-    const ProgramPtr shipped = stock && !overriding ? shipped_program(request_.model_type) : nullptr;
+    const ProgramPtr shipped =
+        stock && !overriding ? shipped_program(request_.model_type) : nullptr;
     const std::optional<Version> own = request_.transformers;
     const bool differs = own && (!shipped || shipped->transformers != *own);
     if (differs && (offer_cached(*own) || (shipped && offer_own_release(*own)))) return;

@@ -198,7 +198,8 @@ void Coordinator::release(Submodule& module, bool forward) {
   }
 }
 
-// DeepSpeed gathers persistent weights for good only in the second pass. Here every pass ends alike.
+// DeepSpeed gathers persistent weights for good only in the second pass. Here every pass ends
+// alike.
 void Coordinator::end_backward() {
   for (Submodule* module : std::exchange(in_backward_, {})) module->recomputed.clear();
   for (Weight& weight : weights_) {

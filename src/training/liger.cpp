@@ -218,7 +218,9 @@ void apply_liger(models::Model& model) {
   const auto tuning = std::make_shared<ExpertTuning>();
   for (Module& module : model.parts.modules) {
     const auto kernel = patches->kernel_for(module.name());
-    if (kernel && module.role != Module::Role::Inner) patch(module, *kernel, tuning);
+    if (!kernel || module.role == Module::Role::Inner) continue;
+    patch(module, *kernel, tuning);
+    model.parts.hooks.tunes_at_first |= kernel == LigerPatches::Kernel::Experts;
   }
   models::Hooks& hooks = model.parts.hooks;
   if (patches->rotates) hooks.rotate = rotate;

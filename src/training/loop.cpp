@@ -92,6 +92,7 @@ Trained run_trainer(const Model& model, Engine& engine, Repeats repeats) {
   std::vector<Batch> batches;
   std::vector<Tensor> further;
   std::optional<Recording> first;
+  bool tunes_kernels = model.parts.hooks.tunes_at_first;
 
   // All of a step's batches are moved to the device first, while the last step's are still there.
   const auto fetch = [&] {
@@ -107,6 +108,7 @@ Trained run_trainer(const Model& model, Engine& engine, Repeats repeats) {
       backward_from(engine, compute_loss(model, engine, batches[i]));
     };
     if (repeats == Repeats::Simulated || !engine.passes_are_alike()) return pass();
+    if (std::exchange(tunes_kernels, false)) return pass();
     if (first) return first->can_repeat() ? first->repeat() : pass();
     first.emplace(pass);
   };

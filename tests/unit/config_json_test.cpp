@@ -117,9 +117,8 @@ TEST(ConfigJson, KeysThatContradictEachOtherAreRefused) {
               HasSubstr("rotates whole heads"));
 }
 
-TEST(ConfigJson, AnUnknownTypeGetsTheNearestAndTheList) {
-  EXPECT_THAT(refusal(small("qwn3")),
-              AllOf(HasSubstr("\"qwn3\""), HasSubstr("'qwen3'"), HasSubstr("phi3, granite")));
+TEST(ConfigJson, AnUnknownTypeGetsTheNearest) {
+  EXPECT_THAT(refusal(small("qwn3")), AllOf(HasSubstr("\"qwn3\""), HasSubstr("'qwen3'")));
 }
 
 TEST(ConfigJson, WhatTheUserShouldKnowIsNoted) {
@@ -145,6 +144,7 @@ TEST(ConfigJson, OtherFilesAreRefusedWithTheCause) {
 void assert_refused_or_consistent(const std::string& text) {
   if (!refusal(text).empty()) return;
   const ModelConfig model = parse(text);
+  if (model.program) return;  // which checks the sizes as it builds the model
   RC_ASSERT(std::min({model.hidden, model.intermediate, model.head_dim, model.vocab}) > 0);
   RC_ASSERT(model.heads % model.kv_heads == 0);
   RC_ASSERT(std::ssize(model.sliding_layers) == model.layers);

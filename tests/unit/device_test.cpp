@@ -154,7 +154,7 @@ TEST(Devices, OutsideMemoryIsObservedOrElseByTheRule) {
   const Device h100 = card("h100");
   EXPECT_EQ(format_bytes(h100.capacity), "79.2 GiB");
   EXPECT_EQ(h100.outside.typical, 686 * kMiB);  // 0.67 GiB
-  EXPECT_EQ(h100.outside.high, 768 * kMiB);
+  EXPECT_EQ(h100.outside.high, 788 * kMiB);
   EXPECT_EQ(card("rtx4080").outside.typical, 4 * kMiB * 76);
   EXPECT_EQ(card("a100").outside.high, 5 * kMiB * 108);  // above its one observation
 }

@@ -82,10 +82,10 @@ TEST_F(ModelSource, AHintIsTheSameModelMisspelt) {
 
 TEST_F(ModelSource, NoHintIsOfAnotherFamilyOrSize) {
   for (const char* id :
-       {"meta-llama/Llama-4-8B", "meta-llama/Llama-3.1-80B", "Qwen/Qwen3.5-4B", "acme/llava-2-7b",
-        "Qwen/Qwen2.5-VL-7B-Instruct", "google/gemma-3n-4b-it", "google/mt5-small", "7b",
+       {"meta-llama/Llama-4-8B", "meta-llama/Llama-3.1-80B", "Qwen/Qwen3.7-4B", "acme/llava-2-7b",
+        "Qwen/Qwen2.5-Omni-7B", "google/gemma-3n-4b-it", "google/mt5-small", "7b",
         "facebook/mbart-large", "microsoft/deberta-base", "mistralai/Mixtral-7B-v0.1",
-        "mistralai/Ministral-7B-v0.3", "openai/gpt-oss-20b", "tiiuae/falcon-7b", "/"}) {
+        "mistralai/Ministral-7B-v0.3", "openai/gpt-oss-2b", "tiiuae/falcon-7b", "/"}) {
     EXPECT_THAT(refusal(id), AllOf(Not(testing::IsEmpty()), Not(HasSubstr("Did you mean")))) << id;
   }
 }

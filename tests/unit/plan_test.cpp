@@ -66,8 +66,8 @@ TEST(Plan, ThePartsSumAndTheFiguresAgreeWithTheVerdict) {
 
 TEST(Plan, TheLargestSizesAreRefusedOrDoNotFit) {
   EXPECT_TRUE(rc::check([] {
-    const Job job = any_job({"65536", "1048576"}, {"65536", "16777216"});
-    const std::string refusal = refusal_of([&] {
+    const std::string refusal = refusal_of([] {
+      const Job job = any_job({"65536", "1048576"}, {"65536", "16777216"});
       const Plan result = plan_job(job);
       RC_ASSERT(result.verdict == Verdict::OutOfMemory);
       RC_ASSERT(result.peak.allocated > job.batch * job.length);
@@ -87,8 +87,11 @@ TEST(Plan, TheTraceDoesNotGrowWithTheSizes) {
     const Job job = gpt2_job(sizes);
     return static_cast<double>(simulate(job).trace.events.size());
   };
-  EXPECT_LT(events("--batch_size 512 --max_length 8192 --gradient_accumulation_steps 100000"),
+  EXPECT_LT(events("--batch_size 32 --max_length 1024 --gradient_accumulation_steps 100000"),
             1.2 * events("--batch_size 2 --max_length 64 --gradient_accumulation_steps 2"));
+  // PyTorch sums more than 2 GiB in pieces, of which only the first few are in the trace.
+  EXPECT_LT(events("--batch_size 65536 --max_length 65536 --gradient_accumulation_steps 2"),
+            1.2 * events("--batch_size 512 --max_length 8192 --gradient_accumulation_steps 2"));
 }
 
 TEST(Plan, IsTightWhereTheContextDecides) {

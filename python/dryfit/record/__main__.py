@@ -6,6 +6,7 @@ import argparse
 import copy
 import gc
 import json
+import logging
 import os
 import signal
 import sys
@@ -46,8 +47,10 @@ def say(text: str) -> None:
 
 def load(written: dict[str, Any], remote_folder: str | None = None) -> Any:
     remote = written.get("auto_map", {}).get("AutoConfig") if remote_folder else None
-    if remote:
-        cls = transformers.dynamic_module_utils.get_class_from_dynamic_module(remote, remote_folder)
+    if remote and remote_folder:
+        cls: Any = transformers.dynamic_module_utils.get_class_from_dynamic_module(
+            remote, remote_folder
+        )
     elif written.get("model_type") in transformers.CONFIG_MAPPING:
         cls = transformers.CONFIG_MAPPING[written["model_type"]]
     else:
@@ -147,7 +150,7 @@ def record_files(arguments: argparse.Namespace) -> bool:
 def main() -> None:
     arguments = parse_arguments()
     warnings.simplefilter("ignore")
-    transformers.logging.set_verbosity(transformers.logging.CRITICAL)
+    transformers.logging.set_verbosity(logging.CRITICAL)
     for part in (tensors, configs, modules, calls, regions, images):
         part.install()
     sys.exit(0 if (record_each if arguments.folder else record_files)(arguments) else 1)

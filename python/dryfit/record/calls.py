@@ -47,7 +47,9 @@ def invoke(module: Any, function: Callable[..., Any], args: Any, kwargs: Any, la
 
     # A checkpoint and ZeRO's hooks see only the tensors among the positional arguments.
     given = sorted(leaves([args, kwargs]), key=lambda leaf: not _is_positional(*leaf))
-    words, parameters, operands, scalars = [label], [], [], []
+    words, operands = [label], []
+    parameters: list[str] = []
+    scalars: list[str] = []
     for path, value in given:
         if is_traced(value):
             operands.append(tensors.operand(value))
@@ -121,9 +123,10 @@ def _call(module: Any, *args: Any, **kwargs: Any) -> Any:
     where = modules.locate(module)
     if type(module) is nn.Linear:
         (x,) = *args, *kwargs.values()
-        if x.sizes[-1] != module._parameters["weight"].sizes[1]:
+        outputs, inputs = vars(module)["_parameters"]["weight"].sizes
+        if x.sizes[-1] != inputs:
             raise ValueError(f"{current().render(where)} does not take a width of {x.sizes[-1]}")
-        result = Traced.of((*x.sizes[:-1], module._parameters["weight"].sizes[0]), torch.float32)
+        result = Traced.of((*x.sizes[:-1], outputs), torch.float32)
         tensors.sync_modes(current())
         tensors.assign(f"{where}({tensors.operand(x)})", [result])
         return result
@@ -135,4 +138,4 @@ _real_call = nn.Module.__call__
 
 
 def install() -> None:
-    nn.Module.__call__ = _call
+    tensors.replace(nn.Module, __call__=_call)

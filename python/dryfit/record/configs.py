@@ -26,8 +26,8 @@ FIXED |= {f"{name}_token_id": 0 for name in ("pad", "bos", "eos", "decoder_start
 SCALED_ROPES = {"dynamic", "yarn", "longrope", "llama3"}
 _LIST, _SCALAR = r"(list|tuple)\[", r"(^|\| )(int|float|str|bool)\b"
 _MISSING: Any = object()
-_real_get = PreTrainedConfig.__getattribute__
-_real_set = PreTrainedConfig.__setattr__
+_real_get: Any = PreTrainedConfig.__getattribute__
+_real_set: Any = PreTrainedConfig.__setattr__
 
 
 @dataclasses.dataclass
@@ -106,7 +106,7 @@ def described(config: Any) -> str:
 
 
 @functools.cache
-def annotations(cls: type) -> dict[str, str]:
+def field_types(cls: type) -> dict[str, str]:
     return {each.name: str(each.type) for each in dataclasses.fields(cls)}
 
 
@@ -154,8 +154,8 @@ def _key(config: Any, name: str, place: Place) -> tuple[str, Any]:
 
 
 def _is_key(config: Any, name: str) -> bool:
-    cls = type(config)
-    return name in annotations(cls) or name in place_of(config).derived or not hasattr(cls, name)
+    cls = config.__class__
+    return name in field_types(cls) or name in place_of(config).derived or not hasattr(cls, name)
 
 
 @functools.cache
@@ -194,7 +194,7 @@ def _read(config: Any, name: str) -> Any:
         return _real_get(config, name)
 
     text, value = _key(config, name, place)
-    annotation = annotations(type(config)).get(name)
+    annotation = field_types(config.__class__).get(name)
     may_lack = annotation is None and name not in place.derived and place.layer is None
     if may_lack and not Symbol(f"has({text})", value is not _MISSING):
         raise AttributeError(name)
@@ -204,7 +204,7 @@ def _read(config: Any, name: str) -> Any:
         return None if is_optional and Symbol(f"none({text})", False) else value
     if value is not None and all(re.search(kind, annotation or "") for kind in (_LIST, _SCALAR)):
         current().decide(f"is_list({text})", isinstance(value, (list, tuple)))
-    if isinstance(value, bool) and _is_compared_by_identity(type(config), name):
+    if isinstance(value, bool) and _is_compared_by_identity(config.__class__, name):
         return bool(Symbol(text, value)) if Symbol(f"is_bool({text})", True) else Symbol(text, "")
     if name == "num_labels":
         return Symbol(text, value)
@@ -227,7 +227,7 @@ def attribute_or_default(owner: Any, name: Any, *default: Any) -> Any:
     name = type(owner).attribute_map.get(name, name)
     place = place_of(owner)
     is_plain = isinstance(default[0], (int, float, str, list, tuple, type(None)))
-    is_known = name in annotations(type(owner)) or hasattr(type(owner), name)
+    is_known = name in field_types(owner.__class__) or hasattr(type(owner), name)
     if is_known or name in place.assigned or name in FIXED or not is_plain:
         return getattr(owner, name, *default)
     text, value = _key(owner, name, place)
@@ -236,5 +236,5 @@ def attribute_or_default(owner: Any, name: Any, *default: Any) -> Any:
 
 def install() -> None:
     PreTrainedConfig.get_text_config = untraced()(PreTrainedConfig.get_text_config)  # type: ignore
-    PreTrainedConfig.__getattribute__ = _read  # type: ignore[method-assign, assignment]
-    PreTrainedConfig.__setattr__ = _write  # type: ignore[method-assign, assignment]
+    PreTrainedConfig.__getattribute__ = _read  # type: ignore[method-assign]
+    PreTrainedConfig.__setattr__ = _write  # type: ignore[method-assign]

@@ -182,7 +182,7 @@ class Keywords:
     """The keys of config.json that are not fields."""
 
     def __init__(self, cls: type) -> None:
-        self.fields = configs.annotations(cls)
+        self.fields = configs.field_types(cls)
 
     def __contains__(self, key: str) -> bool:
         return key not in self.fields and _truth(f"has(.{key})")
@@ -220,7 +220,7 @@ class Config:
     def __getattr__(self, name: str) -> Any:
         cls = self._cls
         name = cls.attribute_map.get(name, "rope_parameters" if name == "rope_scaling" else name)
-        annotation = configs.annotations(cls).get(name)
+        annotation = configs.field_types(cls).get(name)
         if name == "standardize_rope_params":
             return lambda: current().emit("standardize_rope()")
         if name.lstrip("_").startswith("validate"):
@@ -450,7 +450,7 @@ def _open_keys(cls: type) -> list[str]:
     methods = [vars(owner).get("__post_init__") for owner in cls.__mro__]
     own = [each for each in methods if each and each is not PreTrainedConfig.__post_init__]
     source = "".join(inspect.getsource(each).partition("super().__post")[0] for each in own)
-    names = set(ASSIGNED.findall(source)) - configs.annotations(cls).keys()
+    names = set(ASSIGNED.findall(source)) - configs.field_types(cls).keys()
     taken = re.findall(r'kwargs(?:\.pop\(|\[)\s*"(\w+)"', source)
     return sorted(name for name in names - set(taken) if not hasattr(cls, name))
 
@@ -458,19 +458,25 @@ def _open_keys(cls: type) -> list[str]:
 def section(cls: Any, parts: dict[str, set[type]]) -> str:
     """`parts` has the classes that were seen for each sub-config."""
     rope: paths.Statements = []
-    if hasattr(cls, "rope_parameters") or "rope_parameters" in configs.annotations(cls):
+    if hasattr(cls, "rope_parameters") or "rope_parameters" in configs.field_types(cls):
         usual = {"partial_rotary_factor": getattr(cls, "partial_rotary_factor", None)}
         usual["rope_theta"] = getattr(cls, "rope_theta", cls.default_theta)
-        rope = [f"rope({spelled({key: x for key, x in usual.items() if isinstance(x, (int, float))})})"]
+        rope = [
+            f"rope({spelled({key: x for key, x in usual.items() if isinstance(x, (int, float))})})"
+        ]
         rope = _traced(cls, "convert_rope_params_to_dict", ROPE, rope)
     # Where a field is an alias, the key that it stands for is set later, and wins.
-    fields = configs.annotations(cls)
+    fields = configs.field_types(cls)
     late = {key: x for x, key in cls.attribute_map.items() if x in fields and key not in fields}
     aliases = {alias: key for alias, key in cls.attribute_map.items() if key not in late} | late
     aliases |= {alias: late[key] for alias, key in cls.attribute_map.items() if key in late}
     aliases = {alias: key for alias, key in aliases.items() if alias != key}
     start = [f".{key} = get(.{key}, .{field})" for key, field in late.items()]
-    base = [*_sub_configs(cls, parts), *rope, f"aliases({spelled(aliases)}, {spelled(_open_keys(cls))})"]
+    base = [
+        *_sub_configs(cls, parts),
+        *rope,
+        f"aliases({spelled(aliases)}, {spelled(_open_keys(cls))})",
+    ]
     has_own_init = "__wrapped__" not in vars(cls.__init__) and cls is not PreTrainedConfig
     body = [paths.REFUSE] if has_own_init else _traced(cls, "__post_init__", BASE, base)
     derived = [line for lines in properties(cls).values() for line in lines]

@@ -38,7 +38,7 @@ def of_config(config: Any, folder: str | None) -> list[Entry]:
     for name, task in AUTO_CLASSES.items():
         remote = getattr(config, "auto_map", {}).get(name) if folder else None
         mapping = getattr(transformers, name)._model_mapping
-        if remote:
+        if remote and folder:
             cls = transformers.dynamic_module_utils.get_class_from_dynamic_module(remote, folder)
         elif type(config) in mapping:
             cls = mapping[type(config)]
@@ -100,7 +100,7 @@ def note(entry: Entry, model: Any, unit: str, call: calls.Call) -> None:
             head=names.get(id(_lookup(model, "get_output_embeddings")), ""),
         )
     facts["position_table"] = facts.get("position_table") or _has_position_table(model)
-    lists = {
+    lists: dict[str, list[Any]] = {
         "no_split": [name for each in models for name in each._no_split_modules or ()],
         "fp32_beside_fp16": [name for each in models for name in each._keep_in_fp32_modules or ()],
         "fp32": [name for each in models for name in each._keep_in_fp32_modules_strict or ()],

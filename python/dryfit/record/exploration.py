@@ -23,7 +23,9 @@ CANDIDATES = {
 }
 MOST_OPERATORS = 200_000  # work is counted, not timed, so that every machine writes the same
 OF_A_JOB = re.compile(r"job\.|\bn\d+\b|num_labels")
-NOT_FORCED = re.compile(r"is_(list|bool)\(|\.model_type$|output_router_logits|none\(.*(eps|problem_type)")
+NOT_FORCED = re.compile(
+    r"is_(list|bool)\(|\.model_type$|output_router_logits|none\(.*(eps|problem_type)"
+)
 
 
 @dataclass
@@ -147,7 +149,7 @@ class Exploration:
         name = re.fullmatch(r"truth none\(.*\.(\w+)\)", key)
         if name and branch.first.outcome == "False" and not self.may_be_none(name[1]):
             return
-        values = {"True": True, "False": False} if key.startswith("truth ") else {}
+        values: dict[str, Any] = {"True": True, "False": False} if key.startswith("truth ") else {}
         if branch.first.outcome.startswith('"'):
             more = [
                 each for name, texts in CANDIDATES.items() if re.search(name, key) for each in texts
@@ -162,6 +164,8 @@ class Exploration:
                 self.run(start)
             except Exception as error:
                 self.failures.append(error)
+        for start in starts:
+            self.do_without_masks(start)
         of_text, self.branches = self.branches, []
         for start in starts:
             if start.rounds and start.entry.facts:
@@ -171,6 +175,22 @@ class Exploration:
         self.branches = of_images
         self.take_other_ways(self.runs + most_runs // 2)
 
+    def do_without_masks(self, start: Start) -> None:
+        """As unpadded batches do. Each seed needs it, since a loop's state says which are there."""
+        for absent in dict.fromkeys([("create_causal_mask",), tuple(sorted(self.read_masks))]):
+            if absent and self.read_masks >= set(absent) and start.entry.facts:
+                self.attempt(replace(start, forced=dict.fromkeys(absent)))
+
+    def attempt(self, start: Start) -> None:
+        masks = len(self.read_masks)
+        try:
+            self.run(start)
+        except Again:
+            if len(self.read_masks) > masks:
+                raise
+        except Exception:  # the model refuses that way itself, or the config does not suit it
+            return
+
     def show_images(self, start: Start) -> None:
         """A loop over layers is never spelled out for their sake, since texts need it as it is."""
         if not (processor := images.processor_of(start.entry.cls, start.config)):
@@ -178,6 +198,7 @@ class Exploration:
         rounds, masks = images.add_rounds(start.config, start.rounds), len(self.read_masks)
         try:
             self.run(replace(start, rounds=rounds, processor=processor))
+            self.do_without_masks(replace(start, rounds=rounds, processor=processor))
         except Again as again:
             if len(self.read_masks) > masks:
                 raise
@@ -190,7 +211,7 @@ class Exploration:
             self.failures.append(error)
 
     def take_other_ways(self, most_runs: int) -> None:
-        masks, tried, spent = len(self.read_masks), set(), self.operators
+        tried, spent = set(), self.operators
         for branch, start in self.branches:  # which grows, so the nearest ways come first
             for value in list(self.others(branch)):
                 forced = start.forced | {branch.first.key: value}
@@ -199,15 +220,7 @@ class Exploration:
                 if is_spent or name in tried or not start.entry.facts:
                     continue
                 tried.add(name)
-                try:
-                    self.run(replace(start, forced=forced))
-                except Again:
-                    if len(self.read_masks) > masks:
-                        raise
-                except (
-                    Exception
-                ):  # the model refuses that way itself, or the config does not suit it
-                    continue
+                self.attempt(replace(start, forced=forced))
 
     def record(self, most_runs: int) -> None:
         for _ in range(20):

@@ -21,7 +21,7 @@ from typing import Any
 
 import torch
 from transformers import vision_utils
-from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING_NAMES
+from transformers.models.auto import image_processing_auto
 from transformers.utils import generic
 
 from dryfit.record import tensors
@@ -93,7 +93,8 @@ PROCESSORS: dict[str, Callable[[Any, int], Shapes]] = {
 
 def processor_of(cls: Any, config: Any) -> str:
     """Its class's name less "ImageProcessor", or nothing where images are not recorded."""
-    classes = IMAGE_PROCESSOR_MAPPING_NAMES.get(RELATIVES.get(config.model_type, config.model_type))
+    by_type = vars(image_processing_auto)["IMAGE_PROCESSOR_MAPPING_NAMES"]
+    classes = by_type.get(RELATIVES.get(config.model_type, config.model_type))
     name = re.sub("ImageProcessor.*", "", next(filter(None, (classes or {}).values()), ""))
     takes_them = "pixel_values" in inspect.signature(cls.forward).parameters
     has_tower = getattr(config, "vision_config", None) is not None
@@ -118,7 +119,7 @@ def add_to(
         shapes = PROCESSORS[processor](config.vision_config, tokens[0])
         Showing.merge = getattr(config.vision_config, "spatial_merge_size", 1)
         for module in model.modules():
-            _replace_methods(type(module))
+            _replace_methods(module.__class__)
     taken = inspect.signature(type(model).forward).parameters
     for name, shape in (shapes | {name: tokens for name in TYPE_IDS if name in taken}).items():
         inputs[name] = Traced.of(shape, torch.float32 if name == "pixel_values" else torch.int64)
@@ -274,7 +275,7 @@ def _patch_tensors() -> None:
     def is_listed_by_image() -> bool:
         return Showing.in_tower and sys._getframe(2).f_code.co_name == "get_image_features"
 
-    def by_image(tensor: Traced) -> Any:
+    def by_image(tensor: Any) -> Any:
         if is_listed_by_image():
             return iter([tensor.split([tensor.shape[0]])[0].flatten(0, 1)])
         return iterate(tensor)

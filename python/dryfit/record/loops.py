@@ -137,7 +137,7 @@ class Sequence:
     """What a loop goes over. Its first index is 0."""
 
     def __init__(
-        self, count: Symbol, item: Callable[[Symbol], Any], indices: list[int] | None = None
+        self, count: Symbol, item: Callable[[Any], Any], indices: list[int] | None = None
     ) -> None:
         self.count, self.item, self.indices = count, item, indices
 
@@ -180,7 +180,7 @@ def symbolic_range(*args: Any) -> Any:
 def over_list(values: Items) -> Iterator[Any]:
     """A list with an entry for each layer is looped over, and a shorter one is spelled out."""
     if isinstance(values.value, dict):
-        return iter(called("distinct", sorted, values).pinned())
+        return iter(list(called("distinct", sorted, values).pinned()))
     count = called("len", len, values)
     is_per_layer = count.value is UNKNOWN or count.value in current().run.depths
     if is_per_layer and stays_a_loop(count):

@@ -30,7 +30,7 @@ from dryfit.record.tensors import Traced
 
 CONTAINERS = (nn.Module, nn.ModuleList, nn.Sequential, nn.ModuleDict)
 INLINE = "inline"  # the unit of a loss or an activation that a forward pass makes and drops
-TRAITS = {
+TRAITS: dict[str, Any] = {
     "checkpointed": GradientCheckpointingLayer,
     "linear": (nn.Linear, Conv1D),
     "embedding": nn.Embedding,
@@ -369,10 +369,8 @@ def traits(module: Any) -> list[str]:
 
 
 def install() -> None:
-    nn.Module.__new__ = staticmethod(_new)  # type: ignore[assignment, method-assign]
-    nn.Module.__getattribute__ = _attribute  # type: ignore[assignment, method-assign]
-    nn.Module.__setattr__ = _assign  # type: ignore[assignment, method-assign]
-    nn.Module.register_buffer = _register_buffer  # type: ignore[assignment, method-assign]
+    tensors.replace(nn.Module, __new__=staticmethod(_new), register_buffer=_register_buffer)
+    tensors.replace(nn.Module, __getattribute__=_attribute, __setattr__=_assign)
     tensors.when_recording(nn.Module, "to", _cast)
     tensors.when_recording(nn.Module, "float", lambda module: _cast(module, torch.float32))
     Traced.locate = locate

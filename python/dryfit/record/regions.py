@@ -16,10 +16,10 @@ from transformers.integrations import hub_kernels, moe
 from transformers.models.auto import auto_factory, modeling_auto
 from transformers.utils import generic, output_capturing
 
-from dryfit.record import calls, configs, images, shadows, tensors
+from dryfit.record import calls, configs, images, shadows, tensors, timm_towers
 from dryfit.record.scope import Current, Unrecordable, current, untraced
-from dryfit.record.symbols import Symbol, is_symbol
-from dryfit.record.tensors import Traced, call_text, when_recording
+from dryfit.record.symbols import Symbol
+from dryfit.record.tensors import Traced, call_text, replace, when_recording
 
 # By function: whether it is causal, and the key of its window.
 MASKS = {
@@ -38,7 +38,8 @@ def _maybe(origin: str, line: str, sizes: Any, kind: torch.dtype) -> Traced | No
     """A mask, which some jobs do without."""
     mask = Traced.of(sizes, kind, origin)
     tensors.assign(line, [mask])
-    if origin in current().run.read_masks and not mask.measure("present", (True,))[0]:
+    run = current().run
+    if origin in run.read_masks and not mask.measure("present", (origin not in run.forced,))[0]:
         return None
     return mask
 
@@ -99,7 +100,8 @@ def _attention(eager: Callable[..., Any]) -> Callable[..., Any]:
             return calls.invoke(module, function, (query, key, value, stand_in), kwargs, "eager")
 
         # The eager function is recorded with a mask and without.
-        scope, signatures, further = current(), [None, None], []
+        scope, further = current(), []
+        signatures: list[int | None] = [None, None]
         if mask is not None:
             stand_in = Traced.of(mask.sizes, mask.kind)
             scope.registers[stand_in.number] = ["None"]
@@ -128,7 +130,9 @@ def _attention(eager: Callable[..., Any]) -> Callable[..., Any]:
 def _caches_keys(forward: Callable[..., Any]) -> bool:
     """Latent attention caches something far smaller in their place, which is left out."""
     takes_cache = not {"cache", "past_key_values", "layer_past"}.isdisjoint(_parameters(forward))
-    return takes_cache and not re.search(r"\.update\(\s*(kv_|k_nope|k_pass)", inspect.getsource(forward))
+    return takes_cache and not re.search(
+        r"\.update\(\s*(kv_|k_nope|k_pass)", inspect.getsource(forward)
+    )
 
 
 @functools.cache
@@ -192,6 +196,10 @@ def kernel(name: str, fallback: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
+def _as_kernel(name: str, *_: Any, **__: Any) -> Callable[..., Any]:
+    return functools.partial(kernel, name)
+
+
 def _with_config_defaults(function: Callable[..., Any]) -> Callable[..., Any]:
     """merge_with_config_defaults, for the arguments that the function has."""
     names = [name for name in FROM_CONFIG if name in _parameters(function)]
@@ -225,44 +233,15 @@ def _without_capture(function: Any = None, **_: Any) -> Any:
     return _without_capture if function is None else run
 
 
-def _from_config(auto: Any, config: Any, **_: Any) -> Any:
+def _from_config(auto: Any, /, config: Any, **_: Any) -> Any:
     current().decide(
         f"{configs.place_of(config).path}.model_type", config.model_type, inherited=True
     )
     with untraced():
         cls = auto_factory._get_model_class(config, auto._model_mapping)
     if "timm" in sys.modules:
-        _stand_in_for_timm()
+        timm_towers.install()
     return build(cls, config)
-
-
-@functools.cache
-def _stand_in_for_timm() -> None:
-    """Its models are built from a name alone. They are recorded as weights that never run."""
-    timm = sys.modules["timm"]
-    real = functools.cache(timm.create_model)
-
-    def weights_of(module: Any) -> Any:
-        if type(module) is torch.nn.Linear:
-            return torch.nn.Linear(module.in_features, module.out_features, module.bias is not None)
-        copy = torch.nn.Module()
-        for name, tensor in module.named_parameters(recurse=False):
-            copy.register_parameter(name, torch.nn.Parameter(torch.empty(tuple(tensor.shape))))
-        for name, tensor in module.named_buffers(recurse=False):
-            dtype = None if tensor.is_floating_point() else tensor.dtype
-            copy.register_buffer(name, torch.empty(tuple(tensor.shape), dtype=dtype))
-        for name, child in module.named_children():
-            if child.state_dict():
-                copy.add_module(name, weights_of(child))
-        return copy
-
-    def create(name: Any, **options: Any) -> Any:
-        name, options = str(name), {k: x.pinned() if is_symbol(x) else x for k, x in options.items()}
-        with untraced(), torch.device("meta"):
-            model = real(name, **options)
-        return weights_of(model)
-
-    when_recording(timm, "create_model", create)
 
 
 def build(cls: Any, config: Any) -> Any:
@@ -287,12 +266,10 @@ def install() -> None:
         when_recording(masking_utils, name, _mask(name) if name in MASKS else _recurrent_mask)
         by_layer = masking_utils.LAYER_PATTERN_TO_MASK_FUNCTION_MAPPING
         by_layer.update({k: getattr(masking_utils, name) for k, v in by_layer.items() if v is real})
-    modeling_utils.ALL_ATTENTION_FUNCTIONS.get_interface = lambda _, eager: _attention(eager)
-    moe.ALL_EXPERTS_FUNCTIONS.get_interface = lambda *_: _experts
+    replace(modeling_utils.ALL_ATTENTION_FUNCTIONS, get_interface=lambda _, own: _attention(own))
+    replace(moe.ALL_EXPERTS_FUNCTIONS, get_interface=lambda *_: _experts)
     for home in (hub_kernels, transformers.integrations):
-        home.use_kernel_func_from_hub_with_fallback = lambda name, *_, **__: functools.partial(
-            kernel, name
-        )
+        replace(home, use_kernel_func_from_hub_with_fallback=_as_kernel)
         for name in (
             "use_kernel_forward_from_hub",
             "use_kernel_func_from_hub",
@@ -300,18 +277,17 @@ def install() -> None:
         ):
             setattr(home, name, lambda *_, **__: lambda decorated: decorated)
     generic.merge_with_config_defaults = _with_config_defaults
-    output_capturing.capture_outputs = _without_capture
+    replace(output_capturing, capture_outputs=_without_capture)
     modeling_rope_utils.dynamic_rope_update = lambda function: function
     when_recording(transformers.PreTrainedConfig, "standardize_rope_params", lambda _: None)
     for home in (transformers.utils, transformers.utils.import_utils):
-        home.torch_compilable_check = lambda *_, **__: None
+        replace(home, torch_compilable_check=lambda *_, **__: None)
     for name in (masking_utils.__name__, modeling_rope_utils.__name__):
         shadows.install(name)
 
     model = transformers.PreTrainedModel
-    model.__init__ = _bare_init
-    model.can_generate = classmethod(lambda _: False)
-    model._from_config = classmethod(lambda cls, config, **_: cls(config))
+    replace(model, __init__=_bare_init, can_generate=classmethod(lambda _: False))
+    replace(model, _from_config=classmethod(lambda cls, config, **_: cls(config)))
     for name in ("post_init", "warn_if_padding_and_no_attention_mask"):
         setattr(model, name, lambda *_, **__: None)
     for name in (
@@ -321,7 +297,7 @@ def install() -> None:
         setattr(model, name, lambda _, value, *__, **___: value)
     for auto in vars(modeling_auto).values():
         if isinstance(auto, type) and issubclass(auto, auto_factory._BaseAutoModelClass):
-            auto.from_config = classmethod(_from_config)
+            replace(auto, from_config=classmethod(_from_config))
 
 
 def _repeat_kv(states: Any, n_rep: Any) -> Any:

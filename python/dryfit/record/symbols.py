@@ -100,7 +100,7 @@ class Symbol:
         self.value = value
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return type(self.value)
 
     def pinned(self) -> Any:
@@ -256,7 +256,7 @@ def _add_operator(name: str, sign: str, *, reflects: bool) -> None:
         if isinstance(left, torch.Tensor) or isinstance(right, torch.Tensor):
             return NotImplemented
         if sign in "*+" and (isinstance(left, tuple) or isinstance(right, tuple)):
-            sequences = (tuple(each) if isinstance(each, list) else each for each in (left, right))
+            sequences: list[Any] = [tuple(x) if isinstance(x, list) else x for x in (left, right)]
             return function(*(each.pinned() if is_symbol(each) else each for each in sequences))
         return derived(f"({spelled(left)} {sign} {spelled(right)})", function, left, right)
 

@@ -16,7 +16,7 @@ import torch.fx.experimental._config
 import torch.utils._device
 
 from dryfit.record.scope import Again, Current, Scope, Unrecordable, bare, current, untraced
-from dryfit.record.symbols import Symbol, is_symbol, plain, spelled
+from dryfit.record.symbols import Symbol, called, is_symbol, plain, spelled
 
 CUDA = torch.device("cuda")
 CONSTANTS = {
@@ -104,7 +104,8 @@ class Traced(torch.Tensor):
     def __torch_function__(cls, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """For a function that a file bound before install() replaced it."""
         name = getattr(func, "__name__", str(func))
-        if getattr(getattr(torch.nn.functional, name, None), "__wrapped__", None) is not func:
+        real: Any = getattr(getattr(torch.nn.functional, name, None), "__wrapped__", None)
+        if real is not func:
             raise Unrecordable(f"{name} is not one of torch's functions")
         return apply(name, func, args, kwargs or {})
 
@@ -161,7 +162,7 @@ class Traced(torch.Tensor):
 
     ndimension = dim
 
-    def size(self, dim: Any = None) -> Any:  # type: ignore[override]
+    def size(self, dim: Any = None) -> Any:
         return self.shape if dim is None else self.shape[dim]
 
     def numel(self) -> Any:
@@ -183,7 +184,7 @@ class Traced(torch.Tensor):
         self.trains = requires_grad
         return self
 
-    def to(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def to(self, *args: Any, **kwargs: Any) -> Any:
         args = tuple(each for each in args if not isinstance(each, (str, torch.device, type(None))))
         kwargs = {k: v for k, v in kwargs.items() if k not in IGNORED_KEYWORDS and v is not None}
         return apply("to", torch.Tensor.to, (self, *args), kwargs) if args or kwargs else self
@@ -381,9 +382,9 @@ def _from_data(data: Any, dtype: Any = None, **_: Any) -> Any:
     """torch.tensor, whose values take no part."""
     if is_traced(data):
         return data.to(dtype)
-    sizes = []
+    sizes: list[Any] = []
     while isinstance(data, (list, tuple)):
-        sizes.append(Symbol(f"len({data.text})", len(data.value)) if is_symbol(data) else len(data))
+        sizes.append(called("len", len, data) if is_symbol(data) else len(data))
         data = data[0] if plain(sizes[-1]) else 0.0
     if hasattr(data, "__array_interface__"):
         sizes, data = [*sizes, *data.shape], data.flat[0].item()
@@ -408,7 +409,12 @@ class Autocast:
         Autocast.depth_off -= 1
 
 
-def when_recording(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
+def replace(owner: Any, **members: Any) -> None:
+    for name, member in members.items():
+        setattr(owner, name, member)
+
+
+def when_recording(owner: Any, name: str, replacement: Any) -> None:
     real = getattr(owner, name)
 
     def either(*args: Any, **kwargs: Any) -> Any:
@@ -437,7 +443,7 @@ def install() -> None:
     }
     for prefix, (space, names) in [*spaces.items(), ("", (functional, dir(functional)))]:
         for name in dict.fromkeys(names):
-            real = vars(space).get(name)
+            real: Any = vars(space).get(name)
             is_operator = callable(real) and not isinstance(real, type) and name[0].islower()
             if is_operator and not name.startswith(("has_torch", "handle_torch", "is_grad")):
                 when_recording(space, name, _recorded(prefix + name, real))
@@ -463,6 +469,6 @@ def install() -> None:
         if name.endswith("_") and not name.startswith("_"):
             when_recording(torch.nn.init, name, lambda tensor, *_, **__: tensor)
     when_recording(torch.nn.init, "_calculate_fan_in_and_fan_out", lambda _: (1, 1))
-    torch.autocast = Autocast  # type: ignore[misc, assignment]
-    torch.autograd.Function.apply = classmethod(_refuse_function)  # type: ignore[assignment]
+    replace(torch, autocast=Autocast)
+    replace(torch.autograd.Function, apply=classmethod(_refuse_function))
     torch.fx.experimental._config.meta_nonzero_assume_all_nonzero = True

@@ -39,7 +39,7 @@ def _weight_bytes(config: Any, element: int, quantization: str | None) -> int:
         if names:
             model = getattr(transformers, names[0])._from_config(config)
         else:
-            model = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=True)  # type: ignore[no-untyped-call]
+            model = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=True)
     total = sum(weight.numel() for weight in model.parameters())
     if quantization is None:
         return int(total * element)

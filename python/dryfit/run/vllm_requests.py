@@ -35,7 +35,7 @@ def prompt_ids(prompt: Any, name: str) -> list[int]:
         return list(tokenizer_of(name).encode(fields["prompt"]))
     import transformers
 
-    processor = transformers.AutoProcessor.from_pretrained(name)  # type: ignore[no-untyped-call]
+    processor = transformers.AutoProcessor.from_pretrained(name)
     return list(map(int, processor(text=[fields["prompt"]], images=images)["input_ids"][0]))
 
 

@@ -62,8 +62,8 @@ struct Scan {
 
   // A group's heads are shared among this many programs, whose results are then summed.
   std::int64_t splits() const {
-    const std::int64_t wanted =
-        ceil_div(steps().without(3).numel(), std::max<std::int64_t>(state().platform.multiprocessors, 1));
+    const std::int64_t wanted = ceil_div(
+        steps().without(3).numel(), std::max<std::int64_t>(state().platform.multiprocessors, 1));
     return ceil_div(heads / groups, std::min(wanted, heads / groups));
   }
   double flops() const {

@@ -65,8 +65,7 @@ Subscripted subscripted(const Tensor& x, const Value& given) {
       const std::int64_t size = view.size(dim);
       const bool is_whole =
           part->start.value_or(0) == 0 && part->stop.value_or(size) >= size && part->step == 1;
-      if (!is_whole)
-        view = narrow(view, dim, length_of(*part, size), part->step);
+      if (!is_whole) view = narrow(view, dim, length_of(*part, size), part->step);
       ++dim;
     } else if (is_number(subscript)) {
       check_index(subscript.as<Tensor>() != nullptr ? 0 : subscript.integer(), view.size(dim));

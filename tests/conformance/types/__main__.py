@@ -7,7 +7,15 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
-from conformance.types import judging, measuring, shipping, stored, with_images
+from conformance.types import (
+    judging,
+    measuring,
+    settings,
+    shipping,
+    stored,
+    with_images,
+    with_levers,
+)
 from oracle.client import Oracle
 from program import BUILD
 
@@ -19,8 +27,8 @@ def parse_arguments():
         choices=ACTIONS,
         help="compare: plan against the stored results. measure: run the real libraries again. "
         "seeds: write the recorder's seeds. record: record programs from those. "
-        "images: measure jobs with images, for the programs that take them. "
-        "ship: put the programs that conform in data/programs. all: the last five, measuring "
+        "images, levers: measure those further jobs. "
+        "ship: put the programs that conform in data/programs. all: each but the first, measuring "
         "only if Transformers has changed",
     )
     parser.add_argument("types", nargs="*", help="only these")
@@ -70,22 +78,32 @@ def measure(arguments):
     return True
 
 
-def measure_images(arguments):
+def measure_further(source, names, arguments):
+    """Replaces the jobs that the module `source` draws."""
     releases, by_type = stored.read(arguments.results)
     arguments.keep.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch, Oracle(Path(scratch)) as oracle:
-        for path in sorted(arguments.programs.glob("*.txt")):
-            name = path.stem
-            if name in (arguments.types or [name]) and with_images.are_recorded(path.read_text()):
-                of_text = [row for row in by_type[name] if not with_images.has_them(row)]
-                rows = [
-                    {"type": name} | measuring.measure(oracle, job, Path(scratch, "job"), arguments.keep)
-                    for job in with_images.draw(stored.jobs(of_text)[0], arguments.round)
-                ]
-                by_type[name] = of_text + rows
-                stored.write(releases, by_type, arguments.results)
-                print(f"{name}: {len(stored.jobs(rows))} jobs with images ran", flush=True)
+        for name in arguments.types or names:
+            kept = [row for row in by_type[name] if not source.has_them(row)]
+            rows = [
+                {"type": name}
+                | measuring.measure(oracle, job, Path(scratch, "job"), arguments.keep)
+                for job in source.draw(stored.jobs(kept)[0], arguments.round)
+            ]
+            by_type[name] = kept + rows
+            stored.write(releases, by_type, arguments.results)
+            print(f"{name}: {len(stored.jobs(rows))} further jobs ran", flush=True)
     return True
+
+
+def measure_images(arguments):
+    programs = sorted(arguments.programs.glob("*.txt"))
+    names = [path.stem for path in programs if with_images.are_recorded(path.read_text())]
+    return measure_further(with_images, names, arguments)
+
+
+def measure_levers(arguments):
+    return measure_further(with_levers, settings.COMMONEST.split(), arguments)
 
 
 def write_seeds(arguments):
@@ -125,12 +143,16 @@ def regenerate(arguments):
         releases.get(name, "").split("+")[0] != metadata.version(name).split("+")[0]
         for name in ("transformers", "torch")
     )
-    steps = [measure, write_seeds, record, measure_images] if is_stale else [write_seeds, record]
+    steps = (
+        [measure, measure_levers, write_seeds, record, measure_images]
+        if is_stale
+        else [write_seeds, record]
+    )
     return all(step(arguments) for step in [*steps, ship])
 
 
 ACTIONS = {"compare": compare, "measure": measure, "seeds": write_seeds, "record": record}
-ACTIONS |= {"images": measure_images, "ship": ship, "all": regenerate}
+ACTIONS |= {"images": measure_images, "levers": measure_levers, "ship": ship, "all": regenerate}
 
 if __name__ == "__main__":
     arguments = parse_arguments()

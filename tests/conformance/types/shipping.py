@@ -19,8 +19,8 @@ INTRODUCTION = """# Model types
 type is checked.
 
 Of the {types} causal, image-text-to-text, masked and sequence-to-sequence types of Transformers
-{release}, **{shipped} are shipped**, and {seeing} of those take images. Of their {jobs} jobs, {conforming} conform and {refused} are
-refused as outside what was recorded; {whole} types have no such refusal.
+{release}, **{shipped} are shipped**, and {seeing} of those take images.
+Of their {jobs} jobs, {conforming} conform and {refused} are refused. {whole} types have no refusal.
 All figures are from the virtual GPU.
 
 ## Shipped
