@@ -148,3 +148,15 @@ def test_fit_finds_fixes_whose_flags_fit():
     assert fixes
     for fix in fixes:
         assert plan(" ".join([job, *fix["args"]]))["verdict"] == "fits"
+
+
+# From the README of 04_video_text/06_qwen3vl, in yiqiao-yin/deepspeed-course@6b7a4cc.
+@pytest.mark.parametrize(
+    ("images", "length", "gigabytes"), [(4, 276, 22.1), (8, 540, 25.3), (24, 1596, 37.9)]
+)
+def test_published_peaks_of_qwen3_vl_on_an_a40(images, length, gigabytes):
+    job = "Qwen/Qwen3-VL-8B-Instruct --gpu a40 --image_size 224 --batch_size 1 --dtype bf16 --bf16"
+    job += " --lora_r 16 --lora_dropout 0.05 --lora_target_modules q_proj,k_proj,v_proj,o_proj"
+    job += " --zero_stage 3 --overlap_comm --deepspeed_optimizer --fixed_length"
+    peak = plan(job, images=images, max_length=length)["peak"]["allocated_bytes"]
+    assert peak == pytest.approx(gigabytes * 1e9, rel=0.03)

@@ -8,6 +8,7 @@ import transformers
 from torch.overrides import TorchFunctionMode
 
 from model_tool import load, refusal
+import program
 from program import ROOT
 
 pytestmark = pytest.mark.slow
@@ -298,11 +299,18 @@ def test_catalog_rows_agree_with_real_configs(real_configs):
             assert listed[field] == real[field], (path.name, field)
 
 
-def test_real_configs_of_other_families_are_refused(real_configs):
+def test_real_configs_of_recorded_types_have_the_size_of_their_class(real_configs):
     others = {path: kind for path, kind in real_configs.items() if kind in OTHER_TYPES}
     assert others
     for path, model_type in others.items():
-        assert f'model_type is "{model_type}", which is not modelled' in refusal(path)
+        if not (ROOT / "data" / "programs" / f"{model_type}.txt").exists():
+            assert f'model_type is "{model_type}", which is not built in' in refusal(path)
+            continue
+        config = transformers.CONFIG_MAPPING[model_type].from_json_file(path)
+        with torch.device("meta"):
+            real = getattr(transformers, config.architectures[0])(config)
+        planned = program.plan(model=path, gpu="h100", max_length=64, suggest_fix=False)
+        assert planned["parameters"]["total"] == real.num_parameters(), path
 
 
 @pytest.mark.parametrize("model_type", WIDER_TYPES)

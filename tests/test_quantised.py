@@ -27,13 +27,20 @@ def weights(planned):
     return program.share(planned, "weights")["bytes"]
 
 
+def same_but_for_rounding(size):
+    """Weights that load in another order get other blocks, with up to 1 MiB to spare in each."""
+    return pytest.approx(size, abs=2 << 20)
+
+
 def warnings(planned):
     return " ".join(planned["warnings"])
 
 
 def test_a_bitsandbytes_checkpoint_trains_as_the_model_quantised_on_loading(plan):
     nested = plan(None, load_in_4bit=True, use_bnb_nested_quant=True)
-    assert plan(NF4)["peak"]["allocated_bytes"] == nested["peak"]["allocated_bytes"]
+    assert plan(NF4)["peak"]["allocated_bytes"] == same_but_for_rounding(
+        nested["peak"]["allocated_bytes"]
+    )
 
 
 def test_the_checkpoint_overrules_the_job(plan):
@@ -53,7 +60,8 @@ def test_skipped_modules_are_found_by_their_names_in_transformers_4(plan):
 
 def test_fp8_stays_packed_only_with_adapters_on_a_card_that_has_it(plan):
     plain = weights(plan(None))
-    assert weights(plan(FP8, kbit_upcast="none")) < plain == weights(plan(FP8, gpu="a100-80gb"))
+    assert weights(plan(FP8, kbit_upcast="none")) < 0.9 * plain
+    assert weights(plan(FP8, gpu="a100-80gb")) == same_but_for_rounding(plain)
     assert "dequantize=True" in warnings(plan(FP8, ""))
 
 

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from conformance.types import judging, settings, shipping, stored, with_images
-from program import dryfit
+from program import report
 
 RELEASES, ROWS = stored.read()
 SHIPPED = {path.stem: path.read_text() for path in sorted(shipping.PROGRAMS.glob("*.txt"))}
@@ -37,5 +37,4 @@ def test_no_job_of_a_shipped_type_is_planned_wrongly(name, conforming, tmp_path)
 
 
 def test_the_programs_are_compiled_in():
-    listed = set(re.findall(r"[\w.-]+", dryfit("models").stdout))
-    assert SHIPPED.keys() <= listed
+    assert SHIPPED.keys() <= set(report("models")["model_types"])

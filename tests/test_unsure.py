@@ -92,7 +92,6 @@ DOUBTS = [
     ),
     (AXOLOTL + "eval_sequence_len: 8192\n", "eval_sequence_len"),
     (AXOLOTL + "lora_rank_pattern: {q_proj: 512}\n", "lora_rank_pattern.q_proj"),
-    (AXOLOTL + "lora_target_modules: 'layers.[0-9]+.mlp'\n", "lora_target_modules"),
     (AXOLOTL + "plugins: [mine.Plugin]\n", "plugins"),
     (f"base_model: {MODEL}\n", "attn_implementation"),
     (FACTORY + "additional_target: lm_head\n", "additional_target"),

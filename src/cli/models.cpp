@@ -12,17 +12,22 @@
 namespace dryfit::cli {
 namespace {
 
+// A long id pushes its type aside.
+void print_row(std::string_view id, std::string_view type, std::string_view parameters) {
+  const std::string start = fmt::format("{:<40} {} ", id, type);
+  fmt::print("{}{:>{}}\n", start, parameters, 80 - std::min<std::size_t>(start.size(), 80));
+}
+
 int run_models(const Arguments& arguments) {
-  constexpr std::string_view kRow = "{:<40} {:<23}{:>16}\n";
   nlohmann::ordered_json report = {{"schema", 1}};
-  if (!arguments.json) fmt::print(kRow, "--model", "type", "parameters");
+  if (!arguments.json) print_row("--model", "type", "parameters");
   for (const CatalogEntry& entry : catalog_entries()) {
     const std::int64_t count = count_parameters(entry.config);
     for (const std::string& id : entry.ids) {
       report["models"].push_back(
           {{"id", id}, {"model_type", entry.model_type}, {"parameters", count}});
       if (arguments.json) continue;
-      fmt::print(kRow, id, entry.model_type, with_commas(count));
+      print_row(id, entry.model_type, with_commas(count));
     }
   }
   const Names types = built_in_types();

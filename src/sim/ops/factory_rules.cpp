@@ -87,7 +87,7 @@ constexpr Rule kFactoryRules[] = {
      [](Arguments a) {
        return made(sizes_from(a[2].is_none() ? a[1] : a[2]), DType::Int64, a.last(2));
      }},
-    {"normal", "mean std size generator dtype requires_grad",
+    {"normal", "mean std size generator device dtype requires_grad",
      [](Arguments a) { return made(sizes_from(a[2]), DType::Float32, a.last(2)); }},
     {"arange", "start end step dtype requires_grad", arange_rule},
     {"linspace", "start end steps dtype requires_grad",
