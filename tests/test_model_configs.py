@@ -7,8 +7,8 @@ import torch
 import transformers
 from torch.overrides import TorchFunctionMode
 
-from model_tool import load, refusal
 import program
+from model_tool import load, refusal
 from program import ROOT
 
 pytestmark = pytest.mark.slow

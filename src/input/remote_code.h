@@ -5,7 +5,7 @@
 namespace dryfit {
 
 // What a config's `auto_map` names. It is only read here.
-struct RemoteCode {
+struct RemoteCode {  // NOLINT(bugprone-exception-escape): json's destructor may allocate
   store::OwnCode modules;
   nlohmann::json auto_map;  // with each class in `modules`, and none in another repository
 };

@@ -167,19 +167,20 @@ struct ConfigSource {
 struct ModelConfig {
   std::string name;    // the Hub id or path, for reports
   std::string origin;  // where it was read: "built-in catalog", "Hub cache", ...
+  std::string model_type;
   Family family = Family::Llama;
   Task task = Task::CausalLm;  // from `architectures`
-  std::string model_type;
-
-  std::vector<ModelClass> classes;        // those that are modelled
-  std::vector<std::string> lora_targets;  // PEFT's default; empty where it has none
-  Version first_sdpa;                     // the first Transformers that has SDPA for it
   Positions positions = Positions::Unknown;
-  std::int64_t reserved_positions = 0;  // rows of the table that are not for tokens
   bool decoder_only = false;
   bool has_vision_tower = false;   // a vision-language model
   bool has_hybrid_layers = false;  // gated delta or Mamba, which packages have fused kernels for
   bool has_experts = false;
+  bool from_remote_code = false;  // the program is of the model's own code
+
+  std::vector<ModelClass> classes;        // those that are modelled
+  std::vector<std::string> lora_targets;  // PEFT's default; empty where it has none
+  Version first_sdpa;                     // the first Transformers that has SDPA for it
+  std::int64_t reserved_positions = 0;    // rows of the table that are not for tokens
   // preprocessor_config.json, or "image_processor" in processor_config.json; or null.
   std::shared_ptr<const nlohmann::json> image_processor;
 
@@ -187,7 +188,6 @@ struct ModelConfig {
   std::shared_ptr<const program::Program> program;
   std::shared_ptr<const nlohmann::json> derived;  // from program::derive_config
   std::string architecture;                       // the name of the program's Entry
-  bool from_remote_code = false;                  // the program is of the model's own code
   Version recorded_with;                          // its Transformers
   ConfigSource source;
 
@@ -220,10 +220,10 @@ struct ModelConfig {
   bool use_cache = true;
   bool has_remote_code = false;  // its auto_map names some
   bool causal = true;  // false under `is_causal: false`, which never comes with sliding layers
+  std::optional<DType> stored_dtype;  // `dtype` or `torch_dtype`
 
   std::string attn_implementation;  // the config's own choice, which replaces the default; or empty
 
-  std::optional<DType> stored_dtype;  // `dtype` or `torch_dtype`
   std::optional<StoredQuantisation> quantised;
   std::optional<VisionTower> vision;
   std::optional<Experts> experts;

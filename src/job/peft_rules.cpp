@@ -62,15 +62,13 @@ void resolve_lora_targets(Defaults& defaults, Lora& lora) {
     return;
   }
   lora.targets = keras ? Names{"q_proj", "v_proj"} : job.model.lora_targets;
-  lora.only_parameters = lora.targets.empty();
-  if (!lora.only_parameters) {
+  lora.only_parameters = lora.targets.empty() && !lora.parameters.empty();
+  if (!lora.targets.empty()) {
     defaults.assume("lora_target_modules", fmt::format("{}", fmt::join(lora.targets, ",")),
                     "PEFT's default for the model");
   } else if (lora.parameters.empty()) {
-    throw Error(
-        "PEFT has no default LoRA targets for {}. Name them, or give --lora_target_modules "
-        "all-linear.",
-        printable(job.model.name));
+    defaults.assume("lora_target_modules", "all-linear",
+                    "PEFT has no default for the model, so the job must name its targets");
   }
 }
 

@@ -91,9 +91,9 @@ void lengths(Defaults& defaults) {
 void room_for_images(Defaults& defaults) {
   Job& job = defaults.job;
   const std::int64_t needed = image_tokens(job);
-  if (needed <= job.length) return;
+  if (needed < job.length) return;
   const std::string problem = fmt::format(
-      "A sample's images take {} tokens, which is more than its length of {}. Give a longer "
+      "A sample's images take {} tokens, which leaves no text in its length of {}. Give a longer "
       "--max_length, or fewer or smaller images.",
       with_commas(needed), with_commas(job.length));
   if (defaults.settings.is_flag("max_length")) throw Error("{}", problem);

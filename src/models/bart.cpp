@@ -94,8 +94,8 @@ class EncoderDecoder : public Backbone {
   BartStack decoder_;
 
  private:
-  Module* norm(std::string name) {
-    return parts_.modules.norm(std::move(name), Norm::Layer, config_.hidden);
+  Module* norm(const std::string& name) {
+    return parts_.modules.norm(name, Norm::Layer, config_.hidden);
   }
 
   ProjectedAttention make_attention(const std::string& name, std::int64_t heads) {

@@ -10,8 +10,9 @@ namespace {
 
 using namespace sim;
 
-Module* add_head(Parts& parts, std::string name, std::int64_t in, std::int64_t out, bool bias) {
-  Module* head = parts.modules.linear(std::move(name), in, out, bias);
+Module* add_head(Parts& parts, const std::string& name, std::int64_t in, std::int64_t out,
+                 bool bias) {
+  Module* head = parts.modules.linear(name, in, out, bias);
   head->role = Module::Role::Head;
   return head;
 }

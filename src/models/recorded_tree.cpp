@@ -131,19 +131,19 @@ class RecordedModel::Constructor final : Reader {
       : Reader(model, made.unit->constructor, made), parent_(&made) {}
 
   void execute(const Statement& statement) override {
-    using Kind = Statement::Kind;
+    using Line = Statement::Kind;
     switch (statement.kind) {
-      case Kind::Module:
+      case Line::Module:
         return construct(model_, add(statement, Module::Role::Other), statement.unit);
-      case Kind::Linear:
+      case Line::Linear:
         return add_linear(statement);
-      case Kind::Holder: {
+      case Line::Holder: {
         const sim::Scoped inside(parent_, &add(statement, Module::Role::Other));
         parent_->module->class_name = statement.unit;
         return run(statement.arms.front().body);
       }
-      case Kind::Parameter:
-      case Kind::Buffer: {
+      case Line::Parameter:
+      case Line::Buffer: {
         const Tensor like = evaluate(statement.subject).tensor();
         return add_tensor(*parent_, statement.name, like.shape(), like.dtype(), statement.kind);
       }
@@ -180,12 +180,12 @@ class RecordedModel::Constructor final : Reader {
 
   void add_tensor(Instance& owner, std::string_view name, const Shape& shape, DType dtype,
                   Statement::Kind declared) const {
-    using Kind = Parameter::Kind;
+    using Held = Parameter::Kind;
     const bool is_table = owner.module->role == Module::Role::Embedding && name == "weight";
-    const Kind kind = declared == Statement::Kind::Buffer           ? Kind::Buffer
-                      : is_table                                    ? Kind::Table
-                      : shape.rank() > 1 && !name.ends_with("bias") ? Kind::Matrix
-                                                                    : Kind::Vector;
+    const Held kind = declared == Statement::Kind::Buffer           ? Held::Buffer
+                      : is_table                                    ? Held::Table
+                      : shape.rank() > 1 && !name.ends_with("bias") ? Held::Matrix
+                                                                    : Held::Vector;
     const char* label = name == "weight" ? "weight" : sim::state().trace.intern(std::string(name));
     Parameter& added = Modules::add_tensor(*owner.module, label, shape, dtype, kind);
     // from_pretrained forgets a constructor's requires_grad=False.

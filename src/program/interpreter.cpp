@@ -248,7 +248,7 @@ Value Interpreter::builtin(const Expression& call) {
     return found != nullptr ? found->is_array()
                             : evaluate(call.operands[0]).as<sim::List>() != nullptr;
   if (name == "lower") {
-    const Value text = evaluate(call.operands[0]);
+    Value text = evaluate(call.operands[0]);
     if (to_lower(text.text()) != text.text())
       refuse(fmt::format("the capitals in {}", shown(text)));
     return text;

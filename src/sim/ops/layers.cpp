@@ -43,8 +43,8 @@ Value embedding_rule(Arguments a) {
 // For many narrow rows, the parameters' gradients are summed by blocks of rows first
 // (LaunchGammaBetaBackwardCUDAKernel in ATen/native/cuda/layer_norm_kernel.cu).
 void sum_by_blocks(const Node& node, std::int64_t rows, std::int64_t width) {
-  constexpr std::int64_t kFewestRows = 64 * 1024;
-  constexpr std::int64_t kMostBlocks = 32 * 1024;
+  constexpr std::int64_t kFewestRows = 1 << 16;
+  constexpr std::int64_t kMostBlocks = 1 << 15;
   constexpr std::int64_t kTile = 32;
   if (rows <= kFewestRows || width / kTile >= state().platform.multiprocessors / 2) return;
   const std::int64_t blocks = std::min(kMostBlocks / ceil_div(width, kTile), ceil_div(rows, kTile));
