@@ -112,3 +112,16 @@ def test_rows_have_their_known_size_in_transformers(name):
     with torch.device("meta"):
         count = auto.from_config(config).num_parameters()
     assert count / 1e9 == pytest.approx(BILLIONS[name], rel=0.005)
+
+
+@pytest.mark.parametrize("spell", [float, str])
+def test_a_recorded_types_counts_may_be_spelled_as_floats_or_texts(spell):
+    def respelled(value):
+        if isinstance(value, dict):
+            return {key: respelled(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [respelled(each) for each in value]
+        return spell(value) if type(value) is int else value
+
+    written = next(row["config"] for row in ROWS if "Qwen/Qwen3.5-0.8B" in row["ids"])
+    assert weights(json.dumps(respelled(written))) == weights(json.dumps(written))

@@ -68,6 +68,7 @@ constexpr LineRow kLineRows[] = {
   {vit, "image_size", "", "model = {loader}(..., image_size=({height}, {width}), ignore_mismatched_sizes=True)\nimage_processor.size = dict(height={height}, width={width})"},
   {beside_text, "image_size", "", "image = image.resize(({width}, {height}))  # each one, before the processor"},
   {any, "image_size", "", "image_processor.size = dict(height={height}, width={width})"},
+  {beside_text, "use_cache", "", "model.config.get_text_config().use_cache = False"},
   {any, "use_cache", "", "model.config.use_cache = False"},
   {any, "lora_r", "model = get_peft_model(model, LoraConfig(", "r={v}"},
   {any, "lora_target_modules", "model = get_peft_model(model, LoraConfig(", "target_modules={v}"},

@@ -35,7 +35,8 @@ constexpr SizeLimit kSizeLimits[] = {
 bool names_a_count(const std::string& key) {
   static const std::vector<std::string> kPatterns = split(
       "num_* n_* d_* *_size *_dim *_rank *_layers *_heads *_experts *_channels *_window *_length "
-      "*_token_id *_kernel",
+      "*_token_id *_kernel *_section *_indexes *_dims *_idx *_interval *_period *_groups "
+      "*_embeddings *top_k",
       " ");
   return matches_any(key, kPatterns);
 }

@@ -91,7 +91,7 @@ void lengths(Defaults& defaults) {
 void room_for_images(Defaults& defaults) {
   Job& job = defaults.job;
   const std::int64_t needed = image_tokens(job);
-  if (needed < job.length) return;
+  if (needed == 0 || needed < job.length) return;
   const std::string problem = fmt::format(
       "A sample's images take {} tokens, which leaves no text in its length of {}. Give a longer "
       "--max_length, or fewer or smaller images.",

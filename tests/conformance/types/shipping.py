@@ -64,7 +64,7 @@ def objection(outcomes):
 
 def verdict(name, rows, releases, programs, scratch):
     if not stored.jobs(rows):
-        return Verdict(name, [], f"Transformers cannot train it on text: {rows[0]['why']}")
+        return Verdict(name, [], f"no job on text ran with its default config: {rows[0]['why']}")
     if not (programs / f"{name}.txt").exists():
         return Verdict(name, [], "the recorder cannot follow it")
     with mock.patch.dict(os.environ, DRYFIT_PROGRAMS=str(programs)):
@@ -72,6 +72,7 @@ def verdict(name, rows, releases, programs, scratch):
     of_images = [x for x in outcomes if with_images.has_them(x.row)]
     of_text = [x for x in outcomes if not with_images.has_them(x.row)]
     why_not = objection(of_text).replace(f"{scratch}/", "").replace(str(scratch), "MODEL")
+    why_not = why_not.replace("dryfit: ", "").partition(" It is not recorded again")[0]
     takes_images = not objection(of_images)
     return Verdict(name, outcomes if takes_images else of_text, why_not, takes_images)
 
