@@ -6,6 +6,7 @@
 #include <array>
 #include <memory>
 #include <utility>
+#include <tuple>
 #include <vector>
 
 namespace dryfit::sim {
@@ -58,6 +59,15 @@ class Slots {
 template <typename T>
 class Pool {
  public:
+  Pool() = default;
+  Pool(const Pool&) = delete;
+  Pool& operator=(const Pool&) = delete;
+  // A pass that ends in an error may leave a cycle, which points into a simulation that is gone.
+  ~Pool() {
+    if (spare_.size() == kChunk * chunks_.size()) return;
+    for (std::unique_ptr<T[]>& chunk : chunks_) std::ignore = chunk.release();
+  }
+
   T* take() {
     if (spare_.empty()) {
       T* chunk = chunks_.emplace_back(new T[kChunk]).get();
