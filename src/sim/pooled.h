@@ -5,8 +5,8 @@
 
 #include <array>
 #include <memory>
-#include <utility>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 namespace dryfit::sim {
