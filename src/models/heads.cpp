@@ -17,9 +17,9 @@ Module* add_head(Parts& parts, const std::string& name, std::int64_t in, std::in
   return head;
 }
 
-Module* add_vocabulary(Parts& parts, std::string name, bool bias) {
+Module* add_vocabulary(Parts& parts, const std::string& name, bool bias) {
   const ModelConfig& config = parts.job.model;
-  Module* head = add_head(parts, std::move(name), config.hidden, config.vocab, bias);
+  Module* head = add_head(parts, name, config.hidden, config.vocab, bias);
   if (config.tied_embeddings) Modules::tie(*head, 0, *parts.modules.input_embeddings, 0);
   return head;
 }
