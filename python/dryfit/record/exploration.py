@@ -55,7 +55,6 @@ class Exploration:
         self.unrolled: set[str] = set()
         self.unrolled_for_images: set[str] = set()
         self.read_masks: set[str] = set()
-        self.rounds: list[dict[int, list[int]]] = [{} for _ in seeds]
         self.files: set[str] = set()  # of the modules' classes
         self.forget()
 
