@@ -130,6 +130,10 @@ std::string cause_by_phase(const Traceback& traceback) {
     case Phase::Forward:
       return says("softmax") || says("attn_weights") || says("attention_scores") ? "eager_attention"
                                                                                  : "activations";
+    case Phase::Generation:
+      return "generation";
+    case Phase::Scoring:
+      return "activations";
     case Phase::Loss:
       return "logits";
     case Phase::Optimizer:

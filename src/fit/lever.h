@@ -53,6 +53,7 @@ struct Start {
 // Those that the job's model, card and releases allow. Some may still not resolve.
 std::vector<Lever> saving_levers(const Start& start);
 std::vector<Lever> sharding_levers(const Start& start);
+std::vector<Lever> objective_levers(const Start& start);
 // Those that spend memory, and keep the training the same. The last option spends the most.
 std::vector<Lever> spending_levers(const Start& start);
 

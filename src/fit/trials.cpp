@@ -56,6 +56,7 @@ Trial Trials::judge(Job job, const SimulatedJob& simulated) const {
                  .peak = pack(trace).peak_allocated,
                  .work = std::ssize(trace.events)};
   trial.fits = host_need(job.parallel, simulated.host).verdict() == Verdict::Fits &&
+               !simulated.vllm_refusal(job) &&
                trial.peak + card.outside.high + margin <= card.capacity;
   if (!trial.fits || is_estimated(job)) return trial;
   trial.fits = job_fits(job, trace, margin);

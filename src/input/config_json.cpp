@@ -306,6 +306,7 @@ ModelConfig parse_model_config(std::string_view text, const std::string& name,
 ModelConfig read_again(const ModelConfig& model, ConfigOptions options) {
   const auto as_found = [&](ModelConfig again) {
     again.origin = model.origin;
+    again.companions = model.companions;
     again.image_processor = model.image_processor;
     for (const std::string& note : model.notes) {
       if (std::ranges::count(again.notes, note) == 0) again.notes.push_back(note);

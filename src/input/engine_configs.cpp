@@ -138,4 +138,6 @@ void read_accelerate(Reader& reader) {
       "max_restarts monitor_interval tee log_dir role");
 }
 
+void read_parallelism_config(Reader& reader) { reader.doubt_all("parallelism_config*"); }
+
 }  // namespace dryfit

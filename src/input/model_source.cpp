@@ -133,7 +133,16 @@ ModelConfig load_model(const std::string& name, ConfigOptions options) {
 }
 
 ModelConfig load_model_of(const Settings& settings) {
-  return load_model(model_named_in(settings), config_options(settings));
+  const ConfigOptions options = config_options(settings);
+  ModelConfig model = load_model(model_named_in(settings), options);
+  static constexpr TypedKey<std::string> kCompanions[] = {"ref_model", "teacher_model",
+                                                          "reward_model"};
+  for (const TypedKey<std::string> key : kCompanions) {
+    if (const auto name = settings.get<std::string>(key))
+      model.companions[key.name()] =
+          std::make_shared<const ModelConfig>(load_model(*name, options));
+  }
+  return model;
 }
 
 RecordedType record_model(const Settings& settings) {

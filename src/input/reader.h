@@ -83,6 +83,12 @@ void read_training_arguments(Reader& reader);
 void doubt_no_limit(Reader& reader, std::string_view names);
 // Takes the keys that describe the data, of which only a length can move memory.
 void doubt_lengths_of_data(Reader& reader);
+// technique_arguments.cpp: what the table of settings cannot copy as it is.
+void read_techniques(Reader& reader);
+// method_arguments.cpp: which of TRL's trainers the keys are for, and those that only it has.
+void read_method(Reader& reader);
+// engine_configs.cpp: the Trainer's `parallelism_config`.
+void read_parallelism_config(Reader& reader);
 // fsdp_config.cpp: the keys under `fsdp_config`, and `fsdp` itself. Axolotl spells them as
 // Accelerate does.
 void read_fsdp(Reader& reader, Dialect spelling);

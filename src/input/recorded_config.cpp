@@ -111,6 +111,21 @@ void read_text_sizes(const json& text, ModelConfig& model) {
   model.use_cache = is_set(text, "use_cache");
 }
 
+// get_layer_types_and_kwargs of cache_utils.
+void read_cache_layers(const json& text, ModelConfig& model) {
+  model.sliding_window = size_in(text, {"sliding_window", "attention_chunk_size"}, kMostPositions);
+  if (const std::int64_t rank = size_in(text, {"kv_lora_rank"}, kWidest); rank > 0)
+    model.latent_width = rank + size_in(text, {"qk_rope_head_dim"}, kWidest);
+  const auto kinds = text.find("layer_types");
+  if (kinds == text.end() || !kinds->is_array())
+    return model.sliding_layers.assign(model.layers, model.sliding_window > 0);
+  for (const json& kind : *kinds) {
+    const std::string name = kind.is_string() ? kind.get<std::string>() : "";
+    model.sliding_layers.push_back(is_among(name, "sliding_attention chunked_attention"));
+    model.cacheless_layers.push_back(is_among(name, "linear_attention mamba conv mlp moe"));
+  }
+}
+
 void read_positions(const json& text, ModelConfig& model) {
   constexpr std::int64_t kT5sLength = 512;
   model.max_positions = size_in(text, {"max_position_embeddings", "n_positions"}, kMostPositions);
@@ -146,6 +161,7 @@ void read_recorded(const store::ProgramPtr& program, const json& config, ModelCo
   const json& text = text_config_of(derived);
   read_text_sizes(text, model);
   read_positions(text, model);
+  read_cache_layers(text, model);
   if (is_set(derived, "is_encoder_decoder")) {
     model.decoder = {
         .layers = size_in(

@@ -17,7 +17,7 @@ using Key = Document::Key;
 constexpr std::string_view kWithoutEffect =
     // The optimizer's constants, and how long it runs.
     "num_train_epochs max_steps learning_rate lr lr_* warmup_* weight_decay adam_beta* adam_eps* "
-    "optim_args seed *_seed full_determinism tf32 neftune_noise_alpha router_aux_loss_coef "
+    "seed *_seed full_determinism tf32 neftune_noise_alpha router_aux_loss_coef "
     "average_tokens_across_devices lora_alpha use_rslora "
     // Logs and checkpoints.
     "output_dir overwrite_* do_train logging_* log_* disable_tqdm report_to* run_name project "
@@ -50,8 +50,7 @@ constexpr std::string_view kWithoutEffect =
 constexpr std::string_view kNotModelled =
     "torch_compile* torchdynamo predict_with_generate bf16_full_eval fp16_full_eval "
     "include_for_metrics "
-    "include_inputs_for_metrics use_dora optim_target_modules "
-    "activation_offloading padding_free use_unsloth parallelism_config* accelerator_config* "
+    "include_inputs_for_metrics use_unsloth accelerator_config* "
     "use_hpu_graphs* attn_softmax_bf16 fp8 config_overrides model_init_kwargs* "
     "gradient_checkpointing_kwargs* activation_checkpointing_kwargs*";
 
@@ -88,12 +87,6 @@ void read_usual_values(Reader& reader) {
   const auto compute = reader.take("bnb_4bit_compute_dtype");
   if (compute && reader.is_on("load_in_4bit") && compute->text.ends_with("32"))
     reader.doubt(*compute, "is fp32, and only the weights' own dtype is modelled");
-  for (const auto& [name, key] : reader.document.extract("liger_kernel_config*").keys) {
-    // Liger's defaults have every kernel on but the unfused loss.
-    if (reader.is_on("use_liger_kernel") &&
-        parse_boolean(key.text) != !name.ends_with(".cross_entropy"))
-      reader.doubt(key, "changes Liger's kernels, which are modelled only all together");
-  }
   if (reader.take_flag("auto_find_batch_size") == true) {
     reader.settings.diagnostics.push_back(note(Code::UpperBound,
                                                "auto_find_batch_size shrinks a batch that does not "
@@ -203,10 +196,12 @@ void read_training_arguments(Reader& reader) {
   reader.refuse("use_cpu no_cuda", "training with no accelerator");
   read_evaluation(reader);
   read_fsdp(reader, Dialect::Trainer);
+  read_parallelism_config(reader);
   if (Document inlined = document.extract("deepspeed.*", "deepspeed."); !inlined.keys.empty())
     read_document(Dialect::DeepSpeed, std::move(inlined), reader.settings);
   reader.copy("trainer");
   read_usual_values(reader);
+  read_techniques(reader);
   reader.doubt_all("label_smoothing_factor",
                    "makes the Trainer take the loss itself, from all logits. That is not modelled");
   doubt_lengths_of_data(reader);

@@ -38,10 +38,18 @@ class Defaults {
   Value look_up(SettingKey key, std::string_view fallback, std::string_view why);
 };
 
+// Parts of the stages below.
+void choose_method(Defaults& defaults);
+void suggest_for_method(Defaults& defaults);
+void resolve_loss(Defaults& defaults);
+// Gives the job its length too. Prompts and completions are each padded to `multiple`.
+void resolve_generation(Defaults& defaults, std::int64_t multiple);
+
 // In this order.
 void resolve_framework(Defaults& defaults);
 void resolve_parallelism(Defaults& defaults);
 void resolve_data(Defaults& defaults);
 void resolve_method(Defaults& defaults);
+void resolve_objective(Defaults& defaults);
 
 }  // namespace dryfit

@@ -30,6 +30,7 @@ enum class Code : std::uint8_t {
   DeviceCount,
   StoredQuantisation,
   OtherRelease,  // than the one that the model was recorded from
+  VllmShare,
   // Of what would fail.
   NoBf16,
   FlashOnOldCard,
@@ -49,6 +50,9 @@ enum class Code : std::uint8_t {
   PeftRefuses,
   LigerWithoutImages,
   NoLigerKernels,
+  TrlRefuses,
+  EngineRefuses,
+  TechniqueRefused,
   TargetTooLong,
   TooLong,
 };

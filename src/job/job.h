@@ -10,7 +10,9 @@
 #include "job/device.h"
 #include "job/diagnostic.h"
 #include "job/model_config.h"
+#include "job/objective.h"
 #include "job/parallelism.h"
+#include "job/techniques.h"
 
 namespace dryfit {
 
@@ -26,35 +28,6 @@ enum class Framework : std::uint8_t {
 enum class Pooling : std::uint8_t { Mean, First, Last };
 enum class KeepOutputs : std::uint8_t { No, Backward, NextStep };
 enum class Attention : std::uint8_t { Eager, Sdpa, FlashAttention2 };
-enum class Upcast : std::uint8_t { All, Norms, None };
-enum class Optimizer : std::uint8_t {
-  AdamW,
-  FusedAdamW,
-  AdamW8bit,
-  PagedAdamW8bit,
-  PagedAdamW32bit,
-  Adafactor,
-  Sgd,
-};
-
-enum class Quantisation : std::uint8_t {
-  None,
-  Int8,
-  FourBit,
-  NestedFourBit,
-  KerasInt8,
-  Fp8,
-  Gptq,
-  Awq
-};
-enum class Checkpointing : std::uint8_t { Off, NonReentrant, Reentrant };
-
-enum class Loss : std::uint8_t {
-  Whole,    // the model's own, over all logits
-  Chunked,  // a few hundred tokens at a time, each chunk checkpointed
-  Tiled,    // TRL's fused head: tiles of tokens by vocabulary, recomputed in backward
-  Split,    // torchtune's: eight pieces, each of which keeps its log-probabilities
-};
 
 // In-batch negatives, as sentence-transformers' MultipleNegativesRankingLoss has them.
 struct Contrastive {
@@ -71,25 +44,6 @@ struct Evaluation {
   Kept kept = Kept::Loss;        // for compute_metrics
   std::int64_t flush_every = 0;  // batches between moves to the host; 0 for none
   bool to_host = true;           // false where each batch is scored and dropped
-};
-
-struct Lora {
-  std::int64_t rank = 0;
-  std::vector<std::string> targets;  // empty for "all-linear"
-  double dropout = 0;
-  std::vector<std::string> modules_to_save;
-  std::vector<std::string> parameters;  // bare ones, such as stacked experts
-  std::vector<std::string> excluded;
-  DType dtype = DType::Float32;
-  bool from_file = false;        // so targets that the model lacks are passed over, as by PEFT
-  bool only_parameters = false;  // no module is a target
-};
-
-// What dryfit.apply does to the model.
-struct Applied {
-  std::int64_t checkpoint_blocks = 0;  // the first to run
-  bool offload_activations = false;
-  bool chunked_loss = false;
 };
 
 struct ProcessedImage;
@@ -119,6 +73,7 @@ struct Assumption {
 struct Job {
   ModelConfig model;
   Task task = Task::CausalLm;
+  ObjectiveOptions objective;
   Device device;
   Version transformers;
   Version torch;
@@ -128,7 +83,7 @@ struct Job {
   KeepOutputs keep_outputs = KeepOutputs::No;
   std::int64_t batch = 0;
   std::int64_t accumulation = 0;
-  std::int64_t length = 0;
+  std::int64_t length = 0;  // where completions are generated, of a prompt and one together
   std::int64_t target_length = 0;
   bool padded = false;
   bool varied_lengths = false;  // `length` and `target_length` are only the longest
@@ -144,6 +99,7 @@ struct Job {
   std::optional<AttentionKernel> sdpa_backend;
   Checkpointing checkpointing = Checkpointing::Off;
   bool liger = false;
+  Kernels kernels;
   bool hybrid_kernels = false;  // gated-delta and Mamba layers run their packages' fused kernels
   Loss loss = Loss::Whole;
   Applied applied;
@@ -156,6 +112,7 @@ struct Job {
   std::vector<std::string> trainable_modules;
   FrozenParts frozen;
   Optimizer optimizer = Optimizer::AdamW;
+  OptimizerOptions optimizer_options;
   bool measures_grad_norm = false;
   bool steps_in_backward = false;  // an optimizer for each parameter
 
@@ -165,6 +122,8 @@ struct Job {
   std::vector<Assumption> assumptions;
   Diagnostics diagnostics;
 
+  // Those of one micro-batch.
+  std::int64_t sequences() const { return batch * objective.texts_in_sample(); }
   // TRL and sentence-transformers build on it.
   bool uses_trainer() const { return framework <= Framework::SentenceTransformers; }
   std::optional<DType> forward_autocast() const {

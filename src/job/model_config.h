@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
@@ -208,8 +209,10 @@ struct ModelConfig {
   bool mlp_bias = false;
   Activation activation = Activation::Silu;
 
-  std::int64_t sliding_window = 0;   // 0 where no layer has one
-  std::vector<bool> sliding_layers;  // one entry a layer
+  std::int64_t sliding_window = 0;     // 0 where no layer has one
+  std::vector<bool> sliding_layers;    // one entry a layer
+  std::vector<bool> cacheless_layers;  // likewise, or empty: those that keep no keys and values
+  std::int64_t latent_width = 0;       // what latent attention needs to keep of a token
 
   double attention_dropout = 0;
   double residual_dropout = 0;
@@ -235,6 +238,9 @@ struct ModelConfig {
   std::int64_t position_buckets = 0;  // of T5's relative bias
   bool gated_mlp = false;             // T5's; the decoder-only families always have one
 
+  // The reference, teacher and reward models of the job that this was loaded for, by their
+  // settings.
+  std::map<std::string_view, std::shared_ptr<const ModelConfig>> companions;
   // Things the user should know about this config, such as remote code that is not what runs.
   std::vector<std::string> notes;
   std::string unknown_class;  // where `architectures` names a head that is not modelled
@@ -247,6 +253,19 @@ inline const ModelClass* class_for(const ModelConfig& model, Task task) {
     if (one.task == task && (found == nullptr || one.name == model.architecture)) found = &one;
   }
   return found;
+}
+
+// For each layer that has a KV cache: the tokens that it attends to, or 0 for all.
+inline std::vector<std::int64_t> cache_windows(const ModelConfig& model) {
+  const auto is_set = [](const std::vector<bool>& flags, std::size_t layer) {
+    return layer < flags.size() && flags[layer];
+  };
+  std::vector<std::int64_t> windows;
+  for (std::size_t layer = 0; layer < static_cast<std::size_t>(model.layers); ++layer) {
+    if (!is_set(model.cacheless_layers, layer))
+      windows.push_back(is_set(model.sliding_layers, layer) ? model.sliding_window : 0);
+  }
+  return windows;
 }
 
 inline bool has_position_bias(const ModelConfig& model) {

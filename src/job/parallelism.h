@@ -41,6 +41,7 @@ struct Fsdp {
   int version = 1;
   std::int64_t shards = 1;
   bool reshard_after_forward = true;
+  bool reshards_root = false;
   bool wrap_blocks = true;
   bool wrap_ends = false;  // the embedding and the head are units of their own
   bool autocasts = true;   // or only casts the weights and inputs of each unit

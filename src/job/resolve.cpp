@@ -10,6 +10,7 @@
 #include "job/failures.h"
 #include "job/peft_rules.h"
 #include "job/stored_quantisation.h"
+#include "job/vllm.h"
 
 namespace dryfit {
 namespace {
@@ -54,7 +55,7 @@ Bytes shared_heads_workspace(const Job& job) {
                              job.device.runtime == Runtime::Cuda &&
                              prefers_cudnn(job.torch, job.device.capability);
   if (!may_use_cudnn || job.padded || model.kv_heads >= model.heads) return 0;
-  return checked_mul(checked_mul(job.batch, job.length), 4 * model.heads * model.head_dim);
+  return checked_mul(checked_mul(job.sequences(), job.length), 4 * model.heads * model.head_dim);
 }
 
 }  // namespace
@@ -88,12 +89,17 @@ Job resolve_job(const Settings& settings, ModelConfig model, Device device, std:
   resolve_parallelism(defaults);
   resolve_data(defaults);
   resolve_method(defaults);
+  resolve_objective(defaults);
   job.alloc_conf = defaults.value<std::string>("alloc_conf");
   const bool has_engine = job.parallel.as<Replicated>() == nullptr;
   if (auto assumed = settle_outside_memory(settings, ranks, job.device, has_engine)) {
     if (const Bytes workspace = shared_heads_workspace(job); workspace > 0) {
       job.device.outside.high += workspace;
       assumed->why += fmt::format("; cuDNN's attention may take {} more", format_bytes(workspace));
+    }
+    if (has_vllm_on_card(job)) {
+      job.device.outside.high += kVllmAllowance;
+      assumed->why += fmt::format("; vLLM may take {} more", format_bytes(kVllmAllowance));
     }
     job.assumptions.push_back(*assumed);
   }

@@ -12,8 +12,6 @@
 namespace dryfit {
 namespace {
 
-constexpr std::int64_t kTextBesideImages = 512;
-
 void batches(Defaults& defaults) {
   Job& job = defaults.job;
   constexpr TypedKey<std::int64_t> kBatch = "per_device_train_batch_size";
@@ -110,11 +108,12 @@ void padding(Defaults& defaults) {
   if (packed && !flash && job.framework == Framework::Trl) {
     defaults.settings.suggest("padded", "true", "TRL masks packed texts from each other");
   }
-  job.padded =
-      defaults.flag_or("padded", job.batch > 1 && !packed,
-                       packed          ? "packed sequences are full"
-                       : job.batch > 1 ? "a batch of several texts is padded, and needs a mask"
-                                       : "a batch of one needs no padding");
+  // Prompts and completions are padded to the longest of all that were generated together.
+  const bool several = job.sequences() > 1 || job.objective.generation;
+  job.padded = defaults.flag_or("padded", several && !packed,
+                                packed    ? "packed sequences are full"
+                                : several ? "a batch of several texts is padded, and needs a mask"
+                                          : "a batch of one needs no padding");
 }
 
 // SFTTrainer's pad_to_multiple_of="auto".
@@ -123,16 +122,21 @@ bool pads_for_cudnn(const Job& job, const Settings& settings) {
   const ModelClass* loaded = class_for(job.model, job.task);
   const Attention usual = loaded == nullptr || loaded->sdpa ? Attention::Sdpa : Attention::Eager;
   return job.framework == Framework::Trl && job.trl >= trl_since::kPadsForCudnn &&
-         job.device.runtime == Runtime::Cuda && (major == 9 || major == 10) &&
+         !is_experimental(job.objective.method) && job.device.runtime == Runtime::Cuda &&
+         (major == 9 || major == 10) &&
          settings.get<Attention>("attn_implementation").value_or(usual) == Attention::Sdpa;
+}
+
+std::int64_t padding_multiple(Defaults& defaults) {
+  if (pads_for_cudnn(defaults.job, defaults.settings))
+    defaults.settings.suggest("pad_to_multiple_of", "128", "TRL's default on this card");
+  return defaults.value<std::int64_t>("pad_to_multiple_of");
 }
 
 void variation(Defaults& defaults) {
   Job& job = defaults.job;
   if (job.task == Task::ImageClassification) return;
-  if (pads_for_cudnn(job, defaults.settings))
-    defaults.settings.suggest("pad_to_multiple_of", "128", "TRL's default on this card");
-  const auto multiple = defaults.value<std::int64_t>("pad_to_multiple_of");
+  const std::int64_t multiple = padding_multiple(defaults);
   job.length = ceil_div(job.length, multiple) * multiple;
   job.target_length = ceil_div(job.target_length, multiple) * multiple;
   // A compiled step has one shape.
@@ -203,8 +207,12 @@ void evaluation(Defaults& defaults) {
 void resolve_data(Defaults& defaults) {
   batches(defaults);
   resolve_images(defaults);
-  lengths(defaults);
-  room_for_images(defaults);
+  if (generates(defaults.job.objective.method)) {
+    resolve_generation(defaults, padding_multiple(defaults));
+  } else {
+    lengths(defaults);
+    room_for_images(defaults);
+  }
   padding(defaults);
   variation(defaults);
   contrastive(defaults);

@@ -89,8 +89,18 @@ void choose_loop(Defaults& defaults) {
         "sentence-transformers is modelled for the task embedding, and that task under no other "
         "loop. Change --task or --framework.");
   }
+  const Method method = job.objective.method;
+  if (method != Method::Sft && job.framework != Framework::Trl) {
+    throw Error("{} is modelled as TRL runs it. Give --framework trl, or use `dryfit run`.",
+                title_of(method));
+  }
+  const Task expected = method == Method::Reward ? Task::SequenceClassification : Task::CausalLm;
+  if (method != Method::Sft && job.task != expected) {
+    throw Error("{} is modelled for the task {}, not {}. Change --task or the model.",
+                title_of(method), name_of(expected), name_of(job.task));
+  }
   if ((job.framework == Framework::Trl || job.framework == Framework::Keras) &&
-      job.task != Task::CausalLm) {
+      job.task != expected) {
     throw Error(
         "TRL and Keras are modelled for the task causal-lm, not {}. Change --task or --framework.",
         name_of(job.task));
@@ -143,13 +153,15 @@ void suggest_for_trl(Defaults& defaults) {
   const auto suggest = [&](SettingKey key, const char* value) {
     settings.suggest(key, value, "TRL's default");
   };
-  suggest("max_length", "1024");
+  suggest_for_method(defaults);
+  if (!generates(job.objective.method)) suggest("max_length", "1024");
   if (job.trl >= trl_since::kBf16 && settings.get<bool>("fp16") != true) suggest("bf16", "true");
   if (job.trl >= trl_since::kCheckpointing) suggest("gradient_checkpointing", "true");
   if (job.transformers >= transformers_since::kVersion5) suggest("dtype", "fp32");
   const bool bf16 = settings.get<bool>("bf16") == true;
   if (job.trl < trl_since::kChunkedLoss) return;
-  if (job.trl < trl_since::kFusedHead && settings.get<bool>("use_liger_kernel") != true)
+  if (job.objective.method == Method::Sft && job.trl < trl_since::kFusedHead &&
+      settings.get<bool>("use_liger_kernel") != true)
     suggest("loss_type", "chunked_nll");
   suggest("kbit_upcast", "none");
   if (settings.get<std::int64_t>("zero_stage") == 3) suggest("lora_dtype", "model");
@@ -178,6 +190,7 @@ void resolve_framework(Defaults& defaults) {
   choose_transformers(defaults);
   job.torch = defaults.release("torch_version", torch_of_its_time(job.transformers), kOldestTorch,
                                kPinnedTorch, "of the same time as that Transformers");
+  choose_method(defaults);
   choose_task(defaults);
   choose_loop(defaults);
   if (job.model.program) check_recorded_runtime(job);

@@ -4,6 +4,8 @@
 
 namespace dryfit {
 
+inline constexpr std::int64_t kTextBesideImages = 512;
+
 inline constexpr std::int64_t kUsualLength = 2048;
 
 // The images of a sample, and the frozen parts of a vision-language model.

@@ -59,7 +59,7 @@ void kernels(Defaults& defaults) {
     defaults.value<std::int64_t>("use_kernels", "the rotary kernel from the Hub is not modelled");
   }
   job.liger = defaults.value<bool>("use_liger_kernel");
-  if (job.liger && job.task != Task::CausalLm) {
+  if (job.liger && job.task != Task::CausalLm && job.objective.method == Method::Sft) {
     throw Error("--use_liger_kernel patches only a causal-lm head. Leave it out for this task.");
   }
   if (job.model.has_hybrid_layers) {
@@ -68,16 +68,6 @@ void kernels(Defaults& defaults) {
   }
   if (job.liger) {
     for (Diagnostic& one : liger_diagnostics(job.model)) job.diagnostics.push_back(std::move(one));
-  }
-  job.loss = std::array{Loss::Whole, Loss::Chunked, Loss::Split}.at(
-      defaults.value_or<std::int64_t>("loss_type", "nll", ""));
-  if (job.loss != Loss::Whole && job.task != Task::CausalLm) {
-    throw Error("{} is for the task causal-lm. Leave it out for this one.",
-                defaults.settings.spelling("loss_type"));
-  }
-  if (job.framework == Framework::Trl && job.trl >= trl_since::kFusedHead) {
-    job.loss = Loss::Tiled;
-    defaults.assume("loss_type", "nll", "TRL's fused head, which never holds all logits");
   }
 }
 
@@ -293,6 +283,7 @@ bool has_sdpa(const Job& job) {
 void resolve_method(Defaults& defaults) {
   checkpointing(defaults);
   kernels(defaults);
+  resolve_loss(defaults);
   precision(defaults);
   resolve_stored_quantisation(defaults);
   attention(defaults);

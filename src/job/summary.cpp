@@ -18,8 +18,8 @@ std::string method_of(const Job& job) {
           ? " on 4 bits"
           : " on 8 bits";
   const std::string task =
-      job.task == Task::CausalLm
-          ? "SFT"
+      job.task == Task::CausalLm || job.objective.method != Method::Sft
+          ? std::string(title_of(job.objective.method))
           : SettingKey("task").setting().choice_names().at(static_cast<std::size_t>(job.task));
   if (job.lora) return fmt::format("{} with LoRA r={}{}", task, job.lora->rank, base);
   return task + (job.trainable_modules.empty() ? " of all weights" : " of some weights");
@@ -35,13 +35,21 @@ std::string batch_of(const Job& job) {
   Names sizes;
   if (image.patch > 0)
     sizes.push_back(fmt::format("{}x{} pixels", image.size.height, image.size.width));
-  if (reads_text(job.model)) sizes.push_back(with_commas(job.length) + " tokens");
+  const std::optional<Rollouts>& generation = job.objective.generation;
+  if (generation) {
+    sizes.push_back(fmt::format("{} + {} tokens", with_commas(generation->prompt),
+                                with_commas(generation->completion)));
+  }
+  if (reads_text(job.model) && !generation) sizes.push_back(with_commas(job.length) + " tokens");
   if (const auto& [count, size, processed] = job.images; count > 0) {
     sizes.back() += fmt::format(" with {} {} of {}x{}", count, count == 1 ? "image" : "images",
                                 size.height, size.width);
   }
   if (job.target_length > 0) sizes.push_back(with_commas(job.target_length) + " target tokens");
-  return fmt::format("{} x {}", job.batch, fmt::join(sizes, " and "));
+  const char* unit = !compares_pairs(job.objective.method) ? ""
+                     : job.batch == 1                      ? " pair"
+                                                           : " pairs";
+  return fmt::format("{}{} x {}", job.batch, unit, fmt::join(sizes, " and "));
 }
 
 std::string trainer_of(const Job& job) {

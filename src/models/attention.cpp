@@ -23,7 +23,22 @@ Tensor masked_bias(const Masking& masking) {
 
 }  // namespace
 
+std::int64_t KvCache::kept(std::size_t place, std::int64_t length) const {
+  const std::int64_t window = place / 2 < windows.size() ? windows[place / 2] : 0;
+  return window > 1 ? std::min(length, window - 1) : length;
+}
+
 void KvCache::update(const Job& job, Tensor& key, Tensor& value) {
+  if (next < tensors.size()) {  // DynamicLayer.update
+    for (Tensor* fresh : {&key, &value}) {
+      Tensor& past = tensors[next];
+      const Tensor all = cat(2, slice(past, 2, kept(next++, past.size(2))), *fresh);
+      relabel(all, Category::KvCache);
+      past = *fresh = all;
+    }
+    return;
+  }
+  next += 2;
   if (job.transformers >= transformers_since::kCacheCopies) {
     const Tensor new_key = cat(-1, key);
     const bool widened =
@@ -126,7 +141,8 @@ Tensor AttentionFunction::flash(const Tensor& query, const Tensor& key, const Te
   const Tensor indices = empty("token indices", Shape{sequences * (k.size(1) - 1)}, DType::Int64);
   const auto unpadded = [&](const Tensor& x) {
     const Tensor flat = reshape(x, {sequences * x.size(1), x.size(2), x.size(3)});
-    return gather(flat, indices, flat.shape().with(0, sequences * (x.size(1) - 1)));
+    const std::int64_t tokens = std::max<std::int64_t>(x.size(1) - 1, 1);
+    return gather(flat, indices, flat.shape().with(0, sequences * tokens));
   };
   const Tensor keys = unpadded(k);
   const Tensor values = unpadded(v);

@@ -39,8 +39,14 @@ struct Masking {
 
 // The keys and values that `use_cache` adds to the model's output.
 struct KvCache {
-  std::vector<Tensor> tensors;
+  std::vector<Tensor> tensors;  // two a layer
+  // The layer that the next update is for, as a place in `tensors`. Set it to 0 to go on from here.
+  std::size_t next = 0;
+  std::vector<std::int64_t> windows;  // by layer, where one keeps only so many tokens; else 0
+
   void update(const Job& job, Tensor& key, Tensor& value);
+  // How many tokens the tensor at `place` holds after a pass, where the text has `length`.
+  std::int64_t kept(std::size_t place, std::int64_t length) const;
 };
 
 struct Attended {

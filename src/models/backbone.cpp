@@ -21,9 +21,10 @@ Tensor spelled_out_gelu(const Tensor& x) {
 
 }  // namespace
 
-KvCache* Backbone::cache_in(Output& output) const {
-  const bool checkpoints = parts_.job.checkpointing != Checkpointing::Off && state().training;
-  return parts_.job.use_cache && !checkpoints ? &output.cache : nullptr;
+KvCache* Parts::cache_in(Output& output) const {
+  if (hooks.cache != nullptr) return hooks.cache;
+  const bool checkpoints = job.checkpointing != Checkpointing::Off && state().training;
+  return job.use_cache && !checkpoints ? &output.cache : nullptr;
 }
 
 Tensor activate(Activation activation, const Tensor& x) {

@@ -29,6 +29,7 @@ struct Hooks {
   // It may decline, with an absent result.
   std::function<Tensor(const Tensor& hidden, const Module& head, const Tensor& labels)>
       head_and_loss;
+  KvCache* cache = nullptr;     // while text is generated
   bool tunes_at_first = false;  // so the first pass is unlike the others
 };
 
@@ -38,6 +39,9 @@ struct Parts {
   Modules modules;
   Hooks hooks;
   AttentionFunction attention;
+
+  // The one that a forward pass fills. Absent where none is built.
+  KvCache* cache_in(Output& output) const;
 };
 
 Tensor activate(Activation activation, const Tensor& x);
@@ -65,8 +69,7 @@ class Backbone {
     })[0];
   }
   Tensor activate(const Tensor& x) const { return models::activate(config_.activation, x); }
-  // Absent where none is built.
-  KvCache* cache_in(Output& output) const;
+  KvCache* cache_in(Output& output) const { return parts_.cache_in(output); }
 
   Parts& parts_;
   const ModelConfig& config_;

@@ -225,6 +225,8 @@ class Modules {
   Module* input_embeddings = nullptr;
   Module* head();
 
+  bool adapters_on = true;  // false inside PEFT's disable_adapter()
+
   // For models that are written by hand. A name is a whole path, whose missing parts are added.
   Module& at(std::string_view name);
   Module* linear(std::string_view name, std::int64_t in, std::int64_t out, bool bias);

@@ -72,10 +72,10 @@ Output Model::forward(const Batch& batch) const {
   return output;
 }
 
-Batch make_batch(const Job& job, std::int64_t size) {
+Batch make_batch(const Job& job, std::int64_t size, std::int64_t length) {
   const Scoped site(state().site, {0, Category::Inputs});
   const ModelConfig& config = job.model;
-  const Shape tokens = {size, job.length};
+  const Shape tokens = {size, length};
   // Pixels and sound arrive in fp32, unless a model with no autocast was loaded in another dtype.
   const DType real = job.autocast ? DType::Float32 : job.loaded_dtype;
   Batch batch;

@@ -27,6 +27,9 @@ class Model {
 };
 
 // A batch of `size` samples, each as large as the job allows.
-Batch make_batch(const Job& job, std::int64_t size);
+Batch make_batch(const Job& job, std::int64_t size, std::int64_t length);
+inline Batch make_batch(const Job& job, std::int64_t size) {
+  return make_batch(job, size, job.length);
+}
 
 }  // namespace dryfit::models

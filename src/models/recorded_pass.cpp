@@ -332,9 +332,8 @@ void RecordedModel::forward(const Batch& batch, Output& output) {
       root.unit->forwards.find(has_images ? start_.image_signature : start_.signature);
   if (found == root.unit->forwards.end() || found->second->sizes > 0)
     throw Error("the {} program has no forward pass.", machine_.program.model_type);
-  const bool checkpoints = job.checkpointing != Checkpointing::Off && state().training;
   const sim::Scoped given(batch_, &batch);
-  const sim::Scoped cache(cache_, job.use_cache && !checkpoints ? &output.cache : nullptr);
+  const sim::Scoped cache(cache_, parts_.cache_in(output));
   const sim::Scoped phase(state().phase, state().phase);
   machine_.steps = 0;
   Tensors given_inputs = {batch.inputs, batch.attention_mask, batch.labels};

@@ -77,6 +77,27 @@ class Trials {
 
 }  // namespace
 
+std::vector<PhasePeak> peaks_by_phase(const Trace& trace) {
+  constexpr Bytes kSmallestBlock = 512;
+  std::array<Bytes, kPhaseCount> most{};
+  std::vector<bool> is_live(trace.tensors.size());
+  Bytes live = 0;
+  for (const Event& event : trace.events) {
+    if (event.kind == Event::Kind::EmptyCache) continue;
+    const bool arrives = event.kind == Event::Kind::Alloc;
+    if (!arrives && !is_live[event.tensor]) continue;
+    is_live[event.tensor] = arrives;
+    live += (arrives ? 1 : -1) * round_up(trace.tensors[event.tensor].bytes, kSmallestBlock);
+    Bytes& peak = most.at(static_cast<std::size_t>(event.phase));
+    if (arrives) peak = std::max(peak, live);
+  }
+  std::vector<PhasePeak> peaks;
+  for (std::size_t phase = 0; phase < kPhaseCount; ++phase) {
+    if (most.at(phase) > 0) peaks.push_back({static_cast<Phase>(phase), most.at(phase)});
+  }
+  return peaks;
+}
+
 Failure describe(const Trace& trace, const OutOfMemory& oom) {
   const Event& event = trace.events[oom.event];
   const TensorLabel& tensor = trace.tensors[event.tensor];

@@ -41,6 +41,14 @@ struct Failure {
   std::optional<std::size_t> event;  // where it is one of the plan's trace
 };
 
+struct PhasePeak {
+  Phase phase;
+  Bytes allocated;
+};
+
+// The most that is alive in each phase that the trace has, in the order of Phase.
+std::vector<PhasePeak> peaks_by_phase(const Trace& trace);
+
 struct Assessment {
   std::optional<Verdict> verdict;  // none without a capacity
   Peak peak;

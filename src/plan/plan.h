@@ -40,8 +40,9 @@ struct Plan : Assessment {
   std::vector<std::string> unknown_settings;
   std::shared_ptr<const Trace> trace;
   std::vector<Doubt> unsure;
-  std::string method = "sft";  // `plan` refuses any other, and `run` says what it saw
-  std::string summary;         // of the job as it was read
+  std::vector<PhasePeak> phases;
+  std::string method = "sft";
+  std::string summary;  // of the job as it was read
 
   // As a warning or a doubt.
   void add(const Diagnostic& diagnostic);

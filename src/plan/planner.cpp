@@ -29,6 +29,8 @@ void note_findings(Job& job, const SimulatedJob& simulated) {
     job.assumptions.push_back(
         {"sdpa_backend", used, "what PyTorch picks for this card, dtype and mask"});
   }
+  if (const auto refusal = simulated.vllm_refusal(job))
+    job.diagnostics.push_back(unsure(Code::VllmShare, refusal->setting, refusal->why));
   if (simulated.paged_bytes > 0) {
     job.diagnostics.push_back(note(
         Code::NotModelled,
@@ -42,7 +44,7 @@ bool fits_its_card(Job job) {
   if (is_estimated(job)) return plan_job(job).verdict == Verdict::Fits;
   const SimulatedJob simulated = simulate(job);
   job.device = beside_host(job.device, simulated.host);
-  return job_fits(job, simulated.trace);
+  return !simulated.vllm_refusal(job) && job_fits(job, simulated.trace);
 }
 
 std::string why_tight(Job job, const Trace& trace) {
@@ -70,9 +72,11 @@ Plan plan_at(Job job, std::optional<Bytes> capacity) {
   Plan plan = {std::move(assessed.assessment), job.device, simulated.parameters, job.assumptions};
   if (assessed.only_variation_fails) plan.warnings.push_back(why_tight(job, simulated.trace));
   plan.host = host_need(job.parallel, simulated.host);
+  plan.method = name_of(job.objective.method);
   plan.devices = job.parallel.ranks;
   plan.strategy = strategy_of(job.parallel);
   plan.is_estimate = estimated;
+  if (!estimated) plan.phases = peaks_by_phase(simulated.trace);
   plan.trace = std::make_shared<const Trace>(std::move(simulated.trace));
   plan.summary = summary_of(job, capacity.has_value());
   for (const Diagnostic& diagnostic : job.diagnostics) plan.add(diagnostic);

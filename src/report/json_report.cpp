@@ -142,6 +142,7 @@ Json report_of(const Plan& plan) {
       {"method", plan.method},
       {"capacity_bytes", plan.verdict ? Json(plan.device.capacity) : Json()},
       {"peak", peak_of(plan.peak)},
+      {"phases", Json::array()},
       {"breakdown", shares_of(plan.breakdown)},
       {"parameters", {{"total", plan.parameters.total}, {"trainable", plan.parameters.trainable}}},
       {"oom", failure_of(plan)},
@@ -153,6 +154,8 @@ Json report_of(const Plan& plan) {
   for (const auto& [setting, value, why] : plan.assumptions) {
     report["assumptions"].push_back({{"setting", setting}, {"value", value}, {"why", why}});
   }
+  for (const auto& [phase, allocated] : plan.phases)
+    report["phases"].push_back({{"phase", name_of(phase)}, {"allocated_bytes", allocated}});
   for (const Device& card : plan.cards) report["cards"].push_back(card.id);
   return report;
 }

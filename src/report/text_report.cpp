@@ -114,6 +114,12 @@ std::string measures(const Plan& plan) {
 
 std::string figures(const Plan& plan) {
   std::string text = measures(plan);
+  if (plan.method != name_of(Method::Sft) && !plan.phases.empty()) {
+    Names peaks;
+    for (const auto& [phase, allocated] : plan.phases)
+      peaks.push_back(fmt::format("{} {}", name_of(phase), format_bytes(allocated)));
+    text += wrap(fmt::format("Peak of each phase: {}.", fmt::join(peaks, ", ")));
+  }
   if (plan.host) {
     text += wrap(fmt::format("{}Host memory, estimated: {} a machine.",
                              plan.strategy.empty() ? "" : "Under " + plan.strategy + ". ",
@@ -130,6 +136,10 @@ std::string_view moment_of(Phase phase) {
   switch (phase) {
     case Phase::Loading:
       return "while loading";
+    case Phase::Generation:
+      return "in generation";
+    case Phase::Scoring:
+      return "in scoring";
     case Phase::Forward:
       return "in the forward pass";
     case Phase::Loss:

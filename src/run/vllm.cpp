@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
 #include <sstream>
 
 #include "core/text.h"
@@ -10,13 +9,8 @@
 namespace dryfit {
 namespace {
 
-struct VllmEngine {
-  Bytes share = 0, weights = 0, sequence = 0, working = 0;
-  std::int64_t max_model_len = 0;
-};
-
-std::vector<VllmEngine> engines_in(const Notes& notes) {
-  std::vector<VllmEngine> engines;
+std::vector<VllmNeed> engines_in(const Notes& notes) {
+  std::vector<VllmNeed> engines;
   for (const std::string& subject : notes.subjects("vllm")) {
     auto& [share, weights, sequence, working, length] = engines.emplace_back();
     std::istringstream(subject) >> share >> weights >> sequence >> working >> length;
@@ -46,28 +40,15 @@ void label_vllm(Record& record, const Notes& notes) {
 }
 
 std::optional<Doubt> vllm_refusal(const Notes& notes, Bytes capacity) {
-  for (const auto& [share, weights, sequence, working, length] : engines_in(notes)) {
-    const Bytes enough = weights + sequence + working + kVllmAllowance;
-    if (share >= enough) continue;
-    const double needed =
-        std::ceil(100 * static_cast<double>(enough) / static_cast<double>(capacity)) / 100;
-    return Doubt{
-        "vllm_gpu_memory_utilization",
-        fmt::format("vLLM {} refuse to start. Its share of {} must hold {} of weights, {} of KV "
-                    "cache for one sequence of {} tokens, and about {} to work in. {}, or lower "
-                    "max_model_len (TRL's vllm_max_model_length).",
-                    share < weights + sequence ? "would" : "may", format_bytes(share),
-                    format_bytes(weights), format_bytes(sequence), length,
-                    format_bytes(working + kVllmAllowance),
-                    needed < 1 ? fmt::format("Raise gpu_memory_utilization to {}", needed)
-                               : "Split it across more cards")};
+  for (const VllmNeed& engine : engines_in(notes)) {
+    if (std::optional<Doubt> refusal = vllm_refusal(engine, capacity)) return refusal;
   }
   return std::nullopt;
 }
 
 std::vector<Assumption> vllm_assumptions(const Notes& notes) {
   std::vector<Assumption> assumed;
-  for (const VllmEngine& engine : engines_in(notes)) {
+  for (const VllmNeed& engine : engines_in(notes)) {
     assumed.push_back(
         {"vllm", "stand-in",
          fmt::format(

@@ -7,15 +7,11 @@
 #include <vector>
 
 #include "core/doubt.h"
-#include "job/job.h"
+#include "job/vllm.h"
 #include "run/notes.h"
 #include "run/record.h"
 
 namespace dryfit {
-
-// What vLLM may hold beyond its share, or while it sleeps: CUDA graphs, kernels' workspaces and
-// NCCL's buffers. A rule of thumb.
-inline constexpr Bytes kVllmAllowance = kGiB;
 
 void label_vllm(Record& record, const Notes& notes);
 

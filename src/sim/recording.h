@@ -4,6 +4,7 @@
 // once, does the same each time. So it is simulated once and then copied, which is far quicker.
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "sim/autograd.h"
@@ -40,6 +41,19 @@ class Recording {
   std::vector<Gradient> gradients_;  // in order of arrival
   std::vector<std::int32_t>
       roles_;  // from first_tensor_ on: an index into gradients_, or a constant
+};
+
+// Runs the same pass again and again, and copies the first where the caller says that it may.
+class Repeated {
+ public:
+  void run(bool is_alike, const std::function<void()>& pass) {
+    if (!is_alike) return pass();
+    if (first_) return first_->can_repeat() ? first_->repeat() : pass();
+    first_.emplace(pass);
+  }
+
+ private:
+  std::optional<Recording> first_;
 };
 
 }  // namespace dryfit::sim

@@ -27,6 +27,9 @@ enum class Category : std::uint8_t {
   Temporaries,
   Workspaces,
   Communication,
+  ReferenceModel,
+  TeacherModel,
+  RewardModel,
   Vllm,
   Unknown,
 };
@@ -34,6 +37,8 @@ inline constexpr std::size_t kCategoryCount = static_cast<std::size_t>(Category:
 
 enum class Phase : std::uint8_t {
   Loading,
+  Generation,
+  Scoring,  // by a reference, a teacher or a reward model
   Forward,
   Loss,
   Backward,
@@ -44,6 +49,8 @@ enum class Phase : std::uint8_t {
   Resuming,
   Unknown
 };
+
+inline constexpr std::size_t kPhaseCount = static_cast<std::size_t>(Phase::Unknown) + 1;
 
 std::string_view name_of(Category category);
 std::string_view name_of(Phase phase);

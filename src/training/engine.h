@@ -18,6 +18,8 @@ class Engine {
   virtual void end_backward() {}
   virtual void step() = 0;
   virtual void zero_grad() {}
+  // ZeRO-3 stops gathering and releasing weights, or starts again.
+  virtual void suspend_hooks(bool /*suspended*/) {}
 
   // If so, the second micro-batch is the first but for gradients, and the last is like the second.
   virtual bool passes_are_alike() const { return false; }
@@ -27,6 +29,9 @@ class Engine {
   bool last_micro_batch = true;
   Bytes offloaded = 0;  // what this rank keeps on the host while it trains
 };
+
+// The one that the model's job names. It takes no step for a model that has nothing to train.
+std::unique_ptr<Engine> make_engine(models::Model& model);
 
 std::unique_ptr<Engine> make_replica(models::Model& model);
 std::unique_ptr<Engine> make_zero(models::Model& model, const Zero& zero);

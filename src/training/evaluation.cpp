@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "sim/ops.h"
-#include "training/passes.h"
+#include "training/loop.h"
 
 namespace dryfit::training {
 namespace {
@@ -26,19 +26,18 @@ class Pile {
   std::vector<Tensor> tensors_;
 };
 
-std::vector<Tensor> predict(const models::Model& model, Engine& engine, const models::Batch& batch,
-                            Kept kept) {
+std::vector<Tensor> predict(Objective& objective, const models::Batch& batch, Kept kept) {
   if (kept == Kept::Loss) {
-    model.parts.job.task == Task::Embedding ? forward(model, engine, batch).loss
-                                            : compute_loss(model, engine, batch);
+    objective.prepare_to_evaluate(batch);
+    objective.loss(batch);
     return {};
   }
-  std::vector<Tensor> predictions = forward(model, engine, batch).logits;
+  std::vector<Tensor> predictions = forward(objective.policy(), batch).logits;
   if (kept == Kept::Argmax) {
     const Tensor& logits = predictions.front();
     predictions = {compute("argmax", logits.shape().with(-1, 1), DType::Int64, {&logits})};
   }
-  const std::int64_t ranks = model.parts.job.parallel.ranks;
+  const std::int64_t ranks = objective.policy().job().parallel.ranks;
   if (ranks == 1) return predictions;
   std::vector<Tensor> gathered;
   gathered.reserve(predictions.size());
@@ -51,7 +50,7 @@ std::vector<Tensor> predict(const models::Model& model, Engine& engine, const mo
 
 }  // namespace
 
-Bytes evaluate(const models::Model& model, Engine& engine, const Evaluation& evaluation) {
+Bytes evaluate(Objective& objective, const Evaluation& evaluation) {
   const Scoped phase(state().phase, Phase::Evaluation);
   const Scoped training(state().training, false);
   const auto label = labelled(Category::Logits);
@@ -69,8 +68,8 @@ Bytes evaluate(const models::Model& model, Engine& engine, const Evaluation& eva
   for (std::int64_t done = 1; done <= piled;
        done = done < 2 ? 2 : std::max(done + 1, std::min(done + leap, piled - 2))) {
     if (done <= 2 || done >= piled - 1) {
-      batch = models::make_batch(model.parts.job, evaluation.batch);
-      predictions = predict(model, engine, batch, evaluation.kept);
+      batch = objective.make_batch(evaluation.batch);
+      predictions = predict(objective, batch, evaluation.kept);
     }
     if (evaluation.kept == Kept::Loss && done == 2) break;
     pile.grow(predictions, done);

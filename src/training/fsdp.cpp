@@ -116,7 +116,7 @@ class FsdpEngine final : public Engine {
       }
     }
     if (fsdp_.wrap_ends) wrap_ends(modules);
-    wrap({&modules.root()}, false);
+    wrap({&modules.root()}, fsdp_.reshards_root);
   }
 
   void wrap_ends(models::Modules& modules) {

@@ -5,15 +5,12 @@
 #include "job/releases.h"
 #include "sim/recording.h"
 #include "trace/cycles.h"
-#include "training/passes.h"
 
 namespace dryfit::training {
 namespace {
 
 using namespace sim;
 using models::Batch;
-using models::make_batch;
-using models::Model;
 using models::Output;
 
 // The second step is the first to find the optimizer's state in place, and the second micro-batch
@@ -27,27 +24,35 @@ struct Loop {
   bool zeroes_after_step = true;
 };
 
-FirstPass run_micro_batches(const Job& job, Engine& engine, const Loop& loop) {
+FirstPass run_micro_batches(Objective& objective, const Loop& loop) {
+  const Job& job = objective.policy().job();
+  Engine& engine = objective.policy().engine;
+  const auto run = [&](std::size_t place) {
+    objective.prepare_to_train(place);
+    loop.run_micro_batch(place);
+  };
   Trace& trace = state().trace;
   const std::int64_t last_apart = engine.passes_are_alike() ? 0 : 1;
   const std::int64_t middle = job.accumulation - 1 - last_apart;
   engine.last_micro_batch = job.accumulation == 1;
+  objective.prepare_to_train(0);
   const std::size_t first_operator = trace.operators.size();
   loop.run_micro_batch(0);
   const FirstPass first = {first_operator, trace.operators.size(), state().offloaded,
                            state().pinned};
   if (middle > 0) {
     const std::size_t start = trace.events.size();
-    loop.run_micro_batch(1);
+    run(1);
     close_cycle(trace, start, middle - 1, 0);
   }
   engine.last_micro_batch = true;
-  if (last_apart > 0 && job.accumulation > 1) loop.run_micro_batch(1);
+  if (last_apart > 0 && job.accumulation > 1) run(1);
   return first;
 }
 
-Trained run_steps(const Model& model, Engine& engine, const Loop& loop) {
-  const Job& job = model.parts.job;
+Trained run_steps(Objective& objective, const Loop& loop) {
+  const Job& job = objective.policy().job();
+  Engine& engine = objective.policy().engine;
   Simulation& simulation = state();
   Trace& trace = simulation.trace;
   std::size_t step_start = 0;
@@ -57,13 +62,13 @@ Trained run_steps(const Model& model, Engine& engine, const Loop& loop) {
     simulation.phase = Phase::Forward;
     step_start = trace.events.size();
     loop.begin_step();
-    const FirstPass pass = run_micro_batches(job, engine, loop);
+    const FirstPass pass = run_micro_batches(objective, loop);
     if (step == 1) first = pass;
     engine.step();
     if (loop.zeroes_after_step) engine.zero_grad();
   }
   close_cycle(trace, step_start, std::numeric_limits<std::int64_t>::max(), 1);
-  const Bytes predictions = job.evaluation ? evaluate(model, engine, *job.evaluation) : 0;
+  const Bytes predictions = job.evaluation ? evaluate(objective, *job.evaluation) : 0;
   return {trace.events.size(), predictions, first};
 }
 
@@ -84,72 +89,70 @@ std::vector<Tensor> fetch_further_batches(const Job& job, const Batch& like, std
   return pieces;
 }
 
-Trained run_trainer(const Model& model, Engine& engine, Repeats repeats) {
-  const Job& job = model.parts.job;
+Trained run_trainer(Objective& objective, Repeats repeats) {
+  const Runner policy = objective.policy();
+  const Job& job = policy.job();
   const std::int64_t distinct = std::min(job.accumulation, kDistinctMicroBatches);
   const bool prefetches = job.transformers >= transformers_since::kPrefetchesAccumulation;
   const std::int64_t columns = job.task == Task::Embedding ? job.contrastive.columns : 1;
   std::vector<Batch> batches;
   std::vector<Tensor> further;
-  std::optional<Recording> first;
-  bool tunes_kernels = model.parts.hooks.tunes_at_first;
+  Repeated passes;
+  bool tunes_kernels = policy.model.parts.hooks.tunes_at_first;
 
   // All of a step's batches are moved to the device first, while the last step's are still there.
   const auto fetch = [&] {
     std::vector<Batch> next(distinct);
-    for (Batch& batch : next) batch = make_batch(job, job.batch);
+    for (Batch& batch : next) batch = objective.make_batch(job.batch);
     further = fetch_further_batches(
         job, next[0], (prefetches ? job.accumulation : distinct) * columns - distinct);
     batches = std::move(next);
   };
   const auto run = [&](std::size_t i) {
-    const auto pass = [&] {
-      if (job.task == Task::Embedding) return run_contrastive(model, engine, batches[i]);
-      backward_from(engine, compute_loss(model, engine, batches[i]));
-    };
-    if (repeats == Repeats::Simulated || !engine.passes_are_alike()) return pass();
-    if (std::exchange(tunes_kernels, false)) return pass();
-    if (first) return first->can_repeat() ? first->repeat() : pass();
-    first.emplace(pass);
+    const bool is_alike = repeats == Repeats::Copied && policy.engine.passes_are_alike() &&
+                          !std::exchange(tunes_kernels, false);
+    passes.run(is_alike, [&] { objective.train_on(batches[i]); });
   };
-  return run_steps(model, engine, {fetch, run});
+  return run_steps(objective, {fetch, run});
 }
 
 // Lightning drops the last step's gradients only when the next forward pass is done.
-Trained run_lightning(const Model& model, Engine& engine) {
-  const Job& job = model.parts.job;
+Trained run_lightning(Objective& objective) {
+  const Job& job = objective.policy().job();
+  Engine& engine = objective.policy().engine;
   const auto run = [&](std::size_t place) {
-    const Batch batch = make_batch(job, job.batch);
-    const Tensor loss = compute_loss(model, engine, batch);
+    const Batch batch = objective.make_batch(job.batch);
+    const Tensor loss = objective.loss(batch);
     if (place == 0) engine.zero_grad();
     backward_from(engine, loss);
   };
-  return run_steps(model, engine, {.run_micro_batch = run, .zeroes_after_step = false});
+  return run_steps(objective, {.run_micro_batch = run, .zeroes_after_step = false});
 }
 
-Trained run_plain_loop(const Model& model, Engine& engine) {
-  const Job& job = model.parts.job;
+Trained run_plain_loop(Objective& objective) {
+  const Job& job = objective.policy().job();
+  Engine& engine = objective.policy().engine;
   Batch batch;
   Output output;
   Tensor loss;
   const auto run = [&](std::size_t /*place*/) {
-    batch = make_batch(job, job.batch);
-    output = forward(model, engine, batch);
+    batch = objective.make_batch(job.batch);
+    output = forward(objective.policy(), batch);
     loss = output.loss;
     if (job.keep_outputs == KeepOutputs::No) output = {};
     backward_from(engine, loss);
     if (job.keep_outputs == KeepOutputs::Backward) output = {};
   };
-  return run_steps(model, engine, {.run_micro_batch = run});
+  return run_steps(objective, {.run_micro_batch = run});
 }
 
 }  // namespace
 
-Trained train(const Model& model, Engine& engine, Repeats repeats) {
-  const Job& job = model.parts.job;
-  if (job.uses_trainer()) return run_trainer(model, engine, repeats);
-  return job.framework == Framework::Lightning ? run_lightning(model, engine)
-                                               : run_plain_loop(model, engine);
+Trained train(Objective& objective, Repeats repeats) {
+  const Job& job = objective.policy().job();
+  if (job.uses_trainer()) return run_trainer(objective, repeats);
+  return job.framework == Framework::Lightning ? run_lightning(objective)
+                                               : run_plain_loop(objective);
 }
 
 }  // namespace dryfit::training

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "training/engine.h"
+#include "training/objectives/objective.h"
 
 namespace dryfit::training {
 
@@ -22,6 +22,9 @@ struct Trained {
 };
 
 // The first steps of the job's loop, the last of them as a cycle, and then its evaluation.
-Trained train(const models::Model& model, Engine& engine, Repeats repeats);
+Trained train(Objective& objective, Repeats repeats);
+
+// The Trainer's evaluation loop. Returns the bytes of predictions that end up on the host.
+Bytes evaluate(Objective& objective, const Evaluation& evaluation);
 
 }  // namespace dryfit::training

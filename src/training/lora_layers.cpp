@@ -58,6 +58,7 @@ class LoraLayer final : public Layer {
   LoraLayer(models::Modules& modules, Module& module, const Job& job)
       : id_(state().add_module(module.name() + ".lora")),
         module_(module),
+        is_on_(modules.adapters_on),
         is_own_unit_(job.parallel.as<Fsdp>() != nullptr && job.parallel.as<Fsdp>()->version == 1 &&
                      job.parallel.as<Fsdp>()->wrap_blocks),
         base_format_(module.weight().kind == Parameter::Kind::Quantised ? job.quantisation
@@ -94,6 +95,7 @@ class LoraLayer final : public Layer {
   const Module& up() const { return *factors_[1]; }
 
   Tensor adapted(const Tensor& x, Tensor result) const {
+    if (!is_on_) return result;
     const auto scope = inside(id_);
     const DType dtype = result.dtype();
     if (module_.role == Module::Role::Embedding) {
@@ -154,6 +156,7 @@ class LoraLayer final : public Layer {
 
   ModuleId id_;
   const Module& module_;
+  const bool& is_on_;
   bool is_own_unit_;  // of FSDP1, which casts it only after PEFT has read its dtype
   Quantisation base_format_;
   const Module& base_;
@@ -198,7 +201,8 @@ class ParameterAdapter final : public Layer {
  public:
   ParameterAdapter(models::Modules& modules, Module& module, Parameter& weight, std::int64_t rank,
                    DType dtype)
-      : weight_(weight),
+      : is_on_(modules.adapters_on),
+        weight_(weight),
         matrices_(weight.shape.rank() == 3 ? weight.shape[0] : 1),
         inputs_first_(weight.shape.rank() == 3 && module.is_transposed),
         rank_(rank),
@@ -213,6 +217,8 @@ class ParameterAdapter final : public Layer {
 
   // _activate_lora. The sum is made when it is first read, and kept until the call returns.
   Tensors around(const Call& call) const {
+    const auto proceed = [&](const Tensors& inputs) { return call.proceed(inputs); };
+    if (!is_on_) return base_.call(call.inputs, proceed);
     const auto [first, second] = delta();
     const auto sum = [&, &a = first, &b = second] {
       return b ? with_product(weight_.tensor, a, b) : weight_.tensor + a;
@@ -226,7 +232,7 @@ class ParameterAdapter final : public Layer {
       if (outer) outer();
       if (!weight_.parametrised) weight_.parametrised = sum();
     });
-    return base_.call(call.inputs, [&](const Tensors& inputs) { return call.proceed(inputs); });
+    return base_.call(call.inputs, proceed);
   }
 
   std::array<Parameter*, 2> adapters() const {
@@ -246,6 +252,7 @@ class ParameterAdapter final : public Layer {
     return {std::move(left), to(inputs_first_ ? transpose(up, 1, 2) : down, dtype)};
   }
 
+  const bool& is_on_;
   Parameter& weight_;
   std::int64_t matrices_;
   bool inputs_first_;

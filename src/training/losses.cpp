@@ -5,17 +5,12 @@
 #include "sim/autocast.h"
 #include "sim/checkpoint.h"
 #include "sim/ops.h"
+#include "training/fused_head.h"
 
 namespace dryfit::training {
 namespace {
 
 using namespace sim;
-
-// The hidden states of the tokens that have a label, which may be all but the last of each row.
-Tensor labelled_rows(const Tensor& hidden, const Tensor& labels) {
-  const Tensor shifted = slice(hidden, 1, hidden.size(1) - 1);
-  return gather(shifted, labels, {shifted.size(0) * shifted.size(1), shifted.size(2)});
-}
 
 // The sum of the losses of `rows`, `tokens` at a time, each under a checkpoint.
 Tensor sum_of_chunks(const Tensor& rows, std::int64_t tokens, const Block& chunk) {
@@ -60,66 +55,13 @@ Tensor chunked_loss(const ModelConfig& config, const Tensor& hidden, const Tenso
     pointwise("entropy", pointwise("exp", pointwise("log_softmax", logits)));
     return Tensors{loss};
   };
-  return sum_of_chunks(labelled_rows(hidden, labels), kTokens, chunk);
-}
-
-// From trl/kernels/chunked_logprob.py.
-constexpr std::int64_t kTileTokens = 4096;
-constexpr std::int64_t kTileWords = 32768;
-
-// Every tile has the same temporaries, and two of each are alive as one replaces the other.
-void run_tiles(const Tensor& rows, const Tensor& weight, DType dtype, bool in_backward) {
-  const Tensor tile =
-      empty("logits", Shape{std::min(rows.size(0), kTileTokens), kTileWords}, dtype);
-  const std::int64_t down = ceil_div(rows.size(0), kTileTokens);
-  const std::int64_t across = ceil_div(weight.size(0), kTileWords);
-  // Backward makes a tile again, and then a gradient from it.
-  const auto repeated =
-      standing_for(down * across * (in_backward ? 2 : 1),
-                   std::min<std::int64_t>(down, 2) * std::min<std::int64_t>(across, 2));
-  Tensor input;
-  Tensor words;
-  for (std::int64_t row = 0; row < std::min(rows.size(0), 2 * kTileTokens); row += kTileTokens) {
-    input = to(slice(rows, 0, std::min(rows.size(0) - row, kTileTokens)), dtype);
-    for (std::int64_t word = 0; word < std::min(weight.size(0), 2 * kTileWords);
-         word += kTileWords) {
-      if (!in_backward) words.reset();
-      words = to(slice(weight, 0, std::min(weight.size(0) - word, kTileWords)), dtype);
-      gemm(tile, input, words, rows.size(1));
-    }
-  }
-}
-
-void tiled_derivative(Node& node) {
-  std::array<Tensor, 2> sums;
-  for (const int i : {0, 1}) {
-    if (node.needs(i)) sums.at(i) = empty("grad", node.input(i).shape, DType::Float32);
-  }
-  const auto dtype = static_cast<DType>(node.argument(0));
-  run_tiles(node.saved[0], node.saved[1], dtype, true);
-  const Tensor tile =
-      empty("logits", Shape{std::min(node.saved[0].size(0), kTileTokens), kTileWords}, dtype);
-  for (const int i : {0, 1}) {
-    if (node.needs(i)) node.input_grads[i] = to(sums.at(i), node.input(i).dtype);
-  }
-}
-
-Tensor tiled_loss(const Tensor& hidden, const Tensor& weight, const Tensor& labels) {
-  const Tensor rows = labelled_rows(hidden, labels);
-  const DType dtype = state().autocast.value_or(rows.dtype());
-  Op op(rows, weight);
-  const auto recording = no_grad();
-  run_tiles(rows, weight, dtype, false);
-  op.save(rows);
-  op.save(weight);
-  return op.done(compute("loss", {}, DType::Float32, {&rows}), tiled_derivative,
-                 static_cast<int>(dtype));
+  return sum_of_chunks(labelled_rows(hidden, labels, hidden.size(1) - 1), kTokens, chunk);
 }
 
 // torchtune's LinearCrossEntropyLoss.
 Tensor split_loss(const Tensor& hidden, const Tensor& weight, const Tensor& labels) {
   constexpr std::int64_t kPieces = 8;
-  const Tensor rows = labelled_rows(hidden, labels);
+  const Tensor rows = labelled_rows(hidden, labels, hidden.size(1) - 1);
   Tensor loss;
   for (std::int64_t i = 0; i < kPieces; ++i) {
     const Tensor logits = linear(slice(rows, 0, ceil_div(rows.size(0), kPieces)), weight);
@@ -142,8 +84,9 @@ void apply_loss(models::Model& model) {
     return head.use(hidden, [&](const Tensor& x) {
       const Tensor& weight = head.weight().tensor;
       return job.loss == Loss::Chunked ? chunked_loss(job.model, x, weight, labels)
-             : job.loss == Loss::Tiled ? tiled_loss(x, weight, labels)
-                                       : split_loss(x, weight, labels);
+             : job.loss == Loss::Tiled
+                 ? tiled_log_probs(labelled_rows(x, labels, x.size(1) - 1), weight)
+                 : split_loss(x, weight, labels);
     });
   };
 }

@@ -11,12 +11,9 @@ namespace {
 using namespace sim;
 using models::Output;
 
-Phase loss_phase() { return state().phase == Phase::Forward ? Phase::Loss : state().phase; }
-
 // Accelerate's copies of every 16-bit output.
 Output converted_to_fp32(const Job& job, const Output& output) {
-  const Scoped phase(state().phase, loss_phase());
-  const Scoped site(state().site, {0, Category::Logits});
+  const InLoss scope;
   Output converted = output;
   for (Tensor& logits : converted.logits) logits = to(logits, DType::Float32);
   if (job.transformers >= transformers_since::kCacheObjectInOutput) return converted;
@@ -33,28 +30,54 @@ bool copies_outputs(const Job& job) {
 }
 
 Output copied(Output output) {
-  const Scoped phase(state().phase, loss_phase());
-  const Scoped site(state().site, {0, Category::Logits});
+  const InLoss scope;
   const std::vector<Tensor> originals = output.logits;
   for (Tensor& logits : output.logits) logits = clone(logits);
   return output;
 }
 
+// A trainer may have put its own autocast around the call, and then its cache lasts longer.
 Output under_autocast(const models::Model& model, const models::Batch& batch) {
+  if (state().autocast) return model.forward(batch);
   const Autocast autocast(model.parts.job.forward_autocast());
   return model.forward(batch);
 }
 
-}  // namespace
-
-Output forward(const models::Model& model, Engine& engine, const models::Batch& batch) {
-  const Job& job = model.parts.job;
-  engine.begin_forward();
-  Output output = under_autocast(model, batch);
+Output through_wrappers(const Runner& runner, const models::Batch& batch, bool gives_logits) {
+  const Job& job = runner.job();
+  runner.engine.begin_forward();
+  Output output = under_autocast(runner.model, batch);
+  if (gives_logits) output.logits = {std::exchange(output.loss, {})};
   if (job.forward_autocast() && job.uses_trainer()) output = converted_to_fp32(job, output);
   if (copies_outputs(job)) output = copied(std::move(output));
-  engine.end_forward();
+  runner.engine.end_forward();
   return output;
+}
+
+Output ending_with(const Runner& runner, const models::Batch& batch, const HeadFunction& end,
+                   bool gives_logits) {
+  const Scoped hook(runner.model.parts.hooks.head_and_loss,
+                    [&](const Tensor& hidden, const models::Module& head, const Tensor&) {
+                      return end(hidden, head);
+                    });
+  return through_wrappers(runner, batch, gives_logits);
+}
+
+}  // namespace
+
+Output forward(const Runner& runner, const models::Batch& batch) {
+  return through_wrappers(runner, batch, false);
+}
+
+Tensor forward_to(const Runner& runner, const models::Batch& batch, const HeadFunction& end) {
+  return ending_with(runner, batch, end, false).loss;
+}
+
+Tensor forward_to_logits(const Runner& runner, const models::Batch& batch, std::int64_t kept) {
+  const auto logits = [&](const Tensor& hidden, const models::Module& head) {
+    return models::adjust_logits(runner.job().model, head(slice(hidden, 1, kept)));
+  };
+  return ending_with(runner, batch, logits, true).logits.front();
 }
 
 void backward_from(Engine& engine, const Tensor& loss) {
@@ -66,19 +89,6 @@ void backward_from(Engine& engine, const Tensor& loss) {
   engine.begin_backward();
   backward(loss, empty_like("grad", loss));
   engine.end_backward();
-}
-
-Tensor compute_loss(const models::Model& model, Engine& engine, const models::Batch& batch) {
-  const Job& job = model.parts.job;
-  const Output output = forward(model, engine, batch);
-  if (job.framework == Framework::Trl && job.trl >= trl_since::kTokenAccuracy &&
-      !output.logits.empty()) {
-    const Scoped phase(state().phase, loss_phase());
-    const Scoped site(state().site, {0, Category::Logits});
-    const Tensor& logits = output.logits.front();
-    contiguous(slice(logits, 1, logits.size(1) - 1));
-  }
-  return output.loss;
 }
 
 }  // namespace dryfit::training

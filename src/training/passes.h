@@ -6,18 +6,32 @@
 
 namespace dryfit::training {
 
+// A model, on its device.
+struct Runner {
+  models::Model& model;
+  Engine& engine;
+
+  const Job& job() const { return model.parts.job; }
+};
+
 // Under the job's autocast. The Trainer also gets fp32 copies of what is returned.
-models::Output forward(const models::Model& model, Engine& engine, const models::Batch& batch);
+models::Output forward(const Runner& runner, const models::Batch& batch);
+
+// What a causal model's forward pass ends with, in place of its head and its loss.
+using HeadFunction =
+    std::function<sim::Tensor(const sim::Tensor& hidden, const models::Module& head)>;
+sim::Tensor forward_to(const Runner& runner, const models::Batch& batch, const HeadFunction& end);
+
+// model(...).logits with no labels, of the last `kept` tokens.
+sim::Tensor forward_to_logits(const Runner& runner, const models::Batch& batch, std::int64_t kept);
+
+// For what the trainer computes from a model's output.
+struct InLoss {
+  sim::Scoped<Phase> phase{sim::state().phase,
+                           sim::state().phase == Phase::Forward ? Phase::Loss : sim::state().phase};
+  sim::Scoped<sim::Site> site{sim::state().site, {0, Category::Logits}};
+};
 
 void backward_from(Engine& engine, const sim::Tensor& loss);
-
-// The loss of a batch, with nothing else of the output left alive.
-sim::Tensor compute_loss(const models::Model& model, Engine& engine, const models::Batch& batch);
-
-// sentence-transformers' MultipleNegativesRankingLoss, or with a mini-batch its cached form.
-void run_contrastive(const models::Model& model, Engine& engine, const models::Batch& batch);
-
-// The Trainer's evaluation loop. Returns the bytes of predictions that end up on the host.
-Bytes evaluate(const models::Model& model, Engine& engine, const Evaluation& evaluation);
 
 }  // namespace dryfit::training

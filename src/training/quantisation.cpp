@@ -214,13 +214,16 @@ class CheckpointLoader {
 
 }  // namespace
 
-void load_quantised(models::Model& model) {
+void load_checkpoint(models::Model& model) {
   const Job& job = model.parts.job;
   // Several ranks load with no device_map, and so dequantise on the host.
-  const bool dequantises_on_device = job.model.quantised && job.parallel.ranks == 1 &&
-                                     job.parallel.as<Replicated>() != nullptr &&
-                                     job.device.runtime != Runtime::Xla;
-  if (job.quantisation != Quantisation::None || dequantises_on_device)
+  const bool is_alone = job.parallel.ranks == 1 && job.parallel.as<Replicated>() != nullptr &&
+                        job.device.runtime != Runtime::Xla;
+  // create_model_from_path.
+  const bool has_device_map = job.framework == Framework::Trl && job.trl >= trl_since::kDeviceMap &&
+                              !is_experimental(job.objective.method);
+  if (job.quantisation != Quantisation::None ||
+      (is_alone && (job.model.quantised || has_device_map)))
     CheckpointLoader(model).load();
 }
 

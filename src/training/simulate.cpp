@@ -21,7 +21,7 @@ void prepare(models::Model& model, training::BlockCount& blocks) {
   if (job.framework == Framework::Keras) {
     training::apply_keras_methods(model);
   } else {
-    training::load_quantised(model);
+    training::load_checkpoint(model);
     if (job.upcast != Upcast::None) training::upcast_unquantised(model);
     training::add_adapters(model);
   }
@@ -29,14 +29,6 @@ void prepare(models::Model& model, training::BlockCount& blocks) {
   if (job.liger) training::apply_liger(model);
   training::apply_loss(model);
   training::apply_checkpointing(model, blocks);
-}
-
-std::unique_ptr<training::Engine> make_engine(models::Model& model) {
-  const Parallelism& parallel = model.parts.job.parallel;
-  if (const auto* fsdp = parallel.as<Fsdp>()) return training::make_fsdp(model, *fsdp);
-  const auto* zero = parallel.as<Zero>();
-  if (zero == nullptr) return training::make_replica(model);
-  return zero->stage == 3 ? training::make_zero3(model, *zero) : training::make_zero(model, *zero);
 }
 
 // Quantised weights, and ZeRO-3's, go from the file straight to the device.
@@ -69,8 +61,12 @@ SimulatedJob simulate(const Job& job, SimulationOptions options) {
     models::Model model(job);
     prepare(model, result.blocks);
     result.parameters = count(model.parts.modules.parameters());
-    const std::unique_ptr<training::Engine> engine = make_engine(model);
-    trained = training::train(model, *engine, options.repeats);
+    const std::unique_ptr<training::Objective> objective = training::make_objective(model);
+    std::unique_ptr<training::Engine> engine;
+    objective->set_up(
+        [&]() -> training::Engine& { return *(engine = training::make_engine(model)); });
+    trained = training::train(*objective, options.repeats);
+    result.vllm = objective->vllm;
     result.paged_bytes = engine->paged_bytes();
     result.sdpa = model.parts.attention.choices;
     result.pass = trained.pass;
@@ -79,7 +75,8 @@ SimulatedJob simulate(const Job& job, SimulationOptions options) {
     const Bytes of_other_lengths = job.varied_lengths ? activations : 0;
     result.host = {std::max(of_other_lengths, result.parameters.total * size_of(job.loaded_dtype) *
                                                   copies_loaded_on_host(job)),
-                   activations + checked_mul(engine->offloaded + trained.predictions_on_host,
+                   activations + checked_mul(engine->offloaded + objective->offloaded +
+                                                 trained.predictions_on_host,
                                              job.parallel.ranks_on_host)};
   }
   simulation.trace.events.resize(trained.events);

@@ -28,6 +28,11 @@ struct SimulatedJob {
   HostTensors host;
   training::FirstPass pass;
   training::BlockCount blocks;
+  std::optional<VllmNeed> vllm;
+
+  std::optional<Doubt> vllm_refusal(const Job& job) const {
+    return vllm ? dryfit::vllm_refusal(*vllm, job.device.capacity) : std::nullopt;
+  }
 };
 
 struct SimulationOptions {

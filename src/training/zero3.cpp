@@ -48,6 +48,7 @@ class Zero3Engine final : public Engine {
     state().replaces_linear = true;
     partition();
     move_to_device(model.parts.modules);
+    if (std::ranges::none_of(weights_, &Parameter::trainable)) return;
     start_optimizer();
     for (std::size_t i = 0; i < weights_.size(); ++i) {
       if (weights_[i]->trainable) watch_gradient(*weights_[i], i);
@@ -57,6 +58,8 @@ class Zero3Engine final : public Engine {
   void begin_forward() override { hooks_.begin_forward(); }
   void end_forward() override { hooks_.end_forward(); }
   void begin_backward() override { hooks_.begin_backward(); }
+
+  void suspend_hooks(bool suspended) override { hooks_.suspended = suspended; }
 
   void end_backward() override {
     reduce_bucket();

@@ -66,7 +66,7 @@ void Zero3Hooks::leave(Hooked& hooked) {
 }
 
 Tensors Zero3Hooks::around(Hooked& hooked, const models::Call& call) {
-  if (state().unwinding) return call.proceed();
+  if (state().unwinding || suspended) return call.proceed();
   enter(hooked);
   // Only positional inputs tell a module that its backward is over.
   hooked.grads_remaining = 0;
@@ -87,6 +87,7 @@ Tensors Zero3Hooks::around(Hooked& hooked, const models::Call& call) {
 }
 
 void Zero3Hooks::begin_forward() {
+  if (suspended) return;
   coordinator_.reset_step();
   for (Hooked* root : roots_) enter(*root);
 }

@@ -21,6 +21,8 @@ class Zero3Hooks {
   void end_forward();
   void begin_backward();
 
+  bool suspended = false;
+
  private:
   struct Hooked : Coordinator::Submodule {
     int grads_remaining = 0;

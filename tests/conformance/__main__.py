@@ -72,7 +72,7 @@ def run_set(oracle, arguments, name, scratch):
     if results:
         summarise(results, failed)
     if surprises:
-        print("\nNot in known_misses.json:", *surprises, sep="\n")
+        print("\nNot in known_misses/:", *surprises, sep="\n")
     return not surprises
 
 

@@ -17,7 +17,7 @@ def install_patches():
     request |= dict.fromkeys(["skip_ahead", "evaluate_in_full", "snapshot"], False)
     os.environ.update(DRYFIT_RUN=json.dumps(request), DRYFIT_SCRATCH="")
     importlib.import_module("dryfit.run.channel").note = lambda *_: None
-    for name in ("libraries", "ranks"):
+    for name in ("libraries", "ranks", "vllm"):
         importlib.import_module(f"dryfit.run.{name}")
     del os.environ["DRYFIT_RUN"]
 

@@ -10,7 +10,7 @@ import transformers
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.models.auto import modeling_auto as auto
 
-from oracle import frameworks, images, loading, ranks, samples, varied
+from oracle import frameworks, images, loading, methods, ranks, samples, varied
 
 BACKENDS = {
     "flash": SDPBackend.FLASH_ATTENTION,
@@ -166,6 +166,8 @@ def train(folder, job):
     ranks.become_rank_0(job)
     framework = "plain" if job.get("keep_outputs", "no") != "no" else job.get("framework")
     options = trainer_options(folder, job)
+    if "method" in job:
+        return count_parameters(methods.run(folder, job, options))
     if framework == "trl":
         return count_parameters(frameworks.run_trl(folder, job, options))
     if job.get("task") == "embedding":

@@ -1,14 +1,15 @@
+// sentence-transformers' MultipleNegativesRankingLoss, or with a mini-batch its cached form.
+
 #include <algorithm>
 
 #include "sim/ops.h"
-#include "training/passes.h"
+#include "training/objectives/objective.h"
 
 namespace dryfit::training {
 namespace {
 
 using namespace sim;
 using models::Batch;
-using models::Model;
 
 // The second mini-batch is the first to find gradients, and those after it are the same.
 constexpr std::int64_t kDistinctMiniBatches = 2;
@@ -34,13 +35,14 @@ Tensor ranking_loss(const Tensor& queries, const Tensor& documents, const Tensor
 }
 
 // The first column goes through the model alone, and all the others together.
-void run_plain(const Model& model, Engine& engine, const Batch& batch) {
-  const Job& job = model.parts.job;
+void run_plain(const Runner& runner, const Batch& batch) {
+  const Job& job = runner.job();
+  Engine& engine = runner.engine;
   Tensor loss;
   {
-    const models::Output queries = forward(model, engine, batch);
+    const models::Output queries = forward(runner, batch);
     const models::Output documents =
-        forward(model, engine, texts_like(batch, job.batch * (job.contrastive.columns - 1)));
+        forward(runner, texts_like(batch, job.batch * (job.contrastive.columns - 1)));
     loss = ranking_loss(queries.logits.back(), documents.logits.back(), batch.labels);
   }
   backward_from(engine, loss);
@@ -48,11 +50,12 @@ void run_plain(const Model& model, Engine& engine, const Batch& batch) {
 
 // Everything is embedded with no graph, and the loss gives each embedding its gradient. Then one
 // mini-batch at a time is embedded again, and takes that gradient back through the model.
-void run_cached(const Model& model, Engine& engine, const Batch& batch) {
-  const Job& job = model.parts.job;
+void run_cached(const Runner& runner, const Batch& batch) {
+  const Job& job = runner.job();
+  Engine& engine = runner.engine;
   const std::int64_t texts = job.batch * job.contrastive.columns;
   const Batch mini = texts_like(batch, std::min(job.contrastive.mini_batch, job.batch));
-  const auto embed = [&] { return forward(model, engine, mini).logits.back(); };
+  const auto embed = [&] { return forward(runner, mini).logits.back(); };
 
   Tensor gradients;
   {
@@ -84,11 +87,21 @@ void run_cached(const Model& model, Engine& engine, const Batch& batch) {
   }
 }
 
+class InBatchNegatives final : public Objective {
+ public:
+  using Objective::Objective;
+
+  // Evaluation embeds its texts, and their loss is small.
+  Tensor loss(const Batch& batch) override { return forward(policy(), batch).loss; }
+  void train_on(const Batch& batch) override {
+    job_.contrastive.mini_batch > 0 ? run_cached(policy(), batch) : run_plain(policy(), batch);
+  }
+};
+
 }  // namespace
 
-void run_contrastive(const Model& model, Engine& engine, const Batch& batch) {
-  model.parts.job.contrastive.mini_batch > 0 ? run_cached(model, engine, batch)
-                                             : run_plain(model, engine, batch);
+std::unique_ptr<Objective> make_contrastive(models::Model& model) {
+  return std::make_unique<InBatchNegatives>(model);
 }
 
 }  // namespace dryfit::training

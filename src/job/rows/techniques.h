@@ -1,0 +1,74 @@
+#pragma once
+
+// Checkpointing, kernels, the optimizer, adapters and quantisation.
+
+#include "job/rows/limits.h"
+
+namespace dryfit::setting_table {
+
+// clang-format off
+inline constexpr Setting kTechniqueRows[] = {
+  {.name = "gradient_checkpointing", .type = Boolean, .help = "recompute each block in backward", .fallback = "false", .aliases = "activation_checkpointing",
+   .keys = "trainer torchtune:enable_activation_checkpointing"
+           " script:use_gradient_checkpointing script:grad_checkpoint"},
+  {.name = "use_reentrant", .type = Boolean, .help = "the kind of checkpointing", .fallback = "(false; true in Transformers 4)",
+   .keys = "trainer trainer:gradient_checkpointing_kwargs.use_reentrant trainer:activation_checkpointing_kwargs.use_reentrant llamafactory:use_reentrant_gc"},
+  {.name = "use_cache", .type = Boolean, .help = "build a KV cache while training", .fallback = "(false in the Trainer of Transformers 5; else the config's)",
+   .keys = "trainer"},
+  {.name = "use_liger_kernel", .type = Boolean, .help = "Liger's fused loss, norms, rotation and gate", .fallback = "false",
+   .keys = "trainer trainer:use_liger llamafactory:enable_liger_kernel"},
+  {.name = "checkpoint_blocks", .type = Count, .help = "dryfit.apply: checkpoint the first so many blocks, or all", .fallback = "0", .most = kLargestRank},
+  {.name = "offload_activations", .type = Boolean, .help = "dryfit.apply: keep what is saved for backward on the host", .fallback = "false"},
+  {.name = "chunked_loss", .type = Boolean, .help = "dryfit.apply: take a causal model's loss 512 tokens at a time", .fallback = "false"},
+  {.name = "use_kernels", .type = Choice, .help = "kernels from the Hub, which are not modelled", .fallback = "false", .choices = "false=no=0"},
+  {.name = "hybrid_kernels", .type = Boolean, .help = "flash-linear-attention, causal-conv1d and mamba-ssm are installed, so gated-delta and Mamba layers run fused", .fallback = "false"},
+  {.name = "optim", .type = Choice, .help = "the optimizer", .fallback = "(adamw_torch_fused; adamw_torch in older releases and plain loops)",
+   .choices = "adamw_torch=adamw=adam adamw_torch_fused=adamw_apex_fused adamw_8bit=adamw_bnb_8bit paged_adamw_8bit paged_adamw_32bit adafactor sgd",
+   .keys = "trainer axolotl:optimizer"
+           " script:optimizer"},
+  {.name = "optimizer_in_bwd", .type = Boolean, .help = "a hand-written loop steps each parameter, and drops its gradient, as soon as backward has it", .fallback = "false",
+   .keys = "torchtune:optimizer_in_bwd"},
+  {.name = "max_grad_norm", .type = Number, .help = "clip gradients to this norm; 0 does not clip", .fallback = "1.0", .most = 1e30,
+   .keys = "trainer deepspeed:gradient_clipping accelerate:gradient_clipping torchtune:clip_grad_norm donut:gradient_clip_val"},
+  {.name = "lora_r", .type = Integer, .help = "the rank; turns LoRA on", .aliases = "lora_rank", .least = 1, .most = kLargestRank,
+   .keys = "trainer peft:r torchtune:model.lora_rank"
+           " script:lora_dim"},
+  {.name = "lora_target_modules", .type = List, .help = "modules that get adapters: names, a regular expression or all-linear", .fallback = "(PEFT's for the model)",
+   .keys = "trainer peft:target_modules llamafactory:lora_target"
+           " script:target_modules"},
+  {.name = "lora_target_parameters", .type = List, .help = "bare parameters that get adapters, such as mlp.experts.down_proj",
+   .keys = "trainer peft:target_parameters"},
+  {.name = "lora_exclude_modules", .type = List, .help = "modules that get no adapter",
+   .keys = "peft:exclude_modules"},
+  {.name = "lora_dropout", .type = Number, .help = "dropout before each adapter", .fallback = "0", .most = 0.999,
+   .keys = "trainer peft:lora_dropout torchtune:model.lora_dropout"},
+  {.name = "lora_dtype", .type = Choice, .help = "the adapters: in fp32, as get_peft_model makes them, or in the dtype that the model computes in", .fallback = "fp32", .choices = "fp32=float32 model"},
+  {.name = "lora_modules_to_save", .type = List, .help = "modules that PEFT copies and trains in full",
+   .keys = "trainer peft:modules_to_save llamafactory:additional_target"
+           " script:modules_to_save"},
+  {.name = "trainable_modules", .type = List, .help = "train in place the parameters whose names contain one of these, and freeze the rest"},
+  {.name = "freeze_vision_tower", .type = Boolean, .help = "a vision-language model's tower is not trained, and gets no adapters", .fallback = "false", .aliases = "freeze_vit",
+   .keys = "trainer"},
+  {.name = "freeze_multi_modal_projector", .type = Boolean, .help = "likewise the layers between the tower and the language model", .fallback = "false", .aliases = "freeze_aligner",
+   .keys = "trainer"},
+  {.name = "freeze_language_model", .type = Boolean, .help = "likewise the language model and its head", .fallback = "false", .aliases = "freeze_llm",
+   .keys = "trainer"},
+  {.name = "load_in_4bit", .type = Boolean, .help = "an nf4 base that computes in the weights' dtype", .fallback = "false",
+   .keys = "trainer"
+           " script:use_4bit script:use_4bit_quantization"},
+  {.name = "use_bnb_nested_quant", .type = Boolean, .help = "quantise the 4-bit scales too", .fallback = "false", .aliases = "bnb_4bit_use_double_quant",
+   .keys = "trainer llamafactory:double_quantization axolotl:bnb_config_kwargs.bnb_4bit_use_double_quant"
+           " script:use_nested_quant script:double_quant"},
+  {.name = "load_in_8bit", .type = Boolean, .help = "an int8 base", .fallback = "false",
+   .keys = "trainer"
+           " script:use_8bit script:use_8bit_quantization"},
+  {.name = "kbit_upcast", .type = Choice, .help = "what a quantised model holds in fp32: all the rest, as after prepare_model_for_kbit_training, or only norms and biases, as in TRL 0.13 with --bf16", .fallback = "(all; none when sharded)",
+   .choices = "all norms none=no=false"},
+  {.name = "alloc_conf", .type = Text, .help = "as PYTORCH_CUDA_ALLOC_CONF",
+   .keys = "trainer:env.pytorch_cuda_alloc_conf trainer:env.pytorch_alloc_conf"},
+  {.name = "flash_attention_recompute", .type = Boolean, .help = "on Gaudi, fused attention recomputes its probabilities", .fallback = "false",
+   .keys = "trainer"},
+};
+// clang-format on
+
+}  // namespace dryfit::setting_table

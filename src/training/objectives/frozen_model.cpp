@@ -1,0 +1,25 @@
+#include "training/objectives/frozen_model.h"
+
+#include "training/quantisation.h"
+#include "training/shards.h"
+
+namespace dryfit::training {
+
+FrozenModel::FrozenModel(const Job& job, Category category) : model_(job) {
+  std::vector<TensorLabel>& tensors = sim::state().trace.tensors;
+  const std::size_t first = tensors.size();
+  for (models::Parameter* parameter : model_.parts.modules.parameters())
+    parameter->trainable = false;
+  load_checkpoint(model_);
+  engine_ = make_engine(model_);
+  for (TensorLabel& tensor : std::span(tensors).subspan(first)) {
+    if (tensor.category == Category::Weights) tensor.category = category;
+  }
+}
+
+ReferencePolicy::ReferencePolicy(const Job& job) {
+  if (job.objective.reference_model)
+    copy_.emplace(*job.objective.reference_model, Category::ReferenceModel);
+}
+
+}  // namespace dryfit::training

@@ -1,0 +1,19 @@
+#pragma once
+
+// The log-probabilities of a batch's labels, in each of the ways that TRL has had. A number stands
+// for them: they are too small to count, but carry the graph.
+
+#include "training/passes.h"
+
+namespace dryfit::training {
+
+// Through the fused head, for the last `tokens` of each text.
+sim::Tensor fused_log_probs(const Runner& runner, const models::Batch& batch, std::int64_t tokens);
+
+// trl.trainer.utils.selective_log_softmax.
+sim::Tensor selective_log_softmax(const sim::Tensor& logits, LogProbs way);
+
+// entropy_from_logits, for the logs. The kernel gives the entropy at no cost.
+void measure_entropy(const sim::Tensor& logits, LogProbs way);
+
+}  // namespace dryfit::training

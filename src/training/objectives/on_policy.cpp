@@ -1,0 +1,159 @@
+// TRL's GRPO, RLOO and distillation, which train on completions that the model has just written.
+
+#include "sim/autocast.h"
+#include "sim/ops.h"
+#include "sim/recording.h"
+#include "training/fused_head.h"
+#include "training/objectives/frozen_model.h"
+#include "training/objectives/generator.h"
+#include "training/objectives/log_probs.h"
+#include "training/objectives/objective.h"
+#include "training/shards.h"
+
+namespace dryfit::training {
+namespace {
+
+using namespace sim;
+using models::Batch;
+
+// The last hidden states of the completions, with the weight of the head that would read them.
+struct BeforeHead {
+  Tensor hidden;
+  const models::Module* head = nullptr;
+};
+
+class OnPolicy final : public Objective {
+ public:
+  explicit OnPolicy(models::Model& model)
+      : Objective(model), options_(job_.objective), generation_(*options_.generation) {}
+
+  void set_up(const std::function<Engine&()>& make_engine) override {
+    if (job_.parallel.as<Zero>() == nullptr && job_.parallel.as<Fsdp>() == nullptr)
+      move_to_device(model_.parts.modules);
+    if (options_.reference != Reference::None) offloaded += reference_.emplace(job_).offloaded();
+    if (options_.teacher_model)
+      offloaded += teacher_.emplace(*options_.teacher_model, Category::TeacherModel).offloaded();
+    if (has_vllm_on_card(job_)) vllm = vllm_need_of(model_);
+    generator_ = generation_.vllm ? make_vllm(*generation_.vllm, vllm) : make_sampler();
+    if (options_.reward_model)
+      offloaded += reward_.emplace(*options_.reward_model, Category::RewardModel).offloaded();
+    Objective::set_up(make_engine);
+  }
+
+  // Where a generation does not last for whole steps, the next one finds gradients in place.
+  void prepare_to_train(std::size_t place) override {
+    if (place == 0 || lasts() % job_.accumulation != 0)
+      roll_out(job_.batch * generation_.micro_batches, job_.batch, place == 0);
+  }
+
+  void prepare_to_evaluate(const Batch& batch) override {
+    roll_out(batch.inputs.size(0), batch.inputs.size(0), true);
+  }
+
+  Tensor loss(const Batch& batch) override {
+    return teacher_ ? divergence(batch) : log_probs(policy(), batch, true);
+  }
+
+ private:
+  // In micro-batches.
+  std::int64_t lasts() const { return generation_.micro_batches * generation_.iterations; }
+  std::int64_t completion() const { return generation_.completion_at(job_.length); }
+
+  // _generate_and_score_completions.
+  void roll_out(std::int64_t completions, std::int64_t at_a_time, bool updated) {
+    {
+      const auto recording = no_grad();
+      const Scoped phase(state().phase, state().training ? Phase::Generation : state().phase);
+      const Scoped site(state().site, {0, Category::Temporaries});
+      generator_->generate(policy(), completions, updated);
+    }
+    if (teacher_) return;
+    const InScoring scope;
+    const bool is_alike = engine_->passes_are_alike() && state().training;
+    scoring_.run(is_alike, [&] { score(completions, at_a_time); });
+  }
+
+  void score(std::int64_t completions, std::int64_t at_a_time) {
+    const auto pass = [&](const Runner& runner) {
+      const Batch batch = make_batch(at_a_time);
+      // Whole logits last until the next chunk's have been made.
+      const std::int64_t chunks =
+          options_.log_probs != LogProbs::Tiled && completions > at_a_time ? 2 : 1;
+      const auto repeated = standing_for(completions, chunks * at_a_time);
+      Tensor logits;
+      for (std::int64_t chunk = 0; chunk < chunks; ++chunk)
+        log_probs(runner, batch, false, &logits);
+    };
+    if (options_.method == Method::Rloo || job_.accumulation % lasts() != 0) pass(policy());
+    if (reference_) reference_->score(policy(), pass);
+    if (!reward_) return;
+    const Scoped training(state().training, false);
+    const Runner runner = reward_->runner();
+    forward(runner, models::make_batch(runner.job(), completions, job_.length));
+  }
+
+  // _get_per_token_logps_and_entropies, for one chunk. `kept` takes its logits.
+  Tensor log_probs(const Runner& runner, const Batch& batch, bool with_entropy,
+                   Tensor* kept = nullptr) const {
+    if (options_.log_probs == LogProbs::Tiled) {
+      const Autocast autocast(job_.autocast);
+      return fused_log_probs(runner, batch, completion());
+    }
+    Tensor logits = forward_to_logits(runner, batch, completion() + 1);
+    if (kept != nullptr) *kept = logits;
+    const InLoss scope;
+    logits = slice(logits, 1, completion());
+    if (options_.log_probs == LogProbs::Eager) logits = scale(logits);  // by the temperature
+    Tensor result = selective_log_softmax(logits, options_.log_probs);
+    if (with_entropy) measure_entropy(logits, options_.log_probs);
+    return result;
+  }
+
+  BeforeHead before_head(const Runner& runner, const Batch& batch) const {
+    BeforeHead found;
+    found.hidden = forward_to(runner, batch, [&](const Tensor& hidden, const models::Module& head) {
+      found.head = &head;
+      return slice(hidden, 1, completion());
+    });
+    return found;
+  }
+
+  // DistillationTrainer._compute_loss.
+  Tensor divergence(const Batch& batch) {
+    const BeforeHead student = before_head(policy(), batch);
+    BeforeHead teacher;
+    {
+      const InScoring scope;
+      const Scoped training(state().training, false);
+      teacher = before_head(teacher_->runner(), batch);
+    }
+    const InLoss scope;
+    const auto valid_rows = [&](const Tensor& hidden) {
+      const Tensor flat = flatten(hidden, 0, 1);
+      return gather(flat, batch.labels, flat.shape());
+    };
+    const Tensor scored = gather(student.hidden, batch.labels, student.hidden.shape());
+    const Tensor rows = valid_rows(scored);
+    const Tensor teacher_rows = valid_rows(teacher.hidden);
+    return student.head->use(rows, [&](const Tensor& x) {
+      return tiled_divergence(x, student.head->weight().tensor, teacher_rows,
+                              teacher.head->weight().tensor);
+    });
+  }
+
+  const ObjectiveOptions& options_;
+  const Rollouts& generation_;
+  std::optional<ReferencePolicy> reference_;
+  std::optional<FrozenModel> teacher_;
+  std::optional<FrozenModel> reward_;
+  std::unique_ptr<Generator> generator_;
+  Repeated scoring_;
+};
+
+}  // namespace
+
+std::unique_ptr<Objective> make_on_policy(models::Model& model) {
+  return std::make_unique<OnPolicy>(model);
+}
+
+}  // namespace dryfit::training

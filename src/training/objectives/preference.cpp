@@ -1,0 +1,132 @@
+// TRL's DPO, KTO, ORPO and CPO. Any token but a text's first may belong to its completion.
+
+#include "job/releases.h"
+#include "sim/ops.h"
+#include "training/objectives/frozen_model.h"
+#include "training/objectives/log_probs.h"
+#include "training/objectives/objective.h"
+#include "training/shards.h"
+
+namespace dryfit::training {
+namespace {
+
+using namespace sim;
+using models::Batch;
+
+// What a trainer's variables hold after a pass, until its compute_loss returns.
+struct Scored {
+  Tensor log_probs;
+  Tensor logits;   // absent with a fused head
+  Tensor shifted;  // all but each text's last
+};
+
+Tensor without_last_token(const Tensor& logits) { return slice(logits, 1, logits.size(1) - 1); }
+Tensor chosen_half(const Tensor& x) { return narrow(x, 0, x.size(0) / 2); }
+
+// logits[mask], with a mask that is all true.
+Tensor masked_rows(const Tensor& logits, const Batch& batch) {
+  return gather(logits, batch.labels, {logits.size(0) * logits.size(1), logits.size(2)});
+}
+
+// The model is on the device before its engine is made, unless the engine shards it.
+class Unwrapped final : public Engine {
+ public:
+  void step() override {}
+  Bytes paged_bytes() const override { return 0; }
+};
+
+class Preference final : public Objective {
+ public:
+  explicit Preference(models::Model& model) : Objective(model), options_(job_.objective) {}
+
+  void set_up(const std::function<Engine&()>& make_engine) override {
+    const bool is_whole =
+        job_.parallel.as<Zero>() == nullptr && job_.parallel.as<Fsdp>() == nullptr;
+    if (is_whole) move_to_device(model_.parts.modules);
+    if (options_.reference != Reference::None) reference_.emplace(job_);
+    if (options_.precompute_batch > 0 && (is_whole || options_.reference_model)) {
+      Unwrapped unwrapped;
+      precompute({model_, unwrapped});
+    }
+    if (reference_) offloaded = reference_->offloaded();
+    Objective::set_up(make_engine);
+    if (options_.precompute_batch > 0 && !precomputed_) precompute(policy());
+  }
+
+  Tensor loss(const Batch& batch) override {
+    if (is_experimental(options_.method)) return loss_with_no_reference(batch);
+    if (options_.with_kl) {
+      const InScoring scope;
+      score(policy(), batch);
+    }
+    const Scored own = score(policy(), batch);
+    Scored reference;
+    if (!precomputed_) {
+      reference = reference_->score(policy(), [&](const Runner& runner) {
+        if (options_.with_kl) score(runner, batch);
+        return score(runner, batch);
+      });
+    }
+    if (!own.logits) return own.log_probs;
+    const InLoss scope;
+    Tensor total = own.log_probs;
+    if (options_.with_nll)
+      total = total + cross_entropy(masked_rows(chosen_half(own.shifted), batch), batch.labels);
+    log_metrics(detach(own.shifted), batch);
+    return total;
+  }
+
+ private:
+  // A reference that the script passed in stays. TRL drops the one that it made for FSDP.
+  void precompute(const Runner& policy) {
+    const Batch batch = make_batch(options_.precompute_batch);
+    reference_->score(policy, [&](const Runner& runner) { return score(runner, batch); });
+    precomputed_ = true;
+    if (!job_.model.companions.contains("ref_model")) reference_.reset();
+  }
+
+  Scored score(const Runner& runner, const Batch& batch) const {
+    const std::int64_t length = batch.inputs.size(1);
+    if (options_.log_probs == LogProbs::Tiled) return {fused_log_probs(runner, batch, length - 1)};
+    Scored scored = {.logits = forward_to_logits(runner, batch, length)};
+    const InLoss scope;
+    scored.shifted = without_last_token(scored.logits);
+    if (options_.log_probs == LogProbs::Eager && job_.trl >= trl_since::kShiftsPreferenceLogits)
+      scored.shifted = contiguous(scored.shifted);
+    scored.log_probs = selective_log_softmax(scored.shifted, options_.log_probs);
+    return scored;
+  }
+
+  // The entropy, and the mean of the chosen and of the rejected texts' logits.
+  void log_metrics(const Tensor& logits, const Batch& batch) const {
+    measure_entropy(logits, options_.log_probs);
+    const Tensor texts =
+        options_.method == Method::Dpo ? chosen_half(logits) : pointwise("index_select", logits);
+    masked_rows(texts, batch);
+  }
+
+  // concatenated_forward of ORPOTrainer and CPOTrainer.
+  Tensor loss_with_no_reference(const Batch& batch) const {
+    const Tensor logits = forward_to_logits(policy(), batch, batch.inputs.size(1));
+    const InLoss scope;
+    Tensor nll;
+    if (options_.with_nll) {
+      const Tensor shifted = contiguous(without_last_token(chosen_half(logits)));
+      nll = cross_entropy(flatten(shifted, 0, 1), batch.labels);
+    }
+    const Tensor log_probs = selective_log_softmax(without_last_token(logits), options_.log_probs);
+    return nll ? nll + log_probs : log_probs;
+  }
+
+  const ObjectiveOptions& options_;
+  std::optional<ReferencePolicy> reference_;
+  bool precomputed_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Objective> make_preference(models::Model& model) {
+  return std::make_unique<Preference>(model);
+}
+
+}  // namespace dryfit::training

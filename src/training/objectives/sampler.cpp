@@ -1,0 +1,112 @@
+// GenerationMixin._sample with a DynamicCache. Only the prompt's pass and the last token's run the
+// model. Between them the cache grows by a few leaps, so the time is the same for any length.
+
+#include "sim/ops.h"
+#include "sim/recording.h"
+#include "training/objectives/generator.h"
+#include "training/shards.h"
+
+namespace dryfit::training {
+namespace {
+
+using namespace sim;
+using models::Batch;
+using models::KvCache;
+
+constexpr std::int64_t kLeaps = 4;
+
+// The variables of the loop, which last into its next round.
+struct Sampled {
+  Tensor logits;
+  Tensor scores;
+  Tensor probabilities;
+};
+
+// TopPLogitsWarper.
+Tensor cut_to_top_p(const Tensor& scores) {
+  const Tensor sorted = pointwise("sort", scores);
+  const Tensor order = pointwise("sort", scores, DType::Int64);
+  {
+    // The segmented sort of CUB: its input's indices, and a second buffer of keys and values.
+    const Tensor indices = pointwise("sort", order);
+    const Tensor buffers =
+        empty("sort", scores.shape().with(0, 3 * scores.size(0)), scores.dtype());
+  }
+  const Tensor cumulative = pointwise("cumsum", pointwise("softmax", sorted));
+  const Tensor removed = pointwise("le", cumulative, DType::Bool);
+  return pointwise("masked_fill", scores, pointwise("scatter", removed), scores.dtype());
+}
+
+void next_token(const Runner& policy, const Batch& batch, KvCache& cache, Sampled& last) {
+  cache.next = 0;
+  const Tensor output = forward_to_logits(policy, batch, 1);
+  const auto label = labelled(Category::Logits);
+  last.logits =
+      compute("next token's logits", {output.size(0), output.size(2)}, DType::Float32, {&output});
+  last.scores =
+      policy.job().objective.generation->sorts_scores ? cut_to_top_p(last.logits) : last.logits;
+  last.probabilities = pointwise("softmax", last.scores);
+  empty_like("multinomial", last.probabilities);
+}
+
+void grow(KvCache& cache, std::int64_t length) {
+  const auto label = labelled(Category::KvCache);
+  for (std::size_t place = 0; place < cache.tensors.size(); ++place) {
+    Tensor& past = cache.tensors[place];
+    const auto scope = inside(state().trace.tensors[past->storage].module);
+    past = compute("cat", past.shape().with(2, cache.kept(place, length - 1) + 1), past.dtype(),
+                   {&past});
+  }
+}
+
+void sample(const Runner& policy, std::int64_t completions) {
+  const Job& job = policy.job();
+  const std::int64_t prompt = job.objective.generation->prompt_at(job.length);
+  const std::int64_t completion = job.objective.generation->completion_at(job.length);
+  KvCache cache = {.windows = cache_windows(job.model)};
+  const Scoped hook(policy.model.parts.hooks.cache, &cache);
+  const Batch prompts = models::make_batch(job, completions, prompt);
+  Sampled last;
+  next_token(policy, prompts, cache, last);
+  if (completion < 2) return;
+  // The last token is sampled and never read.
+  for (std::int64_t leap = 1; leap <= kLeaps; ++leap)
+    grow(cache, prompt + (completion - 2) * leap / kLeaps);
+  const auto label = labelled(Category::Inputs);
+  const Tensor token = empty("input ids", Shape{completions, 1}, DType::Int64);
+  const auto repeated = standing_for(completion - 1, 1);
+  next_token(policy, {token, token, token}, cache, last);
+}
+
+class Sampler final : public Generator {
+ public:
+  void generate(const Runner& policy, std::int64_t completions, bool /*updated*/) override {
+    const Job& job = policy.job();
+    const bool gathers = job.parallel.as<Zero>() != nullptr && job.parallel.shards_weights() &&
+                         job.objective.generation->gathers_weights;
+    const Tensors whole = gathers ? gather_all(policy.model) : Tensors();
+    policy.engine.suspend_hooks(gathers);
+    const bool is_alike = policy.engine.passes_are_alike() && state().training;
+    rounds_.run(is_alike, [&] { sample(policy, completions); });
+    policy.engine.suspend_hooks(false);
+  }
+
+ private:
+  Repeated rounds_;
+};
+
+}  // namespace
+
+std::unique_ptr<Generator> make_sampler() { return std::make_unique<Sampler>(); }
+
+Tensors gather_all(const models::Model& model) {
+  Tensors whole;
+  for (const models::Parameter* weight : weights_of(model.parts.modules)) {
+    const auto scope = inside(weight->module);
+    whole.push_back(flat_buffer("gathered weight", Category::Weights,
+                                stored_elements(*weight, weight->dtype), weight->dtype));
+  }
+  return whole;
+}
+
+}  // namespace dryfit::training

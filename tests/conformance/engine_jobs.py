@@ -1,0 +1,3 @@
+"""Jobs with the finer settings of engines, and with sequences or layers split over devices."""
+
+SETS = {}
