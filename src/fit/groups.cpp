@@ -17,7 +17,7 @@ constexpr std::int64_t kFewestLayers = 32;
 // A shorter text is always faster, so it is cut by more than half only if nothing else will do.
 bool is_cut_within(const Option& option, std::int64_t factor) {
   const Change& change = option.changes.front();
-  return change.setting != "max_length" ||
+  return (change.setting != "max_length" && change.setting != "max_completion_length") ||
          parse_integer(change.to).value_or(0) * factor >= parse_integer(change.from).value_or(0);
 }
 

@@ -18,9 +18,32 @@ Change Start::change(SettingKey setting, std::string to) const {
 }
 
 Changes resplit(const Start& start, std::int64_t batch) {
-  return {start.change("per_device_train_batch_size", batch),
-          start.change("gradient_accumulation_steps",
-                       start.job.batch * start.job.accumulation / batch)};
+  const Job& job = start.job;
+  Changes changes = {
+      start.change("per_device_train_batch_size", batch),
+      start.change("gradient_accumulation_steps", job.batch * job.accumulation / batch)};
+  if (job.objective.generation && start.settings.has("steps_per_generation")) {
+    changes.push_back(
+        start.change("steps_per_generation",
+                     ceil_div(job.batch * job.objective.generation->micro_batches, batch)));
+  }
+  return changes;
+}
+
+Changes with_length(const Start& start, std::int64_t tokens) {
+  Changes changes = {start.change(length_key(start.job), tokens)};
+  // Or the prompt would get what the completion gives up.
+  if (start.job.objective.generation && start.settings.has("max_length")) {
+    Change& prompt = changes.emplace_back(start.change("max_prompt_length", ""));
+    prompt.to = prompt.from;
+  }
+  return changes;
+}
+
+Lever one_switch(const Start& start, bool offered, SettingKey setting, std::string to,
+                 Effect effect) {
+  if (!offered) return {Lever::Kind::Choice};
+  return {Lever::Kind::Choice, {{{start.change(setting, std::move(to))}, effect}}};
 }
 
 Settings as_flags(const Changes& changes) {

@@ -5,6 +5,7 @@
 
 #include "job/job.h"
 #include "job/settings.h"
+#include "job/vllm.h"
 #include "training/checkpointing.h"
 
 namespace dryfit {
@@ -43,6 +44,7 @@ struct Start {
   Settings settings;
   Job job;
   training::BlockCount blocks;
+  std::optional<VllmNeed> vllm;
 
   Change change(SettingKey setting, std::string to) const;
   Change change(SettingKey setting, std::int64_t to) const {
@@ -59,6 +61,16 @@ std::vector<Lever> spending_levers(const Start& start);
 
 // The same sequences a step, in micro-batches of `batch`.
 Changes resplit(const Start& start, std::int64_t batch);
+
+// The setting that makes its texts shorter or longer.
+inline SettingKey length_key(const Job& job) {
+  return job.objective.generation ? SettingKey("max_completion_length") : SettingKey("max_length");
+}
+Changes with_length(const Start& start, std::int64_t tokens);
+
+// Offers nothing unless `offered`.
+Lever one_switch(const Start& start, bool offered, SettingKey setting, std::string to,
+                 Effect effect = Effect::SameTraining);
 
 // A lever of dryfit.apply, for which frameworks have no flag.
 inline bool is_applied(const Change& change) {

@@ -37,9 +37,9 @@ Maximized maximize(Trials& trials, bool length) {
     throw Error(
         "--maximize length is for a model that reads or writes text. Give --maximize batch.");
   const Setting& setting =
-      (length ? SettingKey("max_length") : SettingKey("per_device_train_batch_size")).setting();
+      (length ? length_key(job) : SettingKey("per_device_train_batch_size")).setting();
   const auto with = [&](std::int64_t value) {
-    Changes changes = {start.change(setting, value)};
+    Changes changes = length ? with_length(start, value) : Changes{start.change(setting, value)};
     if (!length && start.settings.is_given("global_batch_size"))
       changes.push_back(
           start.change("global_batch_size", value * job.accumulation * job.parallel.ranks));
@@ -53,8 +53,8 @@ Maximized maximize(Trials& trials, bool length) {
     return fits(from) ? largest_that(fits, from, job.varied_lengths ? 0 : kProbesBeyondTheEdge) : 0;
   };
 
-  const auto least =
-      std::max(static_cast<std::int64_t>(setting.least), length ? image_tokens(job) : 0);
+  const auto least = std::max(static_cast<std::int64_t>(setting.least),
+                              length && !job.objective.generation ? image_tokens(job) : 0);
   const std::int64_t value = largest({}, least);
   const bool is_limit = value > 0 && !trials.run(with(value + 1)).valid;
   Maximized found = {{std::string(setting.name), value, is_limit}, with(value)};

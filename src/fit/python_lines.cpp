@@ -21,6 +21,12 @@ bool gaudi(const Job& job) { return job.device.runtime == Runtime::Gaudi; }
 // optimum-habana's trainer passes on the generation config of a model that has one.
 bool gaudi_causal(const Job& job) { return gaudi(job) && job.task == Task::CausalLm; }
 
+std::string trl_config_class(Method method) {
+  if (method == Method::Reward) return "RewardConfig";
+  if (method == Method::Distillation) return "DistillationConfig";
+  return fmt::format("{}Config", title_of(method == Method::Simpo ? Method::Cpo : method));
+}
+
 struct LineRow {
   bool (*applies)(const Job&);
   SettingKey setting;
@@ -79,6 +85,15 @@ constexpr LineRow kLineRows[] = {
 
   {trl, "max_length", kInArguments, "max_length={v}"},
   {trl, "loss_type", kInArguments, "loss_type={v}"},
+  {trl, "precompute_ref_log_probs", kInArguments, "{name}={v}"},
+  {trl, "max_completion_length", kInArguments, "{name}={v}"},
+  {trl, "num_generations", kInArguments, "{name}={v}"},
+  {trl, "generation_batch_size", kInArguments, "{name}={v}"},
+  {trl, "steps_per_generation", kInArguments, "{name}={v}"},
+  {trl, "ds3_gather_for_generation", kInArguments, "{name}={v}"},
+  {trl, "vllm_enable_sleep_mode", kInArguments, "{name}={v}"},
+  {trl, "vllm_gpu_memory_utilization", kInArguments, "{name}={v}"},
+  {trl, "vllm_max_model_length", kInArguments, "{name}={v}"},
   {trainer, "per_device_train_batch_size", kInArguments, "{name}={v}"},
   {trainer, "gradient_accumulation_steps", kInArguments, "{name}={v}"},
   {trainer, "per_device_eval_batch_size", kInArguments, "{name}={v}"},
@@ -142,7 +157,7 @@ std::string loader_of(const Job& job) {
 
 std::string filled(std::string_view pattern, const Change& change, const Job& job) {
   const Names sides = split(change.to, "x");
-  const std::string arguments = trl(job)         ? "SFTConfig"
+  const std::string arguments = trl(job)         ? trl_config_class(job.objective.method)
                                 : sentences(job) ? "SentenceTransformerTrainingArguments"
                                 : gaudi(job)     ? "GaudiTrainingArguments"
                                                  : "TrainingArguments";

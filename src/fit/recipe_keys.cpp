@@ -75,6 +75,16 @@ constexpr KeyRow kKeyRows[] = {
   {kTrl, "loss_type", "loss_type"},
   {kTorchtune, "loss_type", R"(loss._component_="torchtune.modules.loss.LinearCrossEntropyLoss")", "split_nll"},
 
+  {kTrl, "precompute_ref_log_probs", "precompute_ref_log_probs"},
+  {kTrl, "max_completion_length", "max_completion_length"},
+  {kTrl, "num_generations", "num_generations"},
+  {kTrl, "generation_batch_size", "generation_batch_size"},
+  {kTrl, "steps_per_generation", "steps_per_generation"},
+  {kTrl, "ds3_gather_for_generation", "ds3_gather_for_generation"},
+  {kTrl, "vllm_enable_sleep_mode", "vllm_enable_sleep_mode"},
+  {kTrl, "vllm_gpu_memory_utilization", "vllm_gpu_memory_utilization"},
+  {kTrl, "vllm_max_model_length", "vllm_max_model_length"},
+
   {kArguments | kFactory, "optim", "optim"},
   {kAxolotl, "optim", "optimizer"},
   {kTorchtune, "optim", "optimizer.fused=true", "adamw_torch_fused"},

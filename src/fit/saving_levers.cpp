@@ -25,12 +25,6 @@ bool has_bitsandbytes(const Job& job) {
   return is_gpu_under_pytorch(job) && job.device.runtime == Runtime::Cuda;
 }
 
-Lever one_switch(const Start& start, bool offered, SettingKey setting, std::string to,
-                 Effect effect = SameTraining) {
-  if (!offered) return {Choice};
-  return {Choice, {{{start.change(setting, std::move(to))}, effect}}};
-}
-
 Lever halves(const Start& start, SettingKey setting, std::int64_t size,
              Effect effect = SameTraining) {
   Lever lever = {Amount};
@@ -80,11 +74,16 @@ Lever loss(const Start& start) {
   if (job.task != Task::CausalLm || job.loss != Loss::Whole || job.liger ||
       !is_gpu_under_pytorch(job))
     return lever;
+  const bool is_sft = job.objective.method == Method::Sft;
+  if (!is_sft &&
+      (job.objective.log_probs == LogProbs::Tiled || is_experimental(job.objective.method)))
+    return lever;
   if (job.framework == Framework::Plain)
     lever.options.push_back({{start.change("loss_type", "split_nll")}});
-  if (job.framework == Framework::Trl && job.trl >= trl_since::kChunkedLoss)
+  if (is_sft && job.framework == Framework::Trl && job.trl >= trl_since::kChunkedLoss)
     lever.options.push_back({{start.change("loss_type", "chunked_nll")}});
-  if (!job.applied.chunked_loss) lever.options.push_back({{start.change("chunked_loss", "true")}});
+  if (is_sft && !job.applied.chunked_loss)
+    lever.options.push_back({{start.change("chunked_loss", "true")}});
   if (job.uses_trainer() && job.transformers >= transformers_since::kLiger &&
       job.device.capability >= 75 && liger_patches(job.model) != nullptr)
     lever.options.push_back({{start.change("use_liger_kernel", "true")}});
@@ -202,12 +201,14 @@ Lever length(const Start& start) {
   Lever lever = {Amount};
   if (!reads_text(start.job.model)) return lever;
   // Eight round lengths between one power of two and the next.
-  for (std::int64_t tokens = start.job.length; tokens > kShortest;) {
+  const std::optional<Rollouts>& rollouts = start.job.objective.generation;
+  for (std::int64_t tokens = rollouts ? rollouts->completion : start.job.length;
+       tokens > kShortest;) {
     const auto step = std::max<std::int64_t>(
         static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(tokens - 1))) / 8,
         kShortest);
     tokens = (tokens - 1) / step * step;
-    lever.options.push_back({{start.change("max_length", tokens)}, DifferentTraining});
+    lever.options.push_back({with_length(start, tokens), DifferentTraining});
   }
   return lever;
 }
@@ -270,6 +271,7 @@ std::vector<Lever> saving_levers(const Start& start) {
       halves(start, "per_device_train_batch_size", job.task == Task::Embedding ? job.batch : 0,
              DifferentTraining),
   };
+  for (Lever& lever : objective_levers(start)) levers.push_back(std::move(lever));
   for (Lever& lever : sharding_levers(start)) levers.push_back(std::move(lever));
   return levers;
 }

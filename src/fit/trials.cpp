@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "fit/step_time.h"
 #include "plan/estimate.h"
+#include "plan/planner.h"
 #include "plan/shared_memory.h"
 #include "plan/variation.h"
 
@@ -34,6 +35,7 @@ Trials::Trials(const JobSources& sources, const ModelConfig& model, Margin margi
   start_.job = load_job(start_.settings, model_);
   const SimulatedJob simulated = simulate_for_verdict(start_.job);
   start_.blocks = simulated.blocks;
+  start_.vllm = simulated.vllm;
   time_ = step_time(start_.job, simulated);
   done_[""] = judge(start_.job, simulated);
 }
@@ -59,7 +61,7 @@ Trial Trials::judge(Job job, const SimulatedJob& simulated) const {
                !simulated.vllm_refusal(job) &&
                trial.peak + card.outside.high + margin <= card.capacity;
   if (!trial.fits || is_estimated(job)) return trial;
-  trial.fits = job_fits(job, trace, margin);
+  trial.fits = job_fits(job, trace, margin) && fits_with_long_prompts(job);
   // The replays at other lengths are not counted. They come with the trials near the limit, which
   // are the ones that a search must not run out of patience for.
   trial.work *= 2;

@@ -55,9 +55,9 @@ class Reading {
     });
     std::vector<Recipe> all;
     const auto take = [&](Recipe recipe) {
-      read_document(recipe.dialect, recipe.document, settings_);
       if (recipe.dialect == Dialect::Trainer && settings_.program.empty())
         check_recipe_name(recipe.path, settings_);
+      read_document(recipe.dialect, recipe.document, settings_);
       all.push_back(std::move(recipe));
     };
     std::optional<Recipe> deepspeed;

@@ -43,15 +43,35 @@ Names words_in(std::string_view name) { return split(to_lower(name), "_-./\\+~ "
 
 std::string_view other_training(std::string_view word) {
   static constexpr std::pair<std::string_view, std::string_view> kKinds[] = {
-      {"dpo kto orpo cpo simpo ipo bco mpo tpo sdpo onlinedpo", "preference training"},
-      {"grpo gspo dapo ppo rloo xpo nash nashmd reinforce rl rlhf rlvr", "reinforcement training"},
-      {"reward rm prm", "a reward model"},
+      {"dpo kto orpo cpo simpo ipo bco mpo tpo sdpo", "preference training"},
+      {"ppo", "PPO"},
+      {"onlinedpo", "online DPO"},
+      {"grpo gspo dapo rloo xpo nash nashmd reinforce rl rlhf rlvr", "reinforcement training"},
+      {"reward rm", "a reward model"},
+      {"prm", "a process reward model"},
       {"distill distillation kd gkd minillm sdft", "distillation"},
       {"dreambooth controlnet diffusion sdxl flux", "a diffusion model"}};
   for (const auto& [words, kind] : kKinds) {
     if (is_among(word, words)) return kind;
   }
   return {};
+}
+
+std::optional<Method> method_named(std::string_view word) {
+  static constexpr std::pair<std::string_view, Method> kNames[] = {
+      {"dpo ipo mpo", Method::Dpo},
+      {"kto", Method::Kto},
+      {"orpo", Method::Orpo},
+      {"cpo", Method::Cpo},
+      {"simpo", Method::Simpo},
+      {"grpo gspo dapo", Method::Grpo},
+      {"rloo", Method::Rloo},
+      {"reward rm", Method::Reward},
+      {"distill distillation", Method::Distillation}};
+  for (const auto& [words, method] : kNames) {
+    if (is_among(word, words)) return method;
+  }
+  return std::nullopt;
 }
 
 bool is_off(const Document::Key& key) {

@@ -3,6 +3,7 @@
 // What the words of a name give away, for keys and scripts that dryfit does not know.
 
 #include "input/document.h"
+#include "job/objective.h"
 
 namespace dryfit {
 
@@ -11,6 +12,8 @@ Names words_in(std::string_view name);
 
 // What a word such as "dpo" stands for, to complete "asks for". Empty for any other word.
 std::string_view other_training(std::string_view word);
+// Of those words, the ones that name a method of TRL which is modelled.
+std::optional<Method> method_named(std::string_view word);
 
 // False, none or zero.
 bool is_off(const Document::Key& key);

@@ -14,11 +14,15 @@ constexpr std::string_view kOtherFrameworks =
     "unsloth swift verl openrlhf litgpt megatron nemo torchtitan xtuner colossalai composer "
     "llmfoundry autotrain oumi mlx_lm diffusers";
 
+// TRL's, whose names say nothing else.
+constexpr std::string_view kOtherTrainers =
+    "gold gmpo ssd asyncgrpo asyncdistillation iwopd serverdistillation";
+
 [[noreturn]] void refuse_program(const std::string& place, const std::string& name,
                                  std::string_view what) {
   throw Error(
-      "{}: {} looks like {}, which is not modelled. Use `dryfit run`, or add --ignore {} if it is "
-      "plain fine-tuning with the Trainer.",
+      "{}: {} looks like {}, which is not modelled. Use `dryfit run --gpu GPU -- COMMAND`, or add "
+      "--ignore {} if it is plain fine-tuning with the Trainer.",
       printable(place), printable(name), what, printable(name));
 }
 
@@ -32,37 +36,54 @@ Names parts_of(const std::string& program) {
   return parts;
 }
 
-// By the file's name, or else its folder's.
-std::string_view kind_by_name(const Names& parts) {
-  const Names words = words_in(parts.back());
-  for (const std::string& word : words) {
-    if (const std::string_view kind = other_training(word); !kind.empty()) return kind;
-  }
-  const bool supervised = std::ranges::count(words, "sft") > 0;
-  return parts.size() > 1 && !supervised ? other_training(parts[parts.size() - 2]) : "";
+// The word for another training than SFT in the file's name, or else its folder's. One that is not
+// modelled comes first.
+std::string training_word(const Names& parts) {
+  Names words = words_in(parts.back());
+  const auto has = [&](std::string_view word) { return std::ranges::count(words, word) > 0; };
+  if (has("online") && has("dpo")) return "onlinedpo";
+  const bool supervised = has("sft");
+  std::erase_if(words, [](const std::string& word) { return other_training(word).empty(); });
+  std::stable_partition(words.begin(), words.end(),
+                        [](const std::string& word) { return !method_named(word); });
+  if (!words.empty()) return words.front();
+  const std::string& folder = parts[parts.size() - std::min<std::size_t>(parts.size(), 2)];
+  return supervised || other_training(folder).empty() ? "" : folder;
 }
 
-// Its imports, and the trainers that it constructs.
-void check_source(const std::string& text, const Origin& origin, const std::string& name) {
+// By the trainers that it constructs. Other frameworks and methods are refused.
+std::optional<Method> method_in_source(const std::string& text, const Origin& origin,
+                                       const std::string& name) {
+  std::optional<Method> found;
+  bool imports_trl = false;
+  std::string_view kind;
   for (const std::string& line : split(text, "\n")) {
     const Names words = split(line.substr(0, line.find('#')), " .=,");
-    if (words.size() > 1 && is_among(words[0], "import from") &&
-        is_among(words[1], kOtherFrameworks))
-      refuse_program(origin.place, name, "a script for the framework " + words[1]);
+    if (words.size() > 1 && is_among(words[0], "import from")) {
+      if (is_among(words[1], kOtherFrameworks))
+        refuse_program(origin.place, name, "a script for the framework " + words[1]);
+      imports_trl |= words[1] == "trl";
+    }
     for (const std::string& word : words) {
       const std::size_t end = word.find("Trainer(");
-      if (end == std::string::npos) continue;
-      if (const std::string_view kind = other_training(to_lower(word.substr(0, end)));
-          !kind.empty())
-        refuse_program(origin.place, name, kind);
+      const std::string trainer = end == std::string::npos ? "" : to_lower(word.substr(0, end));
+      if (other_training(trainer).empty() && !is_among(trainer, kOtherTrainers)) continue;
+      kind = other_training(trainer);
+      found = method_named(trainer);
+      if (!found)
+        refuse_program(origin.place, name, "a script for " + word.substr(0, end) + "Trainer");
     }
   }
+  if (found && !imports_trl)
+    refuse_program(origin.place, name, fmt::format("{} outside TRL", kind));
+  return found;
 }
 
-void refuse_others(const Origin& origin, const Names& parts, Files& files,
-                   const Settings& settings) {
+// Gives the method, where the script is for another than SFT. Returns whether it is surely TRL's.
+bool find_method(const Origin& origin, const Names& parts, bool is_of_trl, Files& files,
+                 Settings& settings) {
   const std::string name = origin.key.substr(origin.key.find_last_of("/\\") + 1);
-  if (settings.is_ignored(name)) return;
+  if (settings.is_ignored(name)) return false;
   Names signs = words_in(parts.back());
   // The top of an absolute path is someone's disk, and says nothing.
   if (!origin.key.starts_with('/')) signs.push_back(parts.front());
@@ -70,15 +91,27 @@ void refuse_others(const Origin& origin, const Names& parts, Files& files,
     if (is_among(word, kOtherFrameworks))
       refuse_program(origin.place, name, "part of the framework " + word);
   }
-  if (const std::string_view kind = kind_by_name(parts); !kind.empty())
-    refuse_program(origin.place, name, kind);
   if (parts.back().find("text_to_image") != std::string::npos)
     refuse_program(origin.place, name, other_training("diffusion"));
 
   const auto path =
       origin.key.ends_with(".py") ? find_named_file(origin.key, origin) : std::nullopt;
-  if (std::error_code absent; path && std::filesystem::file_size(*path, absent) <= kLargestRecipe)
-    check_source(files.text(path->string(), "script"), origin, name);
+  if (std::error_code absent; path && std::filesystem::file_size(*path, absent) <= kLargestRecipe) {
+    if (const auto method = method_in_source(files.text(path->string(), "script"), origin, name)) {
+      settings.suggest("method", name_of(*method), "the trainer that the script makes");
+      return is_of_trl;
+    }
+  }
+  const std::string word = training_word(parts);
+  if (word.empty() || settings.is_flag("method")) return is_of_trl && !word.empty();
+  const std::optional<Method> method = method_named(word);
+  if (!method) refuse_program(origin.place, name, other_training(word));
+  settings.suggest("method", name_of(*method), "the script's name says so");
+  if (is_of_trl) return true;
+  settings.doubt("method", fmt::format("{} is planned as TRL's {}, going by its name alone. Give "
+                                       "--method, or --ignore {} if it is plain fine-tuning.",
+                                       printable(name), title_of(*method), printable(name)));
+  return false;
 }
 
 // The example scripts of Transformers, with their own defaults for the length.
@@ -114,11 +147,11 @@ Program recognise_program(const Origin& origin, Files& files, Settings& settings
   if (is_among(name, "llamafactory-cli lmf") || (is_in("llamafactory") && name == "cli"))
     return {Dialect::LlamaFactory, "train"};
   if (name == "axolotl") return {Dialect::Axolotl, "train"};
-  if (name != "trl") refuse_others(origin, parts, files, settings);
 
   const bool in_scripts = parts.size() > 2 && parts[parts.size() - 2] == "scripts" &&
                           is_among(parts[parts.size() - 3], "trl examples");
-  if (name == "trl" || (in_scripts && name.starts_with("sft"))) {
+  if (name == "trl" || find_method(origin, parts, in_scripts, files, settings) ||
+      (in_scripts && name.starts_with("sft"))) {
     settings.program = "TRL";
     settings.suggest("framework", "trl", "the launch line's");
   }
@@ -130,17 +163,21 @@ Program recognise_program(const Origin& origin, Files& files, Settings& settings
   }
   suggest_for_example(name, settings);
   return {settings.program == "TRL" ? std::optional(Dialect::Trainer) : std::nullopt,
-          name == "trl" ? "sft" : ""};
+          name == "trl" ? "sft dpo kto reward grpo rloo distillation" : ""};
 }
 
-void check_recipe_name(const std::string& path, const Settings& settings) {
+void check_recipe_name(const std::string& path, Settings& settings) {
   const Names parts = split(to_lower(path), "/\\");
   if (parts.empty()) return;
   const std::string name = std::filesystem::path(path).filename().string();
+  const std::string word = training_word(parts);
   // Many a plain job trains on distilled texts, and is named for them.
-  const std::string_view kind = kind_by_name(parts);
-  if (!kind.empty() && kind != other_training("distill") && !settings.is_ignored(name))
-    refuse_program(path, name, kind);
+  if (word.empty() || other_training(word) == other_training("distill") ||
+      settings.is_ignored(name) || settings.has("method"))
+    return;
+  const std::optional<Method> method = method_named(word);
+  if (!method) refuse_program(path, name, other_training(word));
+  settings.suggest("method", name_of(*method), "the recipe's name says so");
 }
 
 std::optional<Document> shipped_accelerate_config(const Document::Key& name) {

@@ -17,7 +17,7 @@ struct Program {
 Program recognise_program(const Origin& origin, Files& files, Settings& settings);
 
 // Throws Error for a recipe that is filed under another kind of training, as in dpo/config.yaml.
-void check_recipe_name(const std::string& path, const Settings& settings);
+void check_recipe_name(const std::string& path, Settings& settings);
 
 // The Accelerate config that TRL ships under this name, such as "zero3".
 std::optional<Document> shipped_accelerate_config(const Document::Key& name);

@@ -1,5 +1,7 @@
 #include "input/script_arguments.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cctype>
 
@@ -78,12 +80,16 @@ class ArgumentReader {
 
   Origin origin(std::string key) const { return {Origin::Kind::Launch, place_, std::move(key)}; }
 
-  void expect(std::string_view command) {
-    if (const std::string word = next().text; word != command) {
+  // One of `commands`. Those of TRL name the method.
+  void expect(std::string_view commands) {
+    const std::string word = next().text;
+    if (!is_among(word, commands)) {
       throw Error(
           "{0}: `{1} {2}` is not modelled. dryfit reads `{1} {3}`; for the rest, use `dryfit run`.",
-          printable(place_), printable(line_.program), printable(word), command);
+          printable(place_), printable(line_.program), printable(word),
+          fmt::join(split(commands, " "), "|"));
     }
+    if (word != "train") settings_.set("method", word, origin("its command"));
   }
 
   void read_loose(const ShellWord& word) {

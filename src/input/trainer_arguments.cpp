@@ -151,22 +151,6 @@ void read_script_spellings(Reader& reader) {
   }
 }
 
-void refuse_other_training(Reader& reader) {
-  reader.refuse(
-      "beta max_prompt_length max_completion_length num_generations *_samples_per_prompt use_vllm "
-      "reward_* dpo_* kto_* "
-      "grpo_* ppo_* rlhf_* precompute_ref_* actor_rollout_ref.*",
-      "preference or reinforcement training");
-  reader.refuse("teacher_model* ref_model*", "a second model");
-  for (const auto& [name, key] :
-       Document(reader.document)
-           .extract("*stage *task *method *type *algorithm *algo *mode trainer")
-           .keys) {
-    if (const std::string_view kind = other_training(as_name(key.text)); !kind.empty())
-      reader.refuse(name, kind);
-  }
-}
-
 }  // namespace
 
 void doubt_no_limit(Reader& reader, std::string_view names) {
@@ -212,7 +196,7 @@ void read_training_arguments(Reader& reader) {
 void read_trainer(Reader& reader) {
   Document& document = reader.document;
   Settings& settings = reader.settings;
-  refuse_other_training(reader);
+  read_method(reader);
   if (document.has_any(
           "use_peft packing dataset_text_field dataset_mixture.* dataset_num_proc loss_type"))
     settings.suggest("framework", "trl", "its arguments are TRL's");

@@ -28,7 +28,8 @@ void split_length(Defaults& defaults, Rollouts& generation) {
     settings.suggest("max_prompt_length", std::to_string(*total - generation.completion),
                      "what max_length leaves");
   }
-  generation.prompt_is_guess = !settings.has("max_prompt_length");
+  generation.prompt_is_guess = !settings.has("max_prompt_length") && !settings.is_flag("method") &&
+                               !settings.is_ignored("max_prompt_length");
   const std::int64_t images = image_tokens(job);
   generation.prompt = defaults.value_or<std::int64_t>("max_prompt_length",
                                                       std::to_string(images + kTextBesideImages),
@@ -113,6 +114,11 @@ void resolve_generation(Defaults& defaults, std::int64_t multiple) {
   group_completions(defaults, generation);
   if (defaults.value<bool>("use_vllm", "Transformers generates, with a KV cache that grows")) {
     generation.vllm = resolve_vllm(defaults, generation);
+    // vLLM ends a completion where its cache does. The prompt may be as short as one token.
+    if (const std::int64_t most = generation.vllm->max_length; most > 1) {
+      generation.completion = std::min(generation.completion, most - 1);
+      generation.prompt = std::min(generation.prompt, most - 1);
+    }
   } else {
     generation.sorts_scores = defaults.value<double>("top_p") < 1;
     if (job.parallel.as<Zero>() != nullptr && job.parallel.shards_weights())

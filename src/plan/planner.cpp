@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "core/text.h"
 #include "job/resolve.h"
 #include "job/summary.h"
 #include "plan/estimate.h"
@@ -61,6 +62,14 @@ std::string why_tight(Job job, const Trace& trace) {
 
 }  // namespace
 
+bool fits_with_long_prompts(Job job) {
+  std::optional<Rollouts>& rollouts = job.objective.generation;
+  if (!rollouts || !rollouts->prompt_is_guess) return true;
+  rollouts->prompt += kLongPromptsExcess;
+  job.length = rollouts->length += kLongPromptsExcess;
+  return fits_its_card(std::move(job));
+}
+
 Plan plan_at(Job job, std::optional<Bytes> capacity) {
   const bool estimated = is_estimated(job);
   SimulatedJob simulated =
@@ -71,6 +80,13 @@ Plan plan_at(Job job, std::optional<Bytes> capacity) {
                                      : assess_job(job, simulated.trace, capacity);
   Plan plan = {std::move(assessed.assessment), job.device, simulated.parameters, job.assumptions};
   if (assessed.only_variation_fails) plan.warnings.push_back(why_tight(job, simulated.trace));
+  if (plan.verdict == Verdict::Fits && !fits_with_long_prompts(job)) {
+    job.diagnostics.push_back(unsure(
+        Code::NoLength, "max_prompt_length",
+        fmt::format("TRL cuts no prompt, and this job does not fit with prompts that are {} tokens "
+                    "longer than assumed. Give the longest with --max_prompt_length.",
+                    with_commas(kLongPromptsExcess))));
+  }
   plan.host = host_need(job.parallel, simulated.host);
   plan.method = name_of(job.objective.method);
   plan.devices = job.parallel.ranks;

@@ -13,4 +13,8 @@ Plan plan_at(Job job, std::optional<Bytes> capacity);
 // out.
 std::vector<Device> cards_that_fit(const Settings& settings, const Job& reference, Bytes allocated);
 
+// Where the length of a real job's prompts is not known, it must also fit with so many more tokens.
+inline constexpr std::int64_t kLongPromptsExcess = 1536;
+bool fits_with_long_prompts(Job job);
+
 }  // namespace dryfit

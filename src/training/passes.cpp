@@ -36,19 +36,18 @@ Output copied(Output output) {
   return output;
 }
 
-// A trainer may have put its own autocast around the call, and then its cache lasts longer.
-Output under_autocast(const models::Model& model, const models::Batch& batch) {
-  if (state().autocast) return model.forward(batch);
-  const Autocast autocast(model.parts.job.forward_autocast());
-  return model.forward(batch);
-}
-
 Output through_wrappers(const Runner& runner, const models::Batch& batch, bool gives_logits) {
   const Job& job = runner.job();
   runner.engine.begin_forward();
-  Output output = under_autocast(runner.model, batch);
+  const std::optional<DType> dtype =
+      runner.through_accelerate ? job.forward_autocast() : std::nullopt;
+  std::optional<Autocast> autocast;
+  // A trainer may have put its own around the call, whose cache then lasts longer.
+  if (!state().autocast) autocast.emplace(dtype);
+  Output output = runner.model.forward(batch);
+  autocast.reset();
   if (gives_logits) output.logits = {std::exchange(output.loss, {})};
-  if (job.forward_autocast() && job.uses_trainer()) output = converted_to_fp32(job, output);
+  if (dtype && job.uses_trainer()) output = converted_to_fp32(job, output);
   if (copies_outputs(job)) output = copied(std::move(output));
   runner.engine.end_forward();
   return output;

@@ -10,6 +10,7 @@ namespace dryfit::training {
 struct Runner {
   models::Model& model;
   Engine& engine;
+  bool through_accelerate = true;  // whose wrapper autocasts, and widens the output
 
   const Job& job() const { return model.parts.job; }
 };

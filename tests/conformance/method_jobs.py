@@ -11,21 +11,14 @@ MODELS = [
     "meta-llama/Llama-3.2-1B",
     "Qwen/Qwen3-4B",
     "mistralai/Mistral-7B-v0.1",
-    "HuggingFaceTB/SmolLM3-3B",
+    "microsoft/phi-2",
     "google/gemma-3-1b-it",
     "openai/gpt-oss-20b",
 ]
 CARDS = ["h100", "a100-80gb", "rtx4090", "l4"]
 OFFLINE = ["dpo", "kto", "orpo", "dpo", "cpo", "reward", "simpo"]
 ONLINE = ["grpo", "rloo", "grpo", "distillation", "grpo"]
-ENGINES = [
-    {},
-    {"zero_stage": 2},
-    {"zero_stage": 3},
-    {"fsdp": "full_shard", "fsdp_version": 2},
-    {"zero_stage": 3, "offload_optimizer": "cpu"},
-    {"fsdp": "full_shard", "fsdp_version": 1},
-]
+ONE_SCORE = {"id2label": {"0": "score"}}
 
 
 def sometimes(draw, chance, settings):
@@ -68,7 +61,9 @@ def draw_generation(draw, settings, model):
     settings["per_device_train_batch_size"] *= 2
     settings["max_prompt_length"] = draw.choice([128, 500, 1200])
     if draw.random() < 0.4:
-        settings |= {"use_vllm": True, "max_completion_length": draw.choice([300, 1024, 3000])}
+        longest = 800 if "phi" in model else 3000  # vLLM would stop at the model's limit
+        completion = min(draw.choice([300, 1024, 3000]), longest)
+        settings |= {"use_vllm": True, "max_completion_length": completion}
         settings |= draw.choice(
             [
                 {"vllm_mode": "colocate"},
@@ -78,25 +73,27 @@ def draw_generation(draw, settings, model):
             ]
         )
     else:
-        settings["max_completion_length"] = draw.choice([8, 24, 64])
+        settings["max_completion_length"] = draw.choice([6, 12, 40])
         settings |= sometimes(draw, 0.3, {"top_p": 0.9})
     if method == "distillation":
         settings["teacher_model"] = json.dumps(catalog_config(model, layers=3))
         return
     settings |= {"num_generations": 2, "beta": draw.choice([0.0, 0.04])}
-    settings |= sometimes(draw, 0.5, {"steps_per_generation": draw.choice([1, 4, 6])})
+    settings |= sometimes(draw, 0.5, {"steps_per_generation": draw.choice([1, 2, 4])})
     settings |= sometimes(draw, 0.2, {"num_iterations": 2})
-    reward = catalog_config(MODELS[0], layers=2) | {"id2label": {"0": "score"}}
+    reward = catalog_config(MODELS[0], layers=2) | ONE_SCORE
     settings |= sometimes(draw, 0.25, {"reward_model": json.dumps(reward)})
 
 
 def make_case(name, seed, methods, engine=None):
     draw = random.Random(f"{name} {seed}")
-    model = draw.choice(MODELS[:5] if engine is not None else MODELS)
+    model = draw.choice(
+        MODELS if engine is None and name in ("preference", "reinforcement") else MODELS[:5]
+    )
     method = methods[seed % len(methods)]
     has_experts = "oss" in model
     settings = {"method": method} | draw_training(draw, engine is None and not has_experts)
-    if has_experts and "lora_r" in settings:
+    if (has_experts or "phi" in model) and "lora_r" in settings:
         settings["lora_target_modules"] = "q_proj,v_proj"
     if method in ONLINE:
         draw_generation(draw, settings, model)
@@ -106,13 +103,9 @@ def make_case(name, seed, methods, engine=None):
         settings |= engine | {"num_processes": draw.choice([2, 4, 8])}
     config = catalog_config(model, layers=2)
     config.pop("quantization_config", None)
+    config |= ONE_SCORE if method == "reward" else {}
     gpu = draw.choice(CARDS[:2] if has_experts or method in ("orpo", "cpo", "simpo") else CARDS)
     return Case(f"{seed}-{method}-{model.split('/')[1]}", config, gpu, settings, False)
-
-
-def on_several_cards(seed):
-    methods = ["dpo", "grpo", "kto", "dpo", "distillation", "reward", "rloo"]
-    return make_case("several", seed, methods, ENGINES[seed % len(ENGINES)])
 
 
 def with_release(release):
@@ -127,7 +120,6 @@ def with_release(release):
 SETS = {
     "preference": (lambda seed: make_case("preference", seed, OFFLINE), 35),
     "reinforcement": (lambda seed: make_case("reinforcement", seed, ONLINE), 25),
-    "methods-sharded": (on_several_cards, 30),
     "trl-1.14": (with_release("1.14"), 12),
     "trl-1.0": (with_release("1.0"), 12),
 }

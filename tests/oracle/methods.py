@@ -25,7 +25,7 @@ PASSED_ON = """max_length beta cpo_alpha disable_dropout precompute_ref_log_prob
 precompute_ref_batch_size max_completion_length num_generations generation_batch_size use_vllm
 steps_per_generation ds3_gather_for_generation vllm_mode vllm_gpu_memory_utilization
 vllm_enable_sleep_mode vllm_max_model_length activation_offloading"""
-ROWS = 8  # steps' worth, which leaves room for a generation of several steps
+ROWS = 12  # steps' worth, which leaves room for generations of several steps
 
 
 def trainer_classes(job):
@@ -77,7 +77,7 @@ def pad_prompts(trainer):
     trainer.processing_class.__class__.__call__ = tokenize
 
 
-def run(folder, job, options):
+def run(folder, job, options, count_parameters):
     import datasets
 
     method = job["method"]
@@ -94,9 +94,7 @@ def run(folder, job, options):
     others = {"peft_config": loading.lora_config(head)} if "lora_r" in job else {}
     if method == "distillation":
         others["teacher_model"] = write_companion(folder, job, "teacher_model")
-        options["teacher_model_init_kwargs"] = {
-            key: value for key, value in loaded.items() if key in ("dtype", "attn_implementation")
-        }
+        options["teacher_model_init_kwargs"] = {"dtype": str(loaded["dtype"]).split(".")[1]}
     elif "reward_model" in job:
         others["reward_funcs"] = write_companion(folder, job, "reward_model")
     elif method in ("grpo", "rloo"):
@@ -105,6 +103,10 @@ def run(folder, job, options):
         ]
 
     generates = "max_prompt_length" in job
+    if "steps_per_generation" in job or "num_iterations" in job:  # until the third generation
+        each_step = job.get("gradient_accumulation_steps", 1)
+        lasts = job.get("steps_per_generation", each_step) * job.get("num_iterations", 1)
+        options["max_steps"] = max(samples.STEPS, 2 * lasts // each_step + 1)
     count = (ROWS if generates else samples.STEPS + 1) * samples.step_size(job)
     data = datasets.Dataset.from_list(rows_of(job) * count).select(range(count))
     trainer = trainer_class(
@@ -119,5 +121,6 @@ def run(folder, job, options):
         sample_one_word()
         pad_prompts(trainer)
     loading.with_levers(trainer.model, job)
+    counts = count_parameters(trainer.model)  # before FSDP shards them
     trainer.train()
-    return trainer.model
+    return counts

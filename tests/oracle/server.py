@@ -21,7 +21,7 @@ import transformers
 
 from dryfit import values
 from dryfit.run.host import SkippingHostWork
-from oracle import loading, methods, ranks, train
+from oracle import loading, ranks, train
 
 LIBRARIES = {
     "trl": "trl.trainer.sft_trainer",
@@ -65,10 +65,8 @@ def measure(folder):
 def warm_up(folder):
     """Does before the fork what would take each job most of its time."""
     job = json.loads((folder / "request.json").read_text())["job"]
-    if module := LIBRARIES.get(job.get("framework")):
+    if module := LIBRARIES.get("trl" if "method" in job else job.get("framework")):
         importlib.import_module(module)
-    if "method" in job:
-        methods.trainer_classes(job)
     config = transformers.AutoConfig.from_pretrained(folder)
     with contextlib.suppress(ModuleNotFoundError):  # some types use another's classes
         importlib.import_module(type(config).__module__.replace(".configuration_", ".modeling_"))

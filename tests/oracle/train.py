@@ -167,7 +167,7 @@ def train(folder, job):
     framework = "plain" if job.get("keep_outputs", "no") != "no" else job.get("framework")
     options = trainer_options(folder, job)
     if "method" in job:
-        return count_parameters(methods.run(folder, job, options))
+        return methods.run(folder, job, options, count_parameters)
     if framework == "trl":
         return count_parameters(frameworks.run_trl(folder, job, options))
     if job.get("task") == "embedding":

@@ -86,8 +86,10 @@ class Sampler final : public Generator {
                          job.objective.generation->gathers_weights;
     const Tensors whole = gathers ? gather_all(policy.model) : Tensors();
     policy.engine.suspend_hooks(gathers);
+    // PeftModel.generate calls the model inside it, and not the forward that Accelerate wrapped.
+    const Runner inner = {policy.model, policy.engine, !job.lora};
     const bool is_alike = policy.engine.passes_are_alike() && state().training;
-    rounds_.run(is_alike, [&] { sample(policy, completions); });
+    rounds_.run(is_alike, [&] { sample(inner, completions); });
     policy.engine.suspend_hooks(false);
   }
 
