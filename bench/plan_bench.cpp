@@ -127,6 +127,17 @@ BENCHMARK_CAPTURE(Simulate, qlora, kHeaviest);
 BENCHMARK_CAPTURE(Verdict, lora, kLora);
 BENCHMARK_CAPTURE(Verdict, full, "");
 BENCHMARK_CAPTURE(Verdict, qlora, kHeaviest);
+// The same model and batch under TRL, with 4,096 tokens and with 32,768.
+BENCHMARK_CAPTURE(Verdict, trl_sft, "--lora_r 16 --dtype bf16 --framework trl");
+BENCHMARK_CAPTURE(Verdict, trl_dpo, "--lora_r 16 --dtype bf16 --method dpo");
+BENCHMARK_CAPTURE(Verdict, trl_grpo,
+                  "--lora_r 16 --dtype bf16 --method grpo --num_generations 2 --beta 0.04 "
+                  "--max_completion_length 3584");
+BENCHMARK_CAPTURE(Verdict, trl_sft_long,
+                  "--lora_r 16 --dtype bf16 --framework trl --max_length 32768");
+BENCHMARK_CAPTURE(Verdict, trl_grpo_long,
+                  "--lora_r 16 --dtype bf16 --method grpo --num_generations 2 --beta 0.04 "
+                  "--max_prompt_length 512 --max_completion_length 32256");
 BENCHMARK_CAPTURE(Recorded, simulate_lora, Simulate, kLora);
 BENCHMARK_CAPTURE(Recorded, simulate_full, Simulate, "");
 BENCHMARK_CAPTURE(Recorded, simulate_qlora, Simulate, kHeaviest);

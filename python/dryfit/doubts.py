@@ -24,7 +24,9 @@ HARMLESS_ARGUMENTS = re.compile(
     |skip_memory_metrics|resume_from_checkpoint|torch_empty_cache_steps|use_cpu|_n_gpu
     |(activation|gradient)_checkpointing(_kwargs)?|fsdp(_config)?|half_precision_backend
     |model_init_kwargs|trust_remote_code|chat_template_path|truncation_mode|shuffle_dataset
-    |packing_strategy|pad_to_multiple_of|(completion|assistant)_only_loss|prompts|router_mapping""",
+    |packing_strategy|pad_to_multiple_of|(completion|assistant)_only_loss|prompts|router_mapping
+    |generation_batch_size|temperature|top_k|min_p|epsilon(_high)?|(loss|reward)_weights
+    |scale_rewards|mask_truncated_completions|vllm_(server|importance_sampling)_.*""",
     re.VERBOSE,
 )
 HARMLESS_IN_LORA = re.compile(
@@ -64,9 +66,9 @@ def _changed(options: Any) -> Iterator[str]:
             yield field.name
 
 
-def about_arguments(args: Any, stated: list[str]) -> Iterator[Doubt]:
+def about_arguments(args: Any, stated: list[str], method: str | None) -> Iterator[Doubt]:
     kinds = [kind.__name__ for kind in type(args).__mro__ if _package(kind) == "trl"]
-    if kinds and "SFTConfig" not in kinds:
+    if kinds and kinds[0] != "SFTConfig" and not method:
         yield Doubt("method", f"{kinds[0]} is for another kind of training, and is planned as SFT.")
     for name in _changed(args):
         if name == "do_predict":

@@ -18,6 +18,13 @@ use_liger_kernel use_cache max_length max_seq_length packing loss_type deepspeed
 EVALUATION = (
     "per_device_eval_batch_size eval_accumulation_steps batch_eval_metrics prediction_loss_only"
 )
+# TRL's configs of other methods than SFT, and the arguments that only they have.
+METHODS = {f"{name}Config": name.lower() for name in "DPO KTO ORPO CPO Reward GRPO RLOO".split()}
+METHODS["DistillationConfig"] = "distillation"
+OF_METHODS = """beta cpo_alpha disable_dropout precompute_ref_log_probs precompute_ref_batch_size
+sync_ref_model max_prompt_length max_completion_length num_generations steps_per_generation
+num_iterations top_p ds3_gather_for_generation use_vllm vllm_mode vllm_gpu_memory_utilization
+vllm_enable_sleep_mode vllm_max_model_length vllm_tensor_parallel_size teacher_model_name_or_path"""
 # These take no memory, and may be long. The quantisation is read apart.
 LEFT_OUT = {"id2label", "label2id", "quantization_config", "short_factor", "long_factor"}
 # Each package, and the functions of a model's module that it replaces.
@@ -47,8 +54,16 @@ def evaluates(args: Any) -> bool:
     )
 
 
+def method_of(args: Any) -> str | None:
+    """None for SFT, and for a config whose trainer is not modelled."""
+    own = (kind for kind in type(args).__mro__ if kind.__module__.startswith("trl."))
+    return METHODS.get(getattr(next(own, None), "__name__", ""))
+
+
 def settings_of_arguments(args: Any) -> dict[str, Any]:
+    method = method_of(args)
     names = ARGUMENTS.split() + (EVALUATION.split() if evaluates(args) else [])
+    names += OF_METHODS.split() if method else []
     settings = {name: plain(getattr(args, name, None)) for name in names}
     settings |= releases("transformers", "torch", *(["deepspeed"] if args.deepspeed else []))
     # The Trainer has two names for this.
@@ -59,6 +74,8 @@ def settings_of_arguments(args: Any) -> dict[str, Any]:
     if args.fsdp:
         settings["fsdp"] = "full_shard" if args.fsdp is True else [*map(plain, args.fsdp)]
         settings["fsdp_config"] = plain(args.fsdp_config)
+    if method:
+        settings |= {"method": method, **releases("trl")}
     for base in type(args).__mro__:
         if base.__name__ == "SFTConfig":
             settings |= {"framework": "trl", **releases("trl")}
@@ -158,7 +175,9 @@ def transformer_in(wrapped: Any) -> Any:
 def doubts_about(wrapped: Any, args: Any) -> list[Doubt]:
     found: list[Doubt] = []
     if args is not None:
-        found += doubts.about_arguments(args, ARGUMENTS.split() + EVALUATION.split())
+        method = method_of(args)
+        stated = ARGUMENTS.split() + EVALUATION.split() + (OF_METHODS.split() if method else [])
+        found += doubts.about_arguments(args, stated, method)
     if wrapped is not None:
         has_liger = getattr(args, "use_liger_kernel", False)
         found += doubts.about_model(wrapped, transformer_in(wrapped), has_liger)

@@ -50,7 +50,8 @@ def ask(
         found = live.settings_of_model(model) | found
     unsure = live.doubts_about(None if is_named else model, args)
     for name in CHOICES:
-        if found.get(name) and not accepts(**{name: found[name]}):
+        is_of_method = name == "loss_type" and "method" in found  # whose names dryfit knows
+        if found.get(name) and not is_of_method and not accepts(**{name: found[name]}):
             unsure.append(Doubt(name, f"{name}={found[name]} is not modelled."))
             del found[name]
     # Of two doubts about one setting, one is enough; a keyword settles it.

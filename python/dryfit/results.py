@@ -84,6 +84,7 @@ class Plan:
     unsure: list[Doubt] = field(default_factory=list)
     method: str | None = "sft"
     job: str = ""
+    phases: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def from_json(cls, report: Mapping[str, Any], text: str = "") -> Plan:
@@ -99,6 +100,7 @@ class Plan:
             report,
             text,
             **reading_of(report),
+            phases={each["phase"]: each["allocated_bytes"] for each in report.get("phases", ())},
         )
 
     @property

@@ -117,6 +117,8 @@ class LiveJob:
             )
 
     def read_data(self, loader: Any) -> None:
+        if live.method_of(self.args):  # its rows are pairs or prompts, and its arguments cut them
+            return
         lengths = lengths_of(loader, self.args.per_device_train_batch_size)
         if lengths is None:
             return

@@ -18,8 +18,13 @@ constexpr double kTie = 0.7;  // odds within two to one
 std::string cause_of(const Match& match) {
   if (is_attention_scores(match)) return "eager_attention";
   if (match.op == "evaluation predictions") return "eval_accumulation";
+  if (match.phase == Phase::Generation || match.tensor.category == Category::Vllm)
+    return "generation";
   switch (match.tensor.category) {
     case Category::Weights:
+    case Category::ReferenceModel:
+    case Category::TeacherModel:
+    case Category::RewardModel:
       return "weights_do_not_fit";
     case Category::Gradients:
     case Category::Communication:
@@ -36,7 +41,7 @@ std::string cause_of(const Match& match) {
 }
 
 bool is_of_the_job(const std::string& cause) {
-  static const Names kCauses = {"unknown", "activations",     "eager_attention",
+  static const Names kCauses = {"unknown", "activations",     "eager_attention",   "generation",
                                 "logits",  "optimizer_state", "weights_do_not_fit"};
   return std::ranges::count(kCauses, cause) > 0;
 }

@@ -31,6 +31,7 @@ bool is_described(const Settings& settings) {
   static constexpr SettingKey kOfAJob[] = {"per_device_train_batch_size",
                                            "global_batch_size",
                                            "max_length",
+                                           "max_completion_length",
                                            "recipe",
                                            "launch",
                                            "launch_line"};
@@ -48,14 +49,15 @@ std::vector<Guess> guesses_for(const Start& start) {
 
   const bool knows_batch = settings.has("per_device_train_batch_size") ||
                            settings.has("global_batch_size") || settings.has("recipe");
-  const bool knows_length = settings.has("max_length") || !reads_text(job.model);
+  // A prompt and a completion are two lengths, and one size cannot tell both.
+  const bool has_one_length = reads_text(job.model) && !job.objective.generation;
+  const bool knows_length = settings.has("max_length") || !has_one_length;
   std::vector<Guess> guesses = {{{},
                                  knows_length  ? (knows_batch ? Unknown::Nothing : Unknown::Batch)
                                  : knows_batch ? Unknown::Length
                                                : Unknown::Both}};
   // A length is a cap, which a sample may not reach, or which is not enforced.
-  if (knows_length && knows_batch && reads_text(job.model))
-    guesses.push_back({{}, Unknown::Length, 0});
+  if (knows_length && knows_batch && has_one_length) guesses.push_back({{}, Unknown::Length, 0});
   // Defaults often do hold.
   if (guesses.front().unknown != Unknown::Nothing)
     guesses.push_back({{}, Unknown::Nothing, kSurprise});

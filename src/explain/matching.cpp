@@ -121,7 +121,7 @@ class Matcher {
     };
     const double typical = unknown_ == Unknown::Batch
                                ? kTypicalBatch
-                               : kTypicalTokens / static_cast<double>(rows * job_.batch);
+                               : kTypicalTokens / static_cast<double>(rows * job_.sequences());
     if (const auto solved =
             likeliest(at(evidence_.least), at(evidence_.most), typical, unknown_ != Unknown::Batch))
       sweep(size, static_cast<double>(solved->size) / static_cast<double>(probe_), rows, *solved);

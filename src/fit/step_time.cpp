@@ -3,15 +3,14 @@
 #include <algorithm>
 #include <span>
 
+#include "fit/generation_time.h"
+
 namespace dryfit {
 namespace {
 
 // An A100 80GB's data sheet, in operations or bytes a second and in one direction.
 constexpr double kHalfFlops = 312e12;
 constexpr double kFloatFlops = 19.5e12;
-constexpr double kMemoryRate = 2.0e12;
-constexpr double kLinkRate = 300e9;
-constexpr double kPcieRate = 32e9;
 // Orders of magnitude: one rank's share of the host's memory, and the seconds to start something.
 constexpr double kHostRate = 25e9;
 constexpr double kKernelStart = 5e-6;
@@ -107,7 +106,8 @@ double step_time(const Job& job, const SimulatedJob& simulated) {
   const double exchange =
       (traffic.between_devices / kLinkRate + traffic.collectives * kCollectiveStart) * (ranks - 1) /
       ranks;
-  return passes * pass + summing + update + exchange + traffic.to_host / kPcieRate;
+  return passes * pass + summing + update + exchange + traffic.to_host / kPcieRate +
+         generation_time(job, simulated);
 }
 
 }  // namespace dryfit

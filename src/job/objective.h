@@ -47,10 +47,13 @@ enum class Reference : std::uint8_t { None, Model, WithoutAdapters };
 
 // How TRL gets from hidden states to the log-probabilities of the labels.
 enum class LogProbs : std::uint8_t {
-  Eager,   // selective_log_softmax in PyTorch, over all logits
-  Kernel,  // the same in Triton
-  Tiled,   // a fused head, which never holds all logits
+  Eager,    // selective_log_softmax in PyTorch, over all logits
+  Kernel,   // the same in Triton
+  Chunked,  // under use_liger_kernel, small tiles in PyTorch
+  Tiled,    // a fused head
 };
+// These never hold all logits.
+constexpr bool is_fused(LogProbs way) { return way == LogProbs::Chunked || way == LogProbs::Tiled; }
 
 struct Vllm {
   bool on_server = false;
@@ -88,6 +91,7 @@ struct ObjectiveOptions {
   LogProbs log_probs = LogProbs::Tiled;
   Reference reference = Reference::None;
   std::int64_t precompute_batch = 0;  // where the reference is needed only before training
+  bool drops_reference = false;       // then
   bool with_kl = false;               // KTO's second batch, of mismatched completions
   bool with_nll = false;              // the language model's own loss on the chosen texts
   bool disables_dropout = false;

@@ -56,15 +56,23 @@ inline constexpr Version kMeanDividesFirst = {2, 16};
 
 namespace trl_since {
 inline constexpr Version kTokenAccuracy = {0, 15};
-inline constexpr Version kNoKlInGrpo = {0, 18};
+inline constexpr Version kNoKlInGrpo = {0, 19};
 inline constexpr Version kBf16 = {0, 19};
 inline constexpr Version kCheckpointing = {0, 22};
 inline constexpr Version kKeepsPrompts = {0, 26};  // and lets vLLM take the model's own length
 inline constexpr Version kDeviceMap = {0, 26};
-inline constexpr Version kShiftsPreferenceLogits = {0, 29};
+inline constexpr Version kLeavesQuantisedUncast = {0, 26};
+inline constexpr Version kQuantisesVllm = {0, 26};  // until kFusedHead
+inline constexpr Version kNewDpo = {0, 29};
 inline constexpr Version kColocatesVllm = {1, 0};
-inline constexpr Version kLongerCompletions = {1, 7};
-inline constexpr Version kChunkedLoss = {1, 7};  // by now it also leaves a quantised model uncast
+inline constexpr Version kDividesLogitsInPlace = {1, 0};
+inline constexpr Version kDropsPrecomputedReference = {1, 4};  // 1.0 does not
+inline constexpr Version kKtoLeavesQuantisedUncast = {1, 4};   // likewise
+inline constexpr Version kLeavesLogitsUnshifted = {1, 6};
+inline constexpr Version kChunkedLoss = {1, 7};
+inline constexpr Version kKtoLikeDpo = {1, 8};
+inline constexpr Version kDividesLogitsApart = {1, 10};
+inline constexpr Version kLongerCompletions = {1, 10};
 inline constexpr Version kLogProbKernel = {1, 14};
 inline constexpr Version kFusedHead = {1, 15};
 inline constexpr Version kPadsForCudnn = {1, 17};  // 1.16 does not, and 1.20 does

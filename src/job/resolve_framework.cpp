@@ -145,6 +145,15 @@ void check_recorded_runtime(Job& job) {
                              : "What XLA makes of its layers has not been checked.")));
 }
 
+// Whether the trainer calls prepare_model_for_kbit_training, and then peft_module_casting_to_bf16.
+bool prepares_for_kbit_training(const Job& job) {
+  const Method method = job.objective.method;
+  return is_experimental(method) ||
+         job.trl < (method == Method::Dpo   ? trl_since::kNewDpo
+                    : method == Method::Kto ? trl_since::kKtoLeavesQuantisedUncast
+                                            : trl_since::kLeavesQuantisedUncast);
+}
+
 void suggest_for_trl(Defaults& defaults) {
   Job& job = defaults.job;
   Settings& settings = defaults.settings;
@@ -159,12 +168,13 @@ void suggest_for_trl(Defaults& defaults) {
   if (job.trl >= trl_since::kCheckpointing) suggest("gradient_checkpointing", "true");
   if (job.transformers >= transformers_since::kVersion5) suggest("dtype", "fp32");
   const bool bf16 = settings.get<bool>("bf16") == true;
-  if (job.trl < trl_since::kChunkedLoss) return;
-  if (job.objective.method == Method::Sft && job.trl < trl_since::kFusedHead &&
-      settings.get<bool>("use_liger_kernel") != true)
+  if (job.objective.method == Method::Sft && job.trl >= trl_since::kChunkedLoss &&
+      job.trl < trl_since::kFusedHead && settings.get<bool>("use_liger_kernel") != true)
     suggest("loss_type", "chunked_nll");
+  if (prepares_for_kbit_training(job)) return;
   suggest("kbit_upcast", "none");
-  if (settings.get<std::int64_t>("zero_stage") == 3) suggest("lora_dtype", "model");
+  if (job.trl >= trl_since::kChunkedLoss && settings.get<std::int64_t>("zero_stage") == 3)
+    suggest("lora_dtype", "model");
   if (bf16 &&
       (settings.get<bool>("load_in_4bit") == true || settings.get<bool>("load_in_8bit") == true))
     suggest("lora_dtype", "model");

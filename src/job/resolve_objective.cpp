@@ -87,12 +87,13 @@ LogProbs choose_log_probs(Defaults& defaults) {
   if (!has_kernel) {
     defaults.settings.doubt(
         "use_liger_kernel",
-        fmt::format("In TRL {}, Liger's {} loss is compiled, and is planned as a later release's "
-                    "fused head.",
-                    job.trl.text(), title_of(method)),
+        fmt::format(
+            "In TRL {}, Liger's {} loss is not modelled, and is planned as a later release's "
+            "chunks.",
+            job.trl.text(), title_of(method)),
         Code::StandIn);
   }
-  return LogProbs::Tiled;
+  return LogProbs::Chunked;
 }
 
 // A flag for another method is a slip, and the answer would be for another job than was meant.
@@ -185,8 +186,11 @@ void choose_reference(Defaults& defaults) {
     objective.precompute_batch =
         defaults.settings.get<std::int64_t>("precompute_ref_batch_size").value_or(job.batch);
   }
+  const bool always_keeps = method == Method::Dpo && job.trl >= trl_since::kNewDpo &&
+                            job.trl < trl_since::kDropsPrecomputedReference;
+  objective.drops_reference = objective.precompute_batch > 0 && named == nullptr && !always_keeps;
   // Before it is trained, the model is its own reference. FSDP has not yet sharded it then.
-  const bool own = objective.precompute_batch > 0 && job.parallel.as<Fsdp>() == nullptr;
+  const bool own = objective.drops_reference && job.parallel.as<Fsdp>() == nullptr;
   if (named == nullptr && (job.lora || own)) {
     objective.reference = Reference::WithoutAdapters;
     return;

@@ -6,18 +6,24 @@
 #include <cmath>
 
 #include "core/text.h"
+#include "job/releases.h"
 
 namespace dryfit {
 namespace {
 
 constexpr Bytes kVllmElement = 2;  // it loads an fp32 checkpoint in 16 bits too
 
-// It reads the checkpoint itself, so what the script quantises as it loads is whole there.
-Bytes vllm_weights(const ModelConfig& model, std::int64_t elements, std::int64_t in_ends) {
-  if (!model.quantised) return elements * kVllmElement;
+// It reads the checkpoint itself, and quantises that only if TRL says so.
+Bytes vllm_weights(const Job& job, std::int64_t elements, std::int64_t in_ends) {
   using enum StoredQuantisation::Method;
-  const StoredQuantisation& stored = *model.quantised;
-  const std::int64_t bits = stored.method == Fp8 || stored.method == Bnb8bit ? 8 : stored.bits;
+  const std::optional<StoredQuantisation>& stored = job.model.quantised;
+  const bool is_told = job.trl >= trl_since::kQuantisesVllm && job.trl < trl_since::kFusedHead &&
+                       (job.quantisation == Quantisation::FourBit ||
+                        job.quantisation == Quantisation::NestedFourBit);
+  if (!stored && !is_told) return elements * kVllmElement;
+  const std::int64_t bits = !stored                                              ? 4
+                            : stored->method == Fp8 || stored->method == Bnb8bit ? 8
+                                                                                 : stored->bits;
   return in_ends * kVllmElement + (elements - in_ends) / 8 * bits;
 }
 
@@ -52,7 +58,7 @@ VllmNeed vllm_need(const Job& job, std::int64_t elements, std::int64_t in_ends) 
   const Vllm& vllm = *job.objective.generation->vllm;
   return {
       .share = static_cast<Bytes>(std::ceil(vllm.share * static_cast<double>(job.device.capacity))),
-      .weights = vllm_weights(job.model, elements, in_ends) / vllm.ranks,
+      .weights = vllm_weights(job, elements, in_ends) / vllm.ranks,
       .sequence = cache_of_one_sequence(job.model, vllm),
       .working = vllm_working_memory(job, vllm),
       .max_length = vllm.max_length,

@@ -30,6 +30,9 @@ std::int64_t KvCache::kept(std::size_t place, std::int64_t length) const {
 
 void KvCache::update(const Job& job, Tensor& key, Tensor& value) {
   if (next < tensors.size()) {  // DynamicLayer.update
+    // One with a window lets go of both only at the end.
+    const bool has_window = next / 2 < windows.size() && windows[next / 2] > 0;
+    const Tensor old_keys = has_window ? tensors[next] : Tensor();
     for (Tensor* fresh : {&key, &value}) {
       Tensor& past = tensors[next];
       const Tensor all = cat(2, slice(past, 2, kept(next++, past.size(2))), *fresh);

@@ -48,16 +48,18 @@ bool fits_its_card(Job job) {
   return !simulated.vllm_refusal(job) && job_fits(job, simulated.trace);
 }
 
-std::string why_tight(Job job, const Trace& trace) {
+std::string why_tight(Job job, const Trace& trace, bool by_variation) {
   std::string text =
-      "Batches of the full length fit, but some orders of shorter and longer ones fragment the "
-      "cache and run out.";
+      by_variation ? "Batches of the full length fit, but some orders of shorter and longer ones "
+                     "fragment the cache and run out."
+                   : "The KV cache fits, but it fragments memory as it grows, and may run out.";
   if (const std::optional<std::string> expandable = with_expandable_segments(job)) {
     job.alloc_conf = *expandable;
     if (job_fits(job, trace))
       text += fmt::format(" With PYTORCH_CUDA_ALLOC_CONF={} it fits.", *expandable);
   }
-  return text + " If every batch is padded to the full length, give --fixed_length.";
+  return by_variation ? text + " If every batch is padded to the full length, give --fixed_length."
+                      : text;
 }
 
 }  // namespace
@@ -79,7 +81,8 @@ Plan plan_at(Job job, std::optional<Bytes> capacity) {
   JobAssessment assessed = estimated ? JobAssessment{estimate(job, simulated, capacity)}
                                      : assess_job(job, simulated.trace, capacity);
   Plan plan = {std::move(assessed.assessment), job.device, simulated.parameters, job.assumptions};
-  if (assessed.only_variation_fails) plan.warnings.push_back(why_tight(job, simulated.trace));
+  if (assessed.only_variation_fails || assessed.only_growing_cache_fails)
+    plan.warnings.push_back(why_tight(job, simulated.trace, assessed.only_variation_fails));
   if (plan.verdict == Verdict::Fits && !fits_with_long_prompts(job)) {
     job.diagnostics.push_back(unsure(
         Code::NoLength, "max_prompt_length",

@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "job/releases.h"
 #include "memory/varied_replay.h"
+#include "plan/growing_cache.h"
 #include "training/simulate.h"
 
 namespace dryfit {
@@ -137,10 +138,17 @@ ElasticTrace VariedSteps::stretch(const Job& job, const Trace& trace) {
 JobAssessment assess_job(const Job& job, const Trace& trace, std::optional<Bytes> capacity) {
   JobAssessment result = {
       assess(trace, parse_allocator_config(job.alloc_conf), job.device.outside, capacity)};
-  if (!job.varied_lengths) return result;
-
   Assessment& assessment = result.assessment;
   Peak& peak = assessment.peak;
+  const GrowingCacheNeed growing = growing_cache_need(job, trace);
+  peak.needs_at_most = std::max(peak.needs_at_most, growing.capacity);
+  if (assessment.verdict == Verdict::Fits && growing.capacity > capacity) {
+    assessment.verdict = Verdict::Tight;
+    assessment.failure = describe(trace, growing.at);
+    result.only_growing_cache_fails = true;
+  }
+  if (!job.varied_lengths) return result;
+
   const VariedSteps steps(job, trace);
   VariedNeed need =
       capacity_needed(job, steps.elastic(), capacity.value_or(kUnlimited), Wanted::Figure);
@@ -156,6 +164,7 @@ JobAssessment assess_job(const Job& job, const Trace& trace, std::optional<Bytes
 
 bool job_fits(const Job& job, const Trace& trace, Bytes margin) {
   const AllocatorConfig config = parse_allocator_config(job.alloc_conf);
+  if (growing_cache_need(job, trace).capacity + margin > job.device.capacity) return false;
   if (!job.varied_lengths) return fits(trace, config, job.device, margin);
 
   const Bytes capacity = job.device.capacity - margin;

@@ -29,6 +29,7 @@ class VariedSteps {
 struct JobAssessment {
   Assessment assessment;
   bool only_variation_fails = false;  // batches of the full length fit
+  bool only_growing_cache_fails = false;
 };
 
 // The peaks and the breakdown are those of batches of the full length.

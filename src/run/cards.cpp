@@ -113,6 +113,7 @@ CardRun judge(const Circumstances& circumstances, Record& record, int cards) {
   Seen seen = summarise(record, plan.peak.event, notes.ranks());
   seen.workspaces = std::move(workspaces);
   plan.method = method_of(record.job);
+  plan.phases = peaks_by_phase(record.history.trace);
   plan.summary = summary_of(record, seen, plan.device, cards);
   add_doubts(settings, record, notes, script_failed, plan);
   if (notes.ranks() > 1 && cards > 1 && plan.verdict != Verdict::OutOfMemory) {

@@ -15,6 +15,8 @@ constexpr std::pair<Phase, std::string_view> kFunctions[] = {
      "load_zero_checkpoint load_state restore restore_* resume_*"},
     {Phase::Saving,
      "save save_* state_dict get_state_dict full_post_state_dict_hook zero3_consolidated*"},
+    {Phase::Generation, "generate_single_turn"},
+    {Phase::Scoring, "generate_and_score_completions compute_ref_log_probs"},
     {Phase::Evaluation,
      "evaluate evaluation_* prediction_step prediction_loop predict validation_* validate "
      "test_step "
@@ -55,6 +57,10 @@ Phase phase_of_frame(std::string_view function, std::string_view file) {
 // frame decides: Lightning runs its whole step inside the optimizer's.
 Phase phase_of_stack(std::span<const Phase> frames) {
   const auto has = [&](Phase phase) { return std::ranges::count(frames, phase) > 0; };
+  // TRL generates within the function that then scores.
+  if (has(Phase::Generation) || (has(Phase::Scoring) && has(Phase::Evaluation)))
+    return Phase::Generation;
+  if (has(Phase::Scoring) && !has(Phase::Loss)) return Phase::Scoring;
   for (const Phase outer : {Phase::Resuming, Phase::Saving, Phase::Evaluation, Phase::Backward}) {
     if (has(outer)) return outer;
   }

@@ -10,27 +10,55 @@ namespace {
 
 using namespace sim;
 
-constexpr std::int64_t kTileTokens = 4096;
-constexpr std::int64_t kTileWords = 32768;
+struct Tiling {
+  std::int64_t tokens;
+  std::int64_t words;
+};
+constexpr Tiling kTritonTiles = {4096, 32768};
+constexpr Tiling kPyTorchTiles = {2048, 8192};
 
-Tensor make_tile(const Tensor& rows, DType dtype) {
-  return empty("logits", Shape{std::min(rows.size(0), kTileTokens), kTileWords}, dtype);
+Tiling tiling_of(LogProbs way) { return way == LogProbs::Chunked ? kPyTorchTiles : kTritonTiles; }
+
+Tensor make_tile(const Tensor& rows, DType dtype, Tiling tiling = kTritonTiles) {
+  return empty("logits", Shape{std::min(rows.size(0), tiling.tokens), tiling.words}, dtype);
 }
+
+// What stands in PyTorch for Triton's kernel: a buffer, a result that outlasts its round, and so
+// many more at once.
+class WideTiles {
+ public:
+  WideTiles(const Tensor& rows, LogProbs way)
+      : buffer_(way == LogProbs::Chunked ? make_tile(rows, DType::Float32, kPyTorchTiles)
+                                         : Tensor()) {}
+
+  void fold(int temporaries) {
+    if (!buffer_) return;
+    Tensors alive;
+    for (int i = 0; i < temporaries; ++i) alive.push_back(pointwise("exp", buffer_));
+    last_ = alive.front();
+  }
+
+ private:
+  Tensor buffer_;
+  Tensor last_;
+};
 
 // Calls `each_row` with the tokens of a row of tiles, and then `each_tile` with the words of each.
 // Every tile has the same temporaries, so two each way stand for all: of each temporary two are
 // alive as one replaces the other.
 template <typename Row, typename Tile>
-void over_tiles(const Tensor& rows, const Tensor& weight, int sweeps, Row each_row,
+void over_tiles(const Tensor& rows, const Tensor& weight, Tiling tiling, int sweeps, Row each_row,
                 Tile each_tile) {
-  const std::int64_t down = ceil_div(rows.size(0), kTileTokens);
-  const std::int64_t across = ceil_div(weight.size(0), kTileWords);
+  const std::int64_t down = ceil_div(rows.size(0), tiling.tokens);
+  const std::int64_t across = ceil_div(weight.size(0), tiling.words);
   const auto repeated = standing_for(
       down * across * sweeps, std::min<std::int64_t>(down, 2) * std::min<std::int64_t>(across, 2));
-  for (std::int64_t row = 0; row < std::min(rows.size(0), 2 * kTileTokens); row += kTileTokens) {
-    each_row(std::min(rows.size(0) - row, kTileTokens));
-    for (std::int64_t word = 0; word < std::min(weight.size(0), 2 * kTileWords); word += kTileWords)
-      each_tile(std::min(weight.size(0) - word, kTileWords));
+  for (std::int64_t row = 0; row < std::min(rows.size(0), 2 * tiling.tokens);
+       row += tiling.tokens) {
+    each_row(std::min(rows.size(0) - row, tiling.tokens));
+    for (std::int64_t word = 0; word < std::min(weight.size(0), 2 * tiling.words);
+         word += tiling.words)
+      each_tile(std::min(weight.size(0) - word, tiling.words));
   }
 }
 
@@ -58,15 +86,19 @@ void log_probs_derivative(Node& node) {
   const Tensor& rows = node.saved[0];
   const Tensor& weight = node.saved[1];
   const std::array<Tensor, 2> sums = make_sums(node);
-  const Tensor tile = make_tile(rows, dtype);
+  const auto way = static_cast<LogProbs>(node.argument(1));
+  const Tensor tile = make_tile(rows, dtype, tiling_of(way));
+  WideTiles wide(rows, way);
   Tensor input;
   Tensor words;
   // It makes a tile again, and then a gradient from it.
   over_tiles(
-      rows, weight, 2, [&](std::int64_t tokens) { input = first_rows(rows, tokens, dtype); },
+      rows, weight, tiling_of(way), 2,
+      [&](std::int64_t tokens) { input = first_rows(rows, tokens, dtype); },
       [&](std::int64_t count) {
         words = first_rows(weight, count, dtype);
         gemm(tile, input, words, rows.size(1));
+        wide.fold(3);
       });
   return_sums(node, sums);
 }
@@ -81,7 +113,7 @@ class TilePair {
 
   void sweep(int times, bool with_gradient) {
     over_tiles(
-        operands_[0], operands_[1], times,
+        operands_[0], operands_[1], kTritonTiles, times,
         [&](std::int64_t tokens) {
           for (const std::size_t i : {0, 1})
             inputs_[i] = first_rows(operands_[2 * i], tokens, dtypes_[i]);
@@ -124,23 +156,26 @@ Tensor labelled_rows(const Tensor& hidden, const Tensor& labels, std::int64_t ea
   return gather(shifted, labels, {shifted.size(0) * each, shifted.size(2)});
 }
 
-Tensor tiled_log_probs(const Tensor& rows, const Tensor& weight) {
+Tensor tiled_log_probs(const Tensor& rows, const Tensor& weight, LogProbs way) {
   const DType dtype = computed_in(rows);
   Op op(rows, weight);
   const auto recording = no_grad();
   {
-    const Tensor tile = make_tile(rows, dtype);
+    const Tensor tile = make_tile(rows, dtype, tiling_of(way));
+    WideTiles wide(rows, way);
     Tensor input;
     over_tiles(
-        rows, weight, 1, [&](std::int64_t tokens) { input = first_rows(rows, tokens, dtype); },
+        rows, weight, tiling_of(way), 1,
+        [&](std::int64_t tokens) { input = first_rows(rows, tokens, dtype); },
         [&](std::int64_t words) {
           gemm(tile, input, first_rows(weight, words, dtype), rows.size(1));
+          wide.fold(2);
         });
   }
   op.save(rows);
   op.save(weight);
   return op.done(compute("loss", {}, DType::Float32, {&rows}), log_probs_derivative,
-                 static_cast<int>(dtype));
+                 static_cast<int>(dtype), static_cast<int>(way));
 }
 
 Tensor tiled_divergence(const Tensor& rows, const Tensor& weight, const Tensor& teacher_rows,

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import program
-from conformance import compare, jobs, wider_jobs
+from conformance import compare, jobs, method_jobs, wider_jobs
 from oracle.client import Oracle
 
 MAKERS = [
@@ -21,11 +21,15 @@ MAKERS = [
     wider_jobs.framework_case,
     wider_jobs.sharded_case,
 ]
+MAKERS_OF_METHODS = [method_jobs.SETS[name][0] for name in ("preference", "reinforcement")]
+FIRST_OF_METHODS = 1000
+SEEDS = [*range(80), *range(FIRST_OF_METHODS, FIRST_OF_METHODS + 36)]
 
 
 def find_fix(seed, folder):
     """The case, the room that it is given, and the top fix for that card, if there is one."""
-    case = MAKERS[seed % len(MAKERS)](5000 + seed // len(MAKERS))
+    makers = MAKERS if seed < FIRST_OF_METHODS else MAKERS_OF_METHODS
+    case = makers[seed % len(makers)](5000 + seed // len(makers))
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(case.config))
     settings = {"model": folder, "gpu": case.gpu, "fixed_length": True} | case.settings
@@ -35,7 +39,7 @@ def find_fix(seed, folder):
     settings["outside_memory"] = f"{roomy['capacity_bytes'] - room}B"
     # The oracle reads an image's size from the config.
     found = program.report("fit", "--lock gpu,image_size", **settings)
-    assert found["verdict"] == "oom"
+    assert found["verdict"] != "fits"
     return case, room, next(iter(found["fixes"]), None)
 
 
@@ -83,6 +87,6 @@ def confirm_all(seeds, scratch):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m conformance.fixes", description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(80))
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
     with tempfile.TemporaryDirectory() as temporary:
         sys.exit(0 if confirm_all(parser.parse_args().seeds, Path(temporary)) else 1)

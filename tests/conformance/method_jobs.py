@@ -108,10 +108,31 @@ def make_case(name, seed, methods, engine=None):
     return Case(f"{seed}-{method}-{model.split('/')[1]}", config, gpu, settings, False)
 
 
+def with_long_completions(seed):
+    """The KV cache is most of the peak, and outgrows a window. Each token is really generated.
+
+    That is slow, so the three steps share one generation, and SGD keeps no state for a later one.
+    """
+    model, settings = [
+        (MODELS[5], {"max_completion_length": 100}),
+        (MODELS[4], {"max_completion_length": 100, "lora_r": 8, "lora_target_modules": "q_proj"}),
+        (MODELS[0], {"max_completion_length": 60, "attn_implementation": "eager", "top_p": 0.9}),
+    ][seed]
+    settings |= {"method": "grpo", "dtype": "bf16", "bf16": True, "max_prompt_length": 8}
+    settings |= {"per_device_train_batch_size": 8, "generation_batch_size": 1024, "optim": "sgd"}
+    config = catalog_config(model, layers=2) | {"vocab_size": 8192, "sliding_window": 64}
+    config["num_key_value_heads"] = config["num_attention_heads"]
+    if "gemma" not in model:
+        del config["sliding_window"]
+    return Case(f"{seed}-grpo-{model.split('/')[1]}", config, "a100-80gb", settings, False)
+
+
 def with_release(release):
     def make(seed):
         case = make_case(release, seed, ["dpo", "grpo", "orpo", "dpo", "rloo", "kto"])
         case.settings["trl_version"] = release
+        if release == "1.14" and seed >= 6 and case.settings["method"] in ("dpo", "grpo", "kto"):
+            case.settings["use_liger_kernel"] = True
         return case
 
     return make
@@ -120,7 +141,9 @@ def with_release(release):
 SETS = {
     "preference": (lambda seed: make_case("preference", seed, OFFLINE), 35),
     "reinforcement": (lambda seed: make_case("reinforcement", seed, ONLINE), 25),
+    "long-completions": (with_long_completions, 3),
     "trl-1.14": (with_release("1.14"), 12),
     "trl-1.0": (with_release("1.0"), 12),
+    "trl-0.24": (with_release("0.24"), 12),
 }
-NEED_PACKAGES = ["trl-1.14", "trl-1.0"]  # --packages names a folder with that release of TRL
+NEED_PACKAGES = ["trl-1.14", "trl-1.0", "trl-0.24"]  # docs/methods.md says what --packages holds

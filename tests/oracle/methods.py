@@ -1,6 +1,8 @@
 """TRL's trainers other than SFT's, on texts that are all as large as a job allows."""
 
-import importlib
+import dataclasses
+import importlib.util
+import inspect
 import json
 
 import torch
@@ -30,7 +32,8 @@ ROWS = 12  # steps' worth, which leaves room for generations of several steps
 
 def trainer_classes(job):
     module, name = TRAINERS[job["method"]]
-    library = importlib.import_module(module)
+    is_in_package = importlib.util.find_spec(module) is not None
+    library = importlib.import_module(module if is_in_package else "trl")  # as before 0.26
     return getattr(library, f"{name}Trainer"), getattr(library, f"{name}Config")
 
 
@@ -86,12 +89,17 @@ def run(folder, job, options, count_parameters):
     head = job | ({"task": "seq-cls"} if method == "reward" else {})
     loaded = loading.loading_options(folder, head)
     options |= {name: job[name] for name in PASSED_ON.split() if name in job}
+    if "max_prompt_length" in {field.name for field in dataclasses.fields(config_class)}:
+        options["max_prompt_length"] = job.get("max_prompt_length", 1)
     if "loss_type" in job:
         names = job["loss_type"].split(",")
         options["loss_type"] = names if len(names) > 1 else names[0]
     if method == "simpo":
         options |= {"loss_type": "simpo", "cpo_alpha": 0}
     others = {"peft_config": loading.lora_config(head)} if "lora_r" in job else {}
+    # As TRL's scripts pass it, so that a reward model is not quantised too.
+    if "quantization_config" in loaded.keys() & inspect.signature(trainer_class).parameters:
+        others["quantization_config"] = loaded.pop("quantization_config")
     if method == "distillation":
         others["teacher_model"] = write_companion(folder, job, "teacher_model")
         options["teacher_model_init_kwargs"] = {"dtype": str(loaded["dtype"]).split(".")[1]}
@@ -108,13 +116,16 @@ def run(folder, job, options, count_parameters):
         lasts = job.get("steps_per_generation", each_step) * job.get("num_iterations", 1)
         options["max_steps"] = max(samples.STEPS, 2 * lasts // each_step + 1)
     count = (ROWS if generates else samples.STEPS + 1) * samples.step_size(job)
+    count = max(count, job.get("generation_batch_size", 0))
     data = datasets.Dataset.from_list(rows_of(job) * count).select(range(count))
     trainer = trainer_class(
         str(folder),
         args=config_class(**options, model_init_kwargs=loaded),
         train_dataset=data,
         eval_dataset=data.select(range(samples.evaluation_size(job))) or None,
-        processing_class=transformers.PreTrainedTokenizerFast.from_pretrained(folder),
+        processing_class=transformers.PreTrainedTokenizerFast.from_pretrained(
+            folder, model_input_names=["input_ids", "attention_mask"]
+        ),
         **others,
     )
     if generates:

@@ -25,7 +25,9 @@ const SERIES = [
   ["outside PyTorch", "program"], ["weights", "made while loading"],
   ["optimizer state", "made in the optimizer"], ["gradients", "made in the backward pass"],
   ["autocast copies", "made in evaluation"], ["communication", "made while saving"],
-  ["KV cache", "vLLM", "made while resuming"], ["inputs"], ["activations", "made in the forward pass"],
+  ["KV cache", "vLLM", "made while resuming", "made in generation"],
+  ["inputs", "reference model", "teacher model", "reward model", "made in scoring"],
+  ["activations", "made in the forward pass"],
   ["logits", "made in the loss"], ["temporaries"], ["workspaces"],
 ];
 const placeOf = (series) => {

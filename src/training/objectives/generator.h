@@ -7,6 +7,9 @@
 
 namespace dryfit::training {
 
+// The label of attention's copies of the keys and values, in the rounds that run no model.
+inline constexpr const char* kRepeatedKeys = "repeat_kv";
+
 class Generator {
  public:
   virtual ~Generator() = default;

@@ -67,10 +67,11 @@ Tensor in_pytorch(const Tensor& logits) {
 
 }  // namespace
 
-Tensor fused_log_probs(const Runner& runner, const models::Batch& batch, std::int64_t tokens) {
+Tensor fused_log_probs(const Runner& runner, const models::Batch& batch, std::int64_t tokens,
+                       LogProbs way) {
   return forward_to(runner, batch, [&](const Tensor& hidden, const models::Module& head) {
     return head.use(hidden, [&](const Tensor& x) {
-      return tiled_log_probs(labelled_rows(x, batch.labels, tokens), head.weight().tensor);
+      return tiled_log_probs(labelled_rows(x, batch.labels, tokens), head.weight().tensor, way);
     });
   });
 }

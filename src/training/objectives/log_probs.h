@@ -8,7 +8,8 @@
 namespace dryfit::training {
 
 // Through the fused head, for the last `tokens` of each text.
-sim::Tensor fused_log_probs(const Runner& runner, const models::Batch& batch, std::int64_t tokens);
+sim::Tensor fused_log_probs(const Runner& runner, const models::Batch& batch, std::int64_t tokens,
+                            LogProbs way);
 
 // trl.trainer.utils.selective_log_softmax.
 sim::Tensor selective_log_softmax(const sim::Tensor& logits, LogProbs way);

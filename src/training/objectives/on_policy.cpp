@@ -1,5 +1,6 @@
 // TRL's GRPO, RLOO and distillation, which train on completions that the model has just written.
 
+#include "job/releases.h"
 #include "sim/autocast.h"
 #include "sim/ops.h"
 #include "sim/recording.h"
@@ -77,8 +78,7 @@ class OnPolicy final : public Objective {
     const auto pass = [&](const Runner& runner) {
       const Batch batch = make_batch(at_a_time);
       // Whole logits last until the next chunk's have been made.
-      const std::int64_t chunks =
-          options_.log_probs != LogProbs::Tiled && completions > at_a_time ? 2 : 1;
+      const std::int64_t chunks = !is_fused(options_.log_probs) && completions > at_a_time ? 2 : 1;
       const auto repeated = standing_for(completions, chunks * at_a_time);
       Tensor logits;
       for (std::int64_t chunk = 0; chunk < chunks; ++chunk)
@@ -95,18 +95,28 @@ class OnPolicy final : public Objective {
   // _get_per_token_logps_and_entropies, for one chunk. `kept` takes its logits.
   Tensor log_probs(const Runner& runner, const Batch& batch, bool with_entropy,
                    Tensor* kept = nullptr) const {
-    if (options_.log_probs == LogProbs::Tiled) {
+    if (is_fused(options_.log_probs)) {
       const Autocast autocast(job_.autocast);
-      return fused_log_probs(runner, batch, completion());
+      return fused_log_probs(runner, batch, completion(), options_.log_probs);
     }
     Tensor logits = forward_to_logits(runner, batch, completion() + 1);
     if (kept != nullptr) *kept = logits;
     const InLoss scope;
     logits = slice(logits, 1, completion());
-    if (options_.log_probs == LogProbs::Eager) logits = scale(logits);  // by the temperature
+    if (options_.log_probs == LogProbs::Eager) logits = divided_by_temperature(logits);
+    if (kept != nullptr) *kept = logits;
     Tensor result = selective_log_softmax(logits, options_.log_probs);
     if (with_entropy) measure_entropy(logits, options_.log_probs);
     return result;
+  }
+
+  Tensor divided_by_temperature(const Tensor& logits) const {
+    if (job_.trl < trl_since::kDividesLogitsInPlace || job_.trl >= trl_since::kDividesLogitsApart)
+      return scale(logits);
+    Op op(logits);
+    in_place("div", logits);
+    return op.done_in_place(
+        logits, [](Node& node) { node.input_grads[0] = pointwise("grad", node.grad()); });
   }
 
   BeforeHead before_head(const Runner& runner, const Batch& batch) const {

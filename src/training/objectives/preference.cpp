@@ -57,44 +57,63 @@ class Preference final : public Objective {
     if (is_experimental(options_.method)) return loss_with_no_reference(batch);
     if (options_.with_kl) {
       const InScoring scope;
-      score(policy(), batch);
+      score(policy(), batch, true);
     }
     const Scored own = score(policy(), batch);
     Scored reference;
     if (!precomputed_) {
       reference = reference_->score(policy(), [&](const Runner& runner) {
-        if (options_.with_kl) score(runner, batch);
+        if (options_.with_kl) score(runner, batch, true);
         return score(runner, batch);
       });
     }
-    if (!own.logits) return own.log_probs;
+    if (!own.shifted) return own.log_probs;
     const InLoss scope;
-    Tensor total = own.log_probs;
-    if (options_.with_nll)
-      total = total + cross_entropy(masked_rows(chosen_half(own.shifted), batch), batch.labels);
+    Tensor total = with_chosen_nll(own, batch);
     log_metrics(detach(own.shifted), batch);
     return total;
   }
 
  private:
-  // A reference that the script passed in stays. TRL drops the one that it made for FSDP.
   void precompute(const Runner& policy) {
     const Batch batch = make_batch(options_.precompute_batch);
     reference_->score(policy, [&](const Runner& runner) { return score(runner, batch); });
     precomputed_ = true;
-    if (!job_.model.companions.contains("ref_model")) reference_.reset();
+    if (options_.drops_reference) reference_.reset();
   }
 
-  Scored score(const Runner& runner, const Batch& batch) const {
+  Scored score(const Runner& runner, const Batch& batch, bool only_for_kl = false) const {
     const std::int64_t length = batch.inputs.size(1);
-    if (options_.log_probs == LogProbs::Tiled) return {fused_log_probs(runner, batch, length - 1)};
+    if (is_fused(options_.log_probs))
+      return {fused_log_probs(runner, batch, length - 1, options_.log_probs)};
     Scored scored = {.logits = forward_to_logits(runner, batch, length)};
     const InLoss scope;
     scored.shifted = without_last_token(scored.logits);
-    if (options_.log_probs == LogProbs::Eager && job_.trl >= trl_since::kShiftsPreferenceLogits)
-      scored.shifted = contiguous(scored.shifted);
+    if (copies_shifted_logits()) scored.shifted = contiguous(scored.shifted);
     scored.log_probs = selective_log_softmax(scored.shifted, options_.log_probs);
-    return scored;
+    if (!measures_in_each_pass() || only_for_kl) return scored;
+    // KTO returns a copy of the logits, by label. DPO returns only their means.
+    if (options_.method == Method::Kto) return {scored.log_probs, clone(scored.logits)};
+    const Tensor log_probs = with_chosen_nll(scored, batch);
+    masked_rows(chosen_half(scored.logits), batch);
+    return {log_probs};
+  }
+
+  Tensor with_chosen_nll(const Scored& scored, const Batch& batch) const {
+    if (!options_.with_nll) return scored.log_probs;
+    const Tensor rows = masked_rows(chosen_half(scored.shifted), batch);
+    return scored.log_probs + cross_entropy(rows, batch.labels);
+  }
+
+  bool copies_shifted_logits() const {
+    if (options_.method == Method::Kto) return false;
+    return job_.trl >= trl_since::kNewDpo && job_.trl < trl_since::kLeavesLogitsUnshifted;
+  }
+
+  // Before they shared one form, DPO's and KTO's trainers took their metrics within each pass.
+  bool measures_in_each_pass() const {
+    return job_.trl <
+           (options_.method == Method::Kto ? trl_since::kKtoLikeDpo : trl_since::kNewDpo);
   }
 
   // The entropy, and the mean of the chosen and of the rejected texts' logits.

@@ -1,5 +1,6 @@
 // GenerationMixin._sample with a DynamicCache. Only the prompt's pass and the last token's run the
-// model. Between them the cache grows by a few leaps, so the time is the same for any length.
+// model. Between them the cache grows by leaps and at last by single tokens, so the allocator sees
+// blocks that are each too small for the next, and the time is the same for any length.
 
 #include "sim/ops.h"
 #include "sim/recording.h"
@@ -13,7 +14,8 @@ using namespace sim;
 using models::Batch;
 using models::KvCache;
 
-constexpr std::int64_t kLeaps = 4;
+constexpr std::int64_t kLeaps = 8;
+constexpr std::int64_t kLastRounds = 8;
 
 // The variables of the loop, which last into its next round.
 struct Sampled {
@@ -49,13 +51,23 @@ void next_token(const Runner& policy, const Batch& batch, KvCache& cache, Sample
   empty_like("multinomial", last.probabilities);
 }
 
-void grow(KvCache& cache, std::int64_t length) {
-  const auto label = labelled(Category::KvCache);
-  for (std::size_t place = 0; place < cache.tensors.size(); ++place) {
-    Tensor& past = cache.tensors[place];
-    const auto scope = inside(state().trace.tensors[past->storage].module);
-    past = compute("cat", past.shape().with(2, cache.kept(place, length - 1) + 1), past.dtype(),
-                   {&past});
+// What a round allocates that grows with the text: each layer's cache, and attention's copies of it
+// for heads that share keys.
+void grow(const Job& job, KvCache& cache, std::int64_t length) {
+  const bool repeats_heads = job.attention != Attention::FlashAttention2;
+  for (std::size_t place = 0; place < cache.tensors.size(); place += 2) {
+    const Tensor& keys = cache.tensors[place];
+    const Scoped site(state().site,
+                      {state().trace.tensors[keys->storage].module, Category::KvCache});
+    const std::int64_t tokens = cache.kept(place, length - 1) + 1;
+    const bool shares_keys = keys.size(1) < job.model.heads;
+    for (Tensor& past : std::span(cache.tensors).subspan(place, 2))
+      past = empty("cat", past.shape().with(2, tokens), past.dtype());
+    if (!repeats_heads || !shares_keys) continue;
+    state().site.category = Category::Activations;
+    const Tensor repeated =
+        empty(kRepeatedKeys, keys.shape().with(1, job.model.heads), keys.dtype());
+    empty_like(kRepeatedKeys, repeated);
   }
 }
 
@@ -70,8 +82,13 @@ void sample(const Runner& policy, std::int64_t completions) {
   next_token(policy, prompts, cache, last);
   if (completion < 2) return;
   // The last token is sampled and never read.
-  for (std::int64_t leap = 1; leap <= kLeaps; ++leap)
-    grow(cache, prompt + (completion - 2) * leap / kLeaps);
+  const std::int64_t cached = completion - 2;
+  const std::int64_t leapt = std::max<std::int64_t>(cached - kLastRounds, 0);
+  for (std::int64_t round = 1; round <= kLeaps + kLastRounds; ++round) {
+    grow(job, cache,
+         prompt +
+             (round <= kLeaps ? leapt * round / kLeaps : std::min(leapt + round - kLeaps, cached)));
+  }
   const auto label = labelled(Category::Inputs);
   const Tensor token = empty("input ids", Shape{completions, 1}, DType::Int64);
   const auto repeated = standing_for(completion - 1, 1);

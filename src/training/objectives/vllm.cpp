@@ -152,8 +152,13 @@ VllmNeed vllm_need_of(models::Model& model) {
   for (const Parameter* weight : weights_of(model.parts.modules)) {
     if (!weight->is_adapter) elements += weight->shape.numel();
   }
-  const std::int64_t table = job.model.vocab * job.model.hidden;
-  return vllm_need(job, elements, std::min(elements, 2 * table));
+  std::set<const Parameter*> ends;  // which are one where they are tied
+  for (const Module* end : {model.parts.modules.input_embeddings, model.parts.modules.head()}) {
+    if (end != nullptr && !end->holder().parameters.empty()) ends.insert(&end->weight());
+  }
+  std::int64_t in_ends = 0;
+  for (const Parameter* weight : ends) in_ends += weight->shape.numel();
+  return vllm_need(job, elements, in_ends);
 }
 
 }  // namespace dryfit::training
