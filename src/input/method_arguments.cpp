@@ -34,6 +34,7 @@ constexpr std::string_view kOfTheLossAlone =
 
 constexpr std::string_view kOfMethodsAndNotModelled =
     "cast_lm_head_to_fp32 use_transformers_continuous_batching use_transformers_paged "
+    "transformers_continuous_batching_config* "
     "cache_implementation generation_kwargs* generate_during_eval use_weighting reference_free "
     "rpo_alpha force_use_ref_model ref_adapter_name model_adapter_name ref_model_init_kwargs* "
     "teacher_model_init_kwargs* use_liger_loss is_encoder_decoder";

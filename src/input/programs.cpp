@@ -99,6 +99,7 @@ bool find_method(const Origin& origin, const Names& parts, bool is_of_trl, Files
   if (std::error_code absent; path && std::filesystem::file_size(*path, absent) <= kLargestRecipe) {
     if (const auto method = method_in_source(files.text(path->string(), "script"), origin, name)) {
       settings.suggest("method", name_of(*method), "the trainer that the script makes");
+      settings.suggest("framework", "trl", "the script imports it");
       return is_of_trl;
     }
   }

@@ -179,10 +179,11 @@ class RecordedModel::Pass final : Reader {
     if (simulation.phase == Phase::Forward) simulation.phase = Phase::Loss;
     simulation.site = {head.id, Category::Logits};
     const auto& fused = model_.parts_.hooks.head_and_loss;
-    if (!fused || &self_ != &model_.instances_.front() || job_.task != Task::CausalLm) return false;
+    if (!fused || &self_ != &model_.instances_.front()) return false;
     model_.offered_loss_ = true;
-    const Tensor loss =
-        fused(of_rank(argument(statement, 0).tensor(), 3), head, model_.batch_->labels);
+    const Tensor hidden = argument(statement, 0).tensor();
+    const Tensor loss = fused(job_.task == Task::CausalLm ? of_rank(hidden, 3) : hidden, head,
+                              model_.batch_->labels);
     if (!loss) return false;
     results_ = {loss};
     return has_returned_ = true;

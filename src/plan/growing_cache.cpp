@@ -6,7 +6,7 @@
 namespace dryfit {
 
 GrowingCacheNeed growing_cache_need(const Job& job, const Trace& trace) {
-  // Of what generation has added. docs/methods.md says where the figure is from.
+  // Of the cache and of attention's copies. docs/methods.md says where the figure is from.
   constexpr Bytes kStrandedPercent = 60;
   GrowingCacheNeed need;
   const std::optional<Rollouts>& rollouts = job.objective.generation;
@@ -14,20 +14,24 @@ GrowingCacheNeed growing_cache_need(const Job& job, const Trace& trace) {
     return need;
   Bytes live = 0;
   Bytes cached = 0;
+  Bytes repeated = 0;
+  bool grows = false;  // the prompt's pass is over
   for (std::size_t index = 0; index < trace.events.size(); ++index) {
     const Event& event = trace.events[index];
     if (event.kind != Event::Kind::Alloc && event.kind != Event::Kind::Free) continue;
     const TensorLabel& tensor = trace.tensors[event.tensor];
-    const bool is_cache = tensor.category == Category::KvCache;
     const Bytes change = event.kind == Event::Kind::Alloc ? tensor.bytes : -tensor.bytes;
     live += change;
-    if (is_cache) cached += change;
-    if (change <= 0 || (!is_cache && tensor.op != std::string_view(training::kRepeatedKeys)))
-      continue;
-    const Bytes grown = cached + (is_cache ? 0 : 2 * tensor.bytes);
-    const Bytes capacity = live + grown / 100 * kStrandedPercent + job.device.outside.high;
+    if (tensor.category == Category::KvCache) {
+      cached += change;
+      grows = cached > 0 && (grows || change < 0);
+    }
+    if (tensor.op == std::string_view(training::kRepeatedKeys)) repeated = 2 * tensor.bytes;
+    if (!grows || change <= 0) continue;
+    const Bytes capacity =
+        live + (cached + repeated) / 100 * kStrandedPercent + job.device.outside.high;
     if (capacity > need.capacity)
-      need = {capacity, {index, tensor.bytes, live - change, live - change, 0}};
+      need = {capacity, {index, change, live - change, live - change, 0}};
   }
   return need;
 }

@@ -18,10 +18,17 @@ struct Runner {
 // Under the job's autocast. The Trainer also gets fp32 copies of what is returned.
 models::Output forward(const Runner& runner, const models::Batch& batch);
 
-// What a causal model's forward pass ends with, in place of its head and its loss.
+// What a forward pass ends with, in place of its head and its loss. A classifier may decline it.
 using HeadFunction =
     std::function<sim::Tensor(const sim::Tensor& hidden, const models::Module& head)>;
 sim::Tensor forward_to(const Runner& runner, const models::Batch& batch, const HeadFunction& end);
+
+// The scores of a reward model, or its loss where it goes on to one.
+inline sim::Tensor forward_to_scores(const Runner& runner, const models::Batch& batch) {
+  return forward_to(runner, batch, [](const sim::Tensor& hidden, const models::Module& head) {
+    return head(hidden);
+  });
+}
 
 // model(...).logits with no labels, of the last `kept` tokens.
 sim::Tensor forward_to_logits(const Runner& runner, const models::Batch& batch, std::int64_t kept);

@@ -8,7 +8,7 @@ namespace {
 
 using namespace sim;
 
-// The model's own loss. A reward model's is of one score a text, as a classifier's is.
+// The model's own loss.
 class Supervised final : public Objective {
  public:
   using Objective::Objective;
@@ -16,13 +16,21 @@ class Supervised final : public Objective {
   Tensor loss(const models::Batch& batch) override {
     const models::Output output = forward(policy(), batch);
     if (job_.framework == Framework::Trl && job_.trl >= trl_since::kTokenAccuracy &&
-        job_.task == Task::CausalLm && !output.logits.empty()) {
+        !output.logits.empty()) {
       const InLoss scope;
       const Tensor& logits = output.logits.front();
       contiguous(slice(logits, 1, logits.size(1) - 1));  // SFTTrainer's copy, for the accuracy
     }
     return output.loss;
   }
+};
+
+// RewardTrainer's loss is of one number a text, and too small to count.
+class PairwiseReward final : public Objective {
+ public:
+  using Objective::Objective;
+
+  Tensor loss(const models::Batch& batch) override { return forward_to_scores(policy(), batch); }
 };
 
 void disable_dropout(models::Modules& modules) {
@@ -40,7 +48,8 @@ std::unique_ptr<Objective> make_objective(models::Model& model) {
   const Method method = job.objective.method;
   if (job.objective.disables_dropout) disable_dropout(model.parts.modules);
   if (job.task == Task::Embedding) return make_contrastive(model);
-  if (method == Method::Sft || method == Method::Reward) return std::make_unique<Supervised>(model);
+  if (method == Method::Sft) return std::make_unique<Supervised>(model);
+  if (method == Method::Reward) return std::make_unique<PairwiseReward>(model);
   return generates(method) ? make_on_policy(model) : make_preference(model);
 }
 

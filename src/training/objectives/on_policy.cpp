@@ -89,7 +89,7 @@ class OnPolicy final : public Objective {
     if (!reward_) return;
     const Scoped training(state().training, false);
     const Runner runner = reward_->runner();
-    forward(runner, models::make_batch(runner.job(), completions, job_.length));
+    forward_to_scores(runner, models::make_batch(runner.job(), completions, job_.length));
   }
 
   // _get_per_token_logps_and_entropies, for one chunk. `kept` takes its logits.

@@ -79,7 +79,14 @@ void sample(const Runner& policy, std::int64_t completions) {
   const Scoped hook(policy.model.parts.hooks.cache, &cache);
   const Batch prompts = models::make_batch(job, completions, prompt);
   Sampled last;
-  next_token(policy, prompts, cache, last);
+  {
+    // Padding on the left gives each text positions of its own, where training has one row for all.
+    const std::int64_t tables = job.model.sliding_window > 0 ? 4 : 2;
+    const auto label = labelled(Category::Activations);
+    const Tensor rotary = empty(
+        "rotary tables", Shape{tables, completions - 1, prompt, job.model.rotary_dim}, job.dtype);
+    next_token(policy, prompts, cache, last);
+  }
   if (completion < 2) return;
   // The last token is sampled and never read.
   const std::int64_t cached = completion - 2;
