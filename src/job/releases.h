@@ -58,6 +58,7 @@ namespace trl_since {
 inline constexpr Version kTokenAccuracy = {0, 15};
 inline constexpr Version kNoKlInGrpo = {0, 19};
 inline constexpr Version kBf16 = {0, 19};
+inline constexpr Version kFlattensPacks = {0, 19};
 inline constexpr Version kCheckpointing = {0, 22};
 inline constexpr Version kKeepsPrompts = {0, 26};  // and lets vLLM take the model's own length
 inline constexpr Version kDeviceMap = {0, 26};
@@ -76,6 +77,7 @@ inline constexpr Version kLongerCompletions = {1, 10};
 inline constexpr Version kLogProbKernel = {1, 14};
 inline constexpr Version kFusedHead = {1, 15};
 inline constexpr Version kPadsForCudnn = {1, 17};  // 1.16 does not, and 1.20 does
+inline constexpr Version kPacksInRows = {1, 20};   // 1.14 still flattens them
 }  // namespace trl_since
 
 namespace deepspeed_since {

@@ -15,7 +15,6 @@ struct StandIn {
   std::string_view planned_as;
 };
 constexpr StandIn kStandIns[] = {
-    {"optim", "adamw_torch_8bit adamw_torch_4bit", "adamw_8bit"},
     {"attn_implementation", "xformers flex_attention", "sdpa"},
     {"attn_implementation",
      "flash_attention_3 kernels_community/flash_attn3 kernels_community/vllm_flash_attn3",

@@ -21,7 +21,8 @@ std::string method_of(const Job& job) {
       job.task == Task::CausalLm || job.objective.method != Method::Sft
           ? std::string(title_of(job.objective.method))
           : SettingKey("task").setting().choice_names().at(static_cast<std::size_t>(job.task));
-  if (job.lora) return fmt::format("{} with LoRA r={}{}", task, job.lora->rank, base);
+  const char* adapter = job.lora && job.lora->dora ? "DoRA" : "LoRA";
+  if (job.lora) return fmt::format("{} with {} r={}{}", task, adapter, job.lora->rank, base);
   return task + (job.trainable_modules.empty() ? " of all weights" : " of some weights");
 }
 

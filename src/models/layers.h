@@ -34,6 +34,7 @@ struct Parameter {
   Kind kind = Kind::Matrix;
   bool trainable = true;
   bool is_adapter = false;
+  bool steps_as_matrix = false;  // Muon orthogonalises its update, or GaLore projects it
   Tensor tensor;        // absent until it is on the device; a placeholder where it is sharded
   Tensor parametrised;  // what a forward pass reads in its place, while a hook says so
   std::function<void()> on_read;

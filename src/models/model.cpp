@@ -75,7 +75,7 @@ Output Model::forward(const Batch& batch) const {
 Batch make_batch(const Job& job, std::int64_t size, std::int64_t length) {
   const Scoped site(state().site, {0, Category::Inputs});
   const ModelConfig& config = job.model;
-  const Shape tokens = {size, length};
+  const Shape tokens = job.kernels.padding_free ? Shape{1, size * length} : Shape{size, length};
   // Pixels and sound arrive in fp32, unless a model with no autocast was loaded in another dtype.
   const DType real = job.autocast ? DType::Float32 : job.loaded_dtype;
   Batch batch;

@@ -30,7 +30,8 @@ std::size_t saved_tensors(const Trace& trace) {
 
 double mask_bytes(const Job& job) {
   const auto longest = static_cast<double>(std::max(job.length, job.target_length));
-  return static_cast<double>(job.sequences() * size_of(job.dtype)) * longest * longest;
+  const std::int64_t squares = job.sequences() * (job.kernels.padding_free ? job.sequences() : 1);
+  return static_cast<double>(squares * size_of(job.dtype)) * longest * longest;
 }
 
 // When ZeRO's and FSDP's buffers come back depends on other streams. This is the mean error that

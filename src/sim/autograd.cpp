@@ -167,6 +167,7 @@ void differentiate(Node& node) {
     if (grad.shape() != input.shape) grad = sum_to(grad, input.shape);
     if (grad.dtype() != input.dtype) grad = pointwise("cast", grad, input.dtype);
   }
+  if (SavedTensorHooks* hooks = state().saved_tensor_hooks) hooks->after_node();
   release_after_running(node);
 }
 
@@ -337,6 +338,7 @@ void backward(std::span<const Tensor> roots, std::span<const Tensor> grads) {
   const Scoped phase(simulation.phase, Phase::Backward);
   const Scoped site(simulation.site, simulation.site);
   const Scoped repeats(simulation.repeats, simulation.repeats);
+  const InBackward in_backward;
   const auto runs_later = [](const Node* a, const Node* b) { return a->sequence < b->sequence; };
 
   // A root waits for its caller too, so that one which another root consumes is visited once.

@@ -14,6 +14,8 @@
 namespace dryfit::sim {
 
 class Frame;
+class SavedTensorHooks;
+class Tensor;
 struct Node;
 
 // What PyTorch's choice of kernels and scratch buffers depends on.
@@ -71,6 +73,9 @@ class Simulation {
   bool offloads = false;  // what is saved for backward goes to the host
   Bytes offloaded = 0;    // so far
   Bytes pinned = 0;       // the blocks of the host that this took
+  SavedTensorHooks* saved_tensor_hooks = nullptr;
+  // What a library has put in the place of F.cross_entropy.
+  Tensor (*cross_entropy)(const Tensor& logits, const Tensor& labels) = nullptr;
   std::optional<DType> autocast;
   Frame* frame = nullptr;  // the non-reentrant checkpoint being run or recomputed
   // Set where PyTorch would have raised out of the code that is running: nothing is allocated.

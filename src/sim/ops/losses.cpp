@@ -102,6 +102,7 @@ Value cross_entropy_rule(Arguments a) {
   if (of_probabilities ? smooths || !a[2].is_none() : smooths && !a[2].is_none())
     throw Error("this mix of weights, smoothing and targets is not modelled");
   if (!of_probabilities) check_labels(logits, target);
+  if (state().cross_entropy != nullptr) return state().cross_entropy(logits, target);
 
   const Tensor log_probabilities = log_softmax(logits, logits.dtype());
   if (of_probabilities)
@@ -185,6 +186,7 @@ Tensor softmax(const Tensor& x, std::optional<DType> dtype) {
 }
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels) {
+  if (state().cross_entropy != nullptr) return state().cross_entropy(logits, labels);
   return nll_loss(log_softmax(logits, logits.dtype()), labels, true);
 }
 
