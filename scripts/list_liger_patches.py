@@ -72,7 +72,7 @@ def find_patches(name: str) -> dict[str, Any]:
         if path and forward_of(module) is not forwards.get(module):
             modules.setdefault(kernel_of(module), set()).add(re.sub(r"\.\d+\b", ".*", path))
     own = forward_of(model)
-    return {
+    patches = {
         "model_type": model.config.model_type,
         "forward": None if own is forwards[model] else f"{own.__module__}.{own.__name__}",
         "functions": {
@@ -82,6 +82,11 @@ def find_patches(name: str) -> dict[str, Any]:
         },
         "modules": {kernel: sorted(paths) for kernel, paths in sorted(modules.items())},
     }
+    # For some models this switch replaces a class that their loss no longer uses.
+    monkey_patch._apply_liger_kernel_to_instance(
+        model=model, cross_entropy=True, fused_linear_cross_entropy=False
+    )
+    return patches | {"unfused_loss": "liger" in torch.nn.functional.cross_entropy.__name__}
 
 
 def main() -> None:
