@@ -4,6 +4,7 @@
 #include <span>
 
 #include "fit/generation_time.h"
+#include "job/optimizer_kinds.h"
 
 namespace dryfit {
 namespace {
@@ -36,19 +37,12 @@ double kernels(const Trace& trace, const training::FirstPass& pass) {
 
 // How many times a step reads or writes something of the size of the trained weights.
 double optimizer_passes(Optimizer optimizer) {
-  switch (optimizer) {
-    case Optimizer::Sgd:
-      return 3;
-    case Optimizer::FusedAdamW:
-    case Optimizer::AdamW8bit:
-    case Optimizer::PagedAdamW8bit:
-    case Optimizer::PagedAdamW32bit:
-      return 7;
-    case Optimizer::AdamW:
-    case Optimizer::Adafactor:
-      break;
-  }
-  return 20;  // a kernel for each term
+  using Rule = OptimizerKind::Rule;
+  const Rule rule = kind_of(optimizer).rule;
+  if (rule == Rule::Sgd) return 3;
+  const bool fused =
+      rule == Rule::FusedAdamW || rule == Rule::Bitsandbytes || rule == Rule::Torchao;
+  return fused ? 7 : 20;  // or a kernel for each term
 }
 
 // What a strategy moves in a step, in bytes for each rank.

@@ -1,5 +1,7 @@
 // Axolotl's recipes, with the defaults that its source has.
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "core/error.h"
@@ -48,39 +50,57 @@ void read_axolotl_adapter(Reader& reader) {
   read_adapter_init(reader, "peft_init_lora_weights");
 }
 
-// Its plugin has a switch for each kernel, and the Trainer's flag turns them all on.
+// LigerPlugin.pre_model_load: a kernel is off unless its key is on.
 void read_axolotl_liger(Reader& reader, bool has_plugin) {
-  Document& document = reader.document;
-  const std::optional<Key> loss = reader.take_if_on("liger_fused_linear_cross_entropy");
-  if (!has_plugin) {
-    if (loss) reader.note_unused(*loss, "plugins does not list Liger's");
-    return document.drop("liger_*");
+  static constexpr std::pair<const char*, const char*> kSwitches[] = {
+      {"liger_fused_linear_cross_entropy", "fused_linear_cross_entropy"},
+      {"liger_cross_entropy", "cross_entropy"},
+      {"liger_rope", "rope"},
+      {"liger_rms_norm", "rms_norm"},
+      {"liger_layer_norm", "layer_norm"},
+      {"liger_glu_activation liger_swiglu", "swiglu geglu"}};
+  std::optional<Key> first;
+  Names config;
+  for (const auto& [names, kernels] : kSwitches) {
+    bool on = false;
+    for (const std::string& name : split(names, " ")) {
+      const std::optional<Key> key = reader.take_if_on(name);
+      on |= key.has_value();
+      if (!first) first = key;
+    }
+    for (const std::string& kernel : split(kernels, " "))
+      config.push_back(fmt::format("{}={}", kernel, on));
   }
-  if (!loss) return;
-  const auto is_on = [&](const char* name) {
-    return document.has(name) && parse_boolean(document.find(name)->text) == true;
-  };
-  if (is_on("liger_rms_norm") && (is_on("liger_glu_activation") || is_on("liger_swiglu"))) {
-    reader.set("use_liger_kernel", "true", *loss);
-    document.drop("liger_rms_norm liger_glu_activation liger_swiglu liger_rope liger_layer_norm");
-  } else if (!reader.is_on("use_liger_kernel")) {
-    reader.settings.suggest("loss_type", "chunked_nll", "it stands in for Liger's loss alone");
-    reader.doubt(*loss, "is on without Liger's other kernels, and is planned as a chunked loss",
-                 Code::StandIn);
-  }
+  if (!has_plugin) reader.document.drop("liger_*");
+  if (!first) return;
+  if (!has_plugin) return reader.note_unused(*first, "plugins does not list Liger's");
+  reader.set("use_liger_kernel", "true", *first);
+  reader.set("liger_kernel_config", fmt::format("{}", fmt::join(config, ",")), *first);
+}
+
+// It is on as soon as its plugin is listed.
+void read_axolotl_cut_loss(Reader& reader, const std::optional<Key>& plugin) {
+  const bool has_key = reader.document.has("cut_cross_entropy");
+  const std::optional<Key> on = has_key ? reader.take_if_on("cut_cross_entropy") : plugin;
+  if (!on) return;
+  if (!plugin) return reader.note_unused(*on, "plugins does not list CutCrossEntropyPlugin");
+  reader.set("cut_cross_entropy", "true", *on);
 }
 
 void read_axolotl_plugins(Reader& reader) {
   const std::optional<Key> plugins = reader.take("plugins");
   bool liger = false;
+  bool cut = false;
   for (const std::string& plugin : split(plugins.value_or(Key{}).text, ",")) {
     const std::string name = to_lower(plugin.substr(plugin.rfind('.') + 1));
     liger |= name == "ligerplugin";
-    if (is_among(name, "ligerplugin lmevalplugin swanlabplugin")) continue;
+    cut |= name == "cutcrossentropyplugin";
+    if (is_among(name, "ligerplugin cutcrossentropyplugin lmevalplugin swanlabplugin")) continue;
     reader.settings.doubt("plugins",
                           fmt::format("The plugin {} is not modelled.", printable(plugin)));
   }
   read_axolotl_liger(reader, liger);
+  read_axolotl_cut_loss(reader, cut ? plugins : std::nullopt);
 }
 
 void read_axolotl_batches(Reader& reader) {
@@ -158,6 +178,7 @@ void read_axolotl(Reader& reader) {
     reader.set("freeze_multi_modal_projector", "true", *key);
   }
   document.drop("image_resize_algorithm");
+  reader.doubt_all("activation_offloading", "is Axolotl's own kind, which is not modelled");
   read_axolotl_batches(reader);
   read_fsdp(reader, Dialect::Accelerate);
   reader.copy("axolotl");
@@ -185,7 +206,7 @@ void read_axolotl(Reader& reader) {
       "swanlab_* otel_* gradio_* ray_* use_wandb use_swanlab use_tensorboard use_mlflow use_comet "
       "use_trackio use_otel_metrics use_ray lm_eval_*");
   reader.doubt_all(
-      "cut_cross_entropy chunked_cross_entropy liger_* unsloth_* lora_* peft* relora* lisa_* qat.* "
+      "chunked_cross_entropy liger_* unsloth_* lora_* peft* relora* lisa_* qat.* "
       "unfrozen_parameters *_attention sdpa_varlen flash_* tiled_mlp quantize_moe_experts "
       "do_bench_eval do_causal_lm_eval generate_samples batch_flattening deepcompile use_eaft "
       "use_pose use_onebitllms scaling_softmax device_map dp_* overrides_of_* revision_of_model "

@@ -46,6 +46,35 @@ bool read_factory_method(Reader& reader) {
   return lora;
 }
 
+// _create_galore_optimizer, which takes the kind from `optim`.
+void read_factory_galore(Reader& reader, const Reader::Key& on) {
+  const auto text_or = [&](const char* name, const char* usual) {
+    const auto key = reader.take(name);
+    return key ? std::string(trim(key->text)) : usual;
+  };
+  const std::string base = as_name(text_or("optim", "adamw_torch"));
+  const char* kind = base == "adafactor"      ? "adafactor"
+                     : base.ends_with("8bit") ? "adamw_8bit"
+                                              : "adamw";
+  const bool layerwise = reader.take_flag("galore_layerwise") == true;
+  reader.set("optim", fmt::format("galore_{}{}", kind, layerwise ? "_layerwise" : ""), on);
+  reader.document.drop("optim_args optim_target_modules");
+  const std::string rank = text_or("galore_rank", "16");
+  reader.set("optim_args",
+             fmt::format("rank={},proj_type={}", rank, text_or("galore_proj_type", "std")), on);
+  const std::string targets = text_or("galore_target", "all");
+  reader.set("optim_target_modules", targets == "all" ? "(?!lm_head).*" : targets, on);
+}
+
+void read_factory_optimizer(Reader& reader) {
+  if (const auto galore = reader.take_if_on("use_galore")) {
+    read_factory_galore(reader, *galore);
+  } else if (const auto muon = reader.take_if_on("use_muon")) {
+    reader.document.drop("optim");
+    reader.set("optim", "muon", *muon);
+  }
+}
+
 }  // namespace
 
 void read_llama_factory(Reader& reader) {
@@ -60,6 +89,7 @@ void read_llama_factory(Reader& reader) {
     reader.set("gradient_checkpointing", "false", *off);
   document.drop("max_length");  // of what it generates
   const bool pure = reader.take_flag("pure_bf16") == true;
+  read_factory_optimizer(reader);
   reader.copy("llamafactory");
   read_training_arguments(reader);
 
@@ -79,7 +109,7 @@ void read_llama_factory(Reader& reader) {
                                    {"freeze_multi_modal_projector", "true"}});
   reader.doubt_all("image_* video_* audio_*", "is for media in a way that is not modelled");
   reader.doubt_all(
-      "use_galore use_apollo use_badam use_adam_mini use_muon use_llama_pro use_unsloth_gc use_kt "
+      "use_apollo use_badam use_adam_mini use_muon use_llama_pro use_unsloth_gc use_kt "
       "use_hyper_parallel use_v1_kernels use_dft_loss use_asft_loss use_eaft_loss upcast_layernorm "
       "upcast_lmhead_output shift_attn neat_packing compute_accuracy adapter_name_or_path "
       "mixture_of_depths pissa_init resize_vocab add_tokens add_special_tokens "

@@ -4,6 +4,7 @@
 #include "core/text.h"
 #include "input/key_signs.h"
 #include "input/reader.h"
+#include "input/technique_arguments.h"
 
 namespace dryfit {
 
@@ -15,13 +16,14 @@ void read_peft(Reader& reader) {
     reader.settings.suggest("model", model->text, "the adapter's base");
   if (const auto task = document.take("task_type")) reader.set("task", task->text, *task);
   reader.copy("peft");
+  read_rank_pattern(reader, "rank_pattern");
   reader.suggest("PEFT", {{"lora_r", "8"}});
   document.drop(
       "lora_alpha alpha_pattern.* auto_mapping* fan_in_fan_out inference_mode layers_pattern "
       "megatron_core revision use_rslora peft_version qalora_group_size ensure_weight_tying");
   read_adapter_init(reader, "init_lora_weights");
   reader.doubt_all(
-      "use_dora use_qalora use_bdlora bias lora_bias rank_pattern.* layers_to_transform "
+      "use_qalora use_bdlora bias lora_bias layers_to_transform "
       "layer_replication trainable_token_indices* "
       "alora_invocation_tokens");
 }

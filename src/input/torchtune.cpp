@@ -67,13 +67,16 @@ void read_torchtune_optimizer(Reader& reader) {
   const bool fused = reader.take_flag("optimizer.fused") == true;
   if (!component) return;
   const std::string name = last_part(*component);
+  const bool of_torchao = component->text.starts_with("torchao.");
   const std::string_view optimizer = name == "adamw" || name == "adam"
                                          ? (fused ? "adamw_torch_fused" : "adamw_torch")
-                                     : name == "pagedadamw8bit" ? "paged_adamw_8bit"
-                                     : name == "pagedadamw"     ? "paged_adamw_32bit"
-                                     : name == "adamw8bit"      ? "adamw_8bit"
-                                                                : "";
-  if (optimizer.empty()) refuse_value(*component, "AdamW and its 8-bit and paged forms");
+                                     : of_torchao && name == "adamw8bit" ? "adamw_torch_8bit"
+                                     : of_torchao && name == "adamw4bit" ? "adamw_torch_4bit"
+                                     : name == "pagedadamw8bit"          ? "paged_adamw_8bit"
+                                     : name == "pagedadamw"              ? "paged_adamw_32bit"
+                                     : name == "adamw8bit"               ? "adamw_8bit"
+                                                                         : "";
+  if (optimizer.empty()) refuse_value(*component, "AdamW and its 8-bit, 4-bit and paged forms");
   reader.set("optim", optimizer, *component);
 }
 

@@ -2,9 +2,24 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
+#include "job/peft_rules.h"
 #include "job/releases.h"
 
 namespace dryfit {
+namespace {
+
+bool adapts_bare_parameters(const Job& job, const Lora& lora) {
+  const auto is_target = [&](const ConvertedTarget& one) {
+    return lora.targets.empty() || std::ranges::any_of(lora.targets, [&](const std::string& name) {
+             return has_ending(name, one.layer);
+           });
+  };
+  return !lora.parameters.empty() || std::ranges::any_of(converted_targets(job), is_target);
+}
+
+}  // namespace
 
 Diagnostics foreseeable_failures(const Job& job) {
   Diagnostics found;
@@ -67,7 +82,7 @@ Diagnostics foreseeable_failures(const Job& job) {
   }
   const bool ends_are_units =
       job.parallel.as<Fsdp>() != nullptr && job.parallel.as<Fsdp>()->wrap_ends;
-  if (ends_are_units && job.liger) {
+  if (ends_are_units && job.liger && job.kernels.liger.fused_linear_cross_entropy) {
     fails(Code::LigerUnderFsdp,
           "Liger's loss may find the head still sharded under FSDP2, and fail. Use ZeRO, or leave "
           "Liger out.");
@@ -75,6 +90,17 @@ Diagnostics foreseeable_failures(const Job& job) {
   if (ends_are_units && !job.model.decoder_only) {
     fails(Code::EmbeddingUnderFsdp,
           "Accelerate may fail on this model's embedding under FSDP2. Use ZeRO.");
+  }
+  if (job.loss == Loss::Cut && unquantised == DType::Float32) {
+    fails(Code::TechniqueRefused,
+          job.upcast == Upcast::All
+              ? "Cut cross-entropy needs a head in 16 bits. Give --kbit_upcast none."
+              : "Cut cross-entropy needs a head in 16 bits. Give --dtype bf16.");
+  }
+  if (job.lora && job.lora->dora && adapts_bare_parameters(job, *job.lora)) {
+    fails(Code::TechniqueRefused,
+          "PEFT refuses DoRA on stacked experts and routers. Target only attention, or leave out "
+          "--use_dora.");
   }
   if (!class_for(job.model, job.task)->stock) {
     fails(Code::NoHead,

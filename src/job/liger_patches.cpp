@@ -25,12 +25,9 @@ struct LigerRow {
 void leave_stock(const std::string& patch, LigerPatches& patches) {
   // Each does in one kernel what the stock code does in several, and saves no more. The last is a
   // loss inside a model that does not give it the labels.
-  constexpr std::array<std::string_view, 6> kNeedLess = {"liger_cross_entropy",
-                                                         "liger_rotary_pos_emb_vision",
-                                                         "liger_llama4_text_rotary_pos_emb",
-                                                         "liger_llama4_vision_rotary_pos_emb",
-                                                         "LigerRMSNormForMuseGlimmer",
-                                                         "lce_forward"};
+  constexpr std::array<std::string_view, 5> kNeedLess = {
+      "liger_rotary_pos_emb_vision", "liger_llama4_text_rotary_pos_emb",
+      "liger_llama4_vision_rotary_pos_emb", "LigerRMSNormForMuseGlimmer", "lce_forward"};
   (std::ranges::count(kNeedLess, patch) > 0 ? patches.bounded : patches.unknown).push_back(patch);
 }
 
@@ -40,17 +37,20 @@ LigerPatches read_liger_patches(const nlohmann::json& found) {
       {"LigerRMSNorm in place", LigerKernel::RmsNormInPlace},
       {"LigerLayerNorm", LigerKernel::LayerNorm},
       {"LigerSwiGLUMLP", LigerKernel::GatedMlp},
-      {"LigerGEGLUMLP", LigerKernel::GatedMlp},
+      {"LigerGEGLUMLP", LigerKernel::GeluGatedMlp},
       {"LigerQwen3MoeSwiGLUMLP", LigerKernel::GatedMlp},
       {"LigerFalconH1SwiGLUMLP", LigerKernel::GatedMlp},
       {"LigerPhi3SwiGLUMLP", LigerKernel::FusedGatedMlp},
       {"LigerExperts", LigerKernel::Experts}};
   LigerPatches patches;
   patches.fuses_loss = !found.at("forward").is_null();
+  patches.has_unfused_loss = found.at("unfused_loss");
   for (const auto& [stock, value] : found.at("functions").items()) {
     const std::string patch = value;
     if (stock == "apply_rotary_pos_emb" && patch.starts_with("liger_rotary_pos_emb")) {
       patches.rotates = true;
+    } else if (patch == "liger_cross_entropy") {
+      patches.prefers_unfused_loss = true;
     } else {
       leave_stock(patch, patches);
     }
@@ -86,11 +86,26 @@ bool matches_starred(std::string_view pattern, std::string_view name) {
   return name.empty();
 }
 
+bool is_switched_on(LigerKernel kernel, const LigerSwitches& on) {
+  switch (kernel) {
+    case LigerKernel::RmsNorm:
+    case LigerKernel::RmsNormInPlace:
+      return on.rms_norm;
+    case LigerKernel::LayerNorm:
+      return on.layer_norm;
+    case LigerKernel::GeluGatedMlp:
+      return on.geglu;
+    default:
+      return on.swiglu;
+  }
+}
+
 }  // namespace
 
-std::optional<LigerKernel> LigerPatches::kernel_for(std::string_view module) const {
+std::optional<LigerKernel> LigerPatches::kernel_for(std::string_view module,
+                                                    const LigerSwitches& on) const {
   for (const auto& [pattern, kernel] : modules) {
-    if (matches_starred(pattern, module)) return kernel;
+    if (is_switched_on(kernel, on) && matches_starred(pattern, module)) return kernel;
   }
   return std::nullopt;
 }

@@ -17,6 +17,7 @@ struct LigerPatches {
     RmsNormInPlace,  // its gradient overwrites the one that it is given
     LayerNorm,
     GatedMlp,
+    GeluGatedMlp,
     FusedGatedMlp,  // with one matrix for the gate and the up projection
     Experts,
   };
@@ -25,11 +26,14 @@ struct LigerPatches {
   std::vector<std::pair<std::string, Kernel>> modules;
   bool rotates = false;
   bool fuses_loss = false;
+  bool has_unfused_loss = false;      // the switch cross_entropy reaches the model's loss
+  bool prefers_unfused_loss = false;  // and is on unless it is turned off
   // Patches that are planned as the stock code: those for which that needs more, and the others.
   std::vector<std::string> bounded;
   std::vector<std::string> unknown;
 
-  std::optional<Kernel> kernel_for(std::string_view module) const;
+  // None where its switch is off.
+  std::optional<Kernel> kernel_for(std::string_view module, const LigerSwitches& on) const;
 };
 
 // Null where Liger has no kernels for the model.

@@ -6,9 +6,9 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "job/defaults.h"
-#include "job/liger_patches.h"
 #include "job/peft_rules.h"
 #include "job/releases.h"
+#include "job/resolve_techniques.h"
 #include "job/stored_quantisation.h"
 
 namespace dryfit {
@@ -49,25 +49,6 @@ void checkpointing(Defaults& defaults) {
     job.use_cache = defaults.flag_or("use_cache", false, "");
   } else {
     job.use_cache = defaults.flag_or("use_cache", job.model.use_cache, "from the config");
-  }
-}
-
-void kernels(Defaults& defaults) {
-  Job& job = defaults.job;
-  if (job.transformers >= transformers_since::kHubKernels && job.model.rotary_dim > 0 &&
-      job.device.runtime == Runtime::Cuda && job.framework != Framework::Keras) {
-    defaults.value<std::int64_t>("use_kernels", "the rotary kernel from the Hub is not modelled");
-  }
-  job.liger = defaults.value<bool>("use_liger_kernel");
-  if (job.liger && job.task != Task::CausalLm && job.objective.method == Method::Sft) {
-    throw Error("--use_liger_kernel patches only a causal-lm head. Leave it out for this task.");
-  }
-  if (job.model.has_hybrid_layers) {
-    job.hybrid_kernels = defaults.value<bool>(
-        "hybrid_kernels", "without their packages, these layers run Transformers' PyTorch code");
-  }
-  if (job.liger) {
-    for (Diagnostic& one : liger_diagnostics(job.model)) job.diagnostics.push_back(std::move(one));
   }
 }
 
@@ -182,15 +163,57 @@ void check_attention(const Job& job) {
                              : "");
 }
 
+void rank_pattern(Defaults& defaults, Lora& lora) {
+  constexpr TypedKey<std::string> kKey = "lora_rank_pattern";
+  if (!defaults.settings.has(kKey)) return;
+  if (defaults.job.framework == Framework::Keras)
+    return decline(defaults, kKey, "is PEFT's, and not Keras's");
+  lora.ranks_from_file = !defaults.settings.is_flag(kKey);
+  for (const auto& [pattern, text] : options_in(defaults, kKey)) {
+    const std::int64_t rank = parse_integer(text).value_or(0);
+    if (rank < 1 || rank > static_cast<std::int64_t>(setting_table::kLargestRank)) {
+      throw Error("{} gives {} the rank '{}'. Give a whole number from 1 to {}.",
+                  defaults.settings.spelling(kKey), printable(pattern), printable(text),
+                  setting_table::kLargestRank);
+    }
+    lora.rank_pattern.push_back({pattern, rank});
+  }
+  if (!lora.rank_pattern.empty() && !converted_targets(defaults.job).empty())
+    doubt_setting(defaults, kKey, "is not checked where PEFT renames the experts' layers");
+}
+
+void dora(Defaults& defaults, Lora& lora) {
+  const Job& job = defaults.job;
+  if (!defaults.value<bool>("use_dora")) return;
+  if (job.framework == Framework::Keras)
+    return decline(defaults, "use_dora", "is PEFT's, and not Keras's");
+  const bool quantised = job.quantisation != Quantisation::None;
+  // TRL casts a quantised model's adapters to bf16, but not their magnitudes.
+  lora.dora = {quantised && job.framework == Framework::Trl ? DType::Float32 : lora.dtype,
+               lora.dropout > 0};
+  if (job.parallel.shards_weights()) {
+    doubt_setting(defaults, "use_dora", "is not checked on weights that FSDP or ZeRO-3 shard");
+  } else if (job.quantisation == Quantisation::Fp8 || job.quantisation == Quantisation::Gptq ||
+             job.quantisation == Quantisation::Awq) {
+    doubt_setting(defaults, "use_dora", "is modelled on no quantised base but bitsandbytes'");
+  } else if (!runs_eagerly(job)) {
+    doubt_setting(defaults, "use_dora", "is not checked on a device that compiles its steps");
+  }
+}
+
 void adapters(Defaults& defaults) {
   Job& job = defaults.job;
   job.trainable_modules = defaults.settings.get<Names>("trainable_modules").value_or(Names{});
   if (!defaults.settings.has("lora_r")) {
-    static constexpr SettingKey kOfLora[] = {"lora_target_modules", "lora_dropout",
-                                             "lora_modules_to_save", "lora_target_parameters",
-                                             "lora_exclude_modules"};
+    static constexpr SettingKey kOfLora[] = {"lora_target_modules",
+                                             "lora_dropout",
+                                             "lora_modules_to_save",
+                                             "lora_target_parameters",
+                                             "lora_exclude_modules",
+                                             "lora_rank_pattern",
+                                             "use_dora"};
     for (const SettingKey key : kOfLora) {
-      if (defaults.settings.is_flag(key))
+      if (defaults.settings.is_flag(key) && defaults.settings.find(key)->value != Value(false))
         throw Error("--{} needs --lora_r, which turns LoRA on.", key.name());
     }
     if (job.quantisation != Quantisation::None) {
@@ -207,6 +230,8 @@ void adapters(Defaults& defaults) {
   if (defaults.value<std::int64_t>("lora_dtype") != 0)
     lora.dtype =
         job.quantisation == Quantisation::None ? job.dtype : job.autocast.value_or(job.dtype);
+  rank_pattern(defaults, lora);
+  dora(defaults, lora);
   job.lora = std::move(lora);
 }
 
@@ -217,7 +242,7 @@ void applied(Defaults& defaults) {
                  defaults.value<bool>("offload_activations"), defaults.value<bool>("chunked_loss")};
   const auto& [checkpointed, offloads, chunked] = job.applied;
   if (checkpointed == 0 && !offloads && !chunked) return;
-  if (is_compiled_by_xla(job) || job.device.runtime == Runtime::Gaudi) {
+  if (!runs_eagerly(job)) {
     throw Error(
         "dryfit.apply is for PyTorch on a GPU. Leave out --checkpoint_blocks, "
         "--offload_activations and --chunked_loss.");
@@ -234,44 +259,6 @@ void applied(Defaults& defaults) {
   job.use_cache = false;
 }
 
-void optimizer(Defaults& defaults) {
-  Job& job = defaults.job;
-  if (const Zero* zero = job.parallel.as<Zero>(); zero != nullptr && zero->own_optimizer) {
-    job.optimizer = Optimizer::FusedAdamW;
-    return;
-  }
-  if (job.device.runtime == Runtime::Gaudi)
-    defaults.settings.suggest("optim", "adamw_torch_fused", "as Gaudi's configs ask");
-  const bool trainer = job.uses_trainer();
-  const bool fused = trainer && job.transformers >= transformers_since::kFusedAdamW &&
-                     job.torch >= torch_since::kFusedAdamWDefault;
-  job.optimizer = defaults.value_or<Optimizer>(
-      "optim", fused ? "adamw_torch_fused" : "adamw_torch",
-      trainer ? "the Trainer's default" : "torch.optim.AdamW's default");
-  // The Trainer of Transformers 5 logs the norm even when it does not clip.
-  job.measures_grad_norm =
-      defaults.value<double>("max_grad_norm") > 0 || (trainer && is_version_5(job));
-}
-
-void optimizer_in_backward(Defaults& defaults) {
-  Job& job = defaults.job;
-  if (!defaults.value<bool>("optimizer_in_bwd")) return;
-  const std::string spelling = defaults.settings.spelling("optimizer_in_bwd");
-  if (job.framework != Framework::Plain || job.accumulation > 1 || job.measures_grad_norm ||
-      job.autocast == DType::Float16) {
-    throw Error(
-        "{} needs --framework plain with no accumulation, clipping or fp16 scaling. Turn it off, "
-        "or give --max_grad_norm 0 and leave those out.",
-        spelling);
-  }
-  job.steps_in_backward = job.parallel.ranks == 1 && job.parallel.as<Zero>() == nullptr &&
-                          job.parallel.as<Fsdp>() == nullptr;
-  if (!job.steps_in_backward)
-    job.diagnostics.push_back(
-        note(Code::UpperBound,
-             spelling + " is modelled on one device only, so all gradients are counted."));
-}
-
 }  // namespace
 
 bool has_sdpa(const Job& job) {
@@ -282,16 +269,18 @@ bool has_sdpa(const Job& job) {
 
 void resolve_method(Defaults& defaults) {
   checkpointing(defaults);
-  kernels(defaults);
+  resolve_kernels(defaults);
   resolve_loss(defaults);
   precision(defaults);
   resolve_stored_quantisation(defaults);
   attention(defaults);
   check_attention(defaults.job);
+  resolve_cut_cross_entropy(defaults);
+  resolve_padding_free(defaults);
   adapters(defaults);
   applied(defaults);
-  optimizer(defaults);
-  optimizer_in_backward(defaults);
+  resolve_activation_offloading(defaults);
+  resolve_optimizer(defaults);
 }
 
 }  // namespace dryfit

@@ -4,6 +4,7 @@
 // follow the order of its choices.
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,29 @@ enum class Optimizer : std::uint8_t {
   PagedAdamW32bit,
   Adafactor,
   Sgd,
+  TorchaoAdamW8bit,
+  TorchaoAdamW4bit,
+  Lion32bit,
+  Lion8bit,
+  PagedLion32bit,
+  PagedLion8bit,
+  AdEmaMix32bit,
+  AdEmaMix8bit,
+  PagedAdEmaMix32bit,
+  PagedAdEmaMix8bit,
+  RmsProp32bit,
+  RmsProp8bit,
+  RmsProp,
+  Adagrad,
+  ScheduleFreeAdamW,
+  ScheduleFreeSgd,
+  Muon,
+  GaloreAdamW,
+  GaloreAdamW8bit,
+  GaloreAdafactor,
+  LayerwiseGaloreAdamW,
+  LayerwiseGaloreAdamW8bit,
+  LayerwiseGaloreAdafactor,
 };
 
 enum class Quantisation : std::uint8_t {
@@ -39,6 +63,18 @@ enum class Loss : std::uint8_t {
   Chunked,  // a few hundred tokens at a time, each chunk checkpointed
   Tiled,    // TRL's fused head: tiles of tokens by vocabulary, recomputed in backward
   Split,    // torchtune's: eight pieces, each of which keeps its log-probabilities
+  Cut,      // cut cross-entropy, whose logits never leave its kernels
+};
+
+// An entry of PEFT's rank_pattern.
+struct RankRule {
+  std::string pattern;
+  std::int64_t rank = 0;
+};
+
+struct Dora {
+  DType magnitude_dtype = DType::Float32;
+  bool has_dropout_layer = false;  // it stays where a trainer sets its probability to 0
 };
 
 struct Lora {
@@ -51,6 +87,9 @@ struct Lora {
   DType dtype = DType::Float32;
   bool from_file = false;        // so targets that the model lacks are passed over, as by PEFT
   bool only_parameters = false;  // no module is a target
+  std::vector<RankRule> rank_pattern;  // the first that matches decides
+  bool ranks_from_file = false;        // so a pattern may match nothing
+  std::optional<Dora> dora;
 };
 
 // What dryfit.apply does to the model.
@@ -60,8 +99,30 @@ struct Applied {
   bool chunked_loss = false;
 };
 
-struct Kernels {};
+// liger_kernel_config. A kernel that Liger lacks for the model stays off whatever this says.
+struct LigerSwitches {
+  bool rope = true;
+  bool rms_norm = true;
+  bool layer_norm = true;
+  bool swiglu = true;
+  bool geglu = true;
+  bool fused_linear_cross_entropy = true;
+  bool cross_entropy = false;
+};
 
-struct OptimizerOptions {};
+struct Kernels {
+  LigerSwitches liger;
+  bool padding_free = false;           // a batch's texts are joined into one row
+  bool activation_offloading = false;  // TRL's
+};
+
+struct OptimizerOptions {
+  bool momentum = false;      // of SGD and RMSprop
+  bool centered = false;      // RMSprop's
+  bool weight_decay = false;  // which SGD, RMSprop and Adagrad add to a copy of the gradients
+  std::int64_t block = 0;     // the elements of torchao's state that share a scale
+  std::int64_t rank = 0;      // GaLore's
+  std::vector<std::string> targets;  // GaLore's; empty for "all-linear"
+};
 
 }  // namespace dryfit

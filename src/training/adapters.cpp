@@ -3,7 +3,10 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/pattern.h"
+#include "core/text.h"
 #include "job/vision_parts.h"
+#include "training/dora.h"
 #include "training/lora_layers.h"
 #include "training/lora_targets.h"
 
@@ -46,6 +49,39 @@ DType arriving_dtype(const Parameter& weight, const Job& job) {
   return job.model.quantised ? job.model.quantised->compute_dtype : job.dtype;
 }
 
+// get_pattern_key, for one adapted module or parameter after another.
+class RankChooser {
+ public:
+  explicit RankChooser(const Lora& lora) : lora_(lora), matched_(lora.rank_pattern.size()) {}
+
+  std::int64_t rank_of(const std::string& name, std::int64_t usual) {
+    std::optional<std::int64_t> first;
+    for (std::size_t i = 0; i < matched_.size(); ++i) {
+      const auto& [pattern, rank] = lora_.rank_pattern[i];
+      if (!matches_whole(fmt::format(R"((.*\.)?({}))", pattern), name)) continue;
+      matched_[i] = true;
+      first = first.value_or(rank);
+    }
+    return first.value_or(usual);
+  }
+
+  // PEFT passes over such a pattern, which hides a typo.
+  void refuse_unused() const {
+    for (std::size_t i = 0; i < matched_.size() && !lora_.ranks_from_file; ++i) {
+      if (matched_[i]) continue;
+      throw Error(
+          "--lora_rank_pattern: no layer with an adapter matches '{}'. Correct it, or add the "
+          "layer "
+          "to --lora_target_modules.",
+          printable(lora_.rank_pattern[i].pattern));
+    }
+  }
+
+ private:
+  const Lora& lora_;
+  std::vector<bool> matched_;
+};
+
 bool names_parameter(const Module& module, const Parameter& parameter, const std::string& part) {
   return parameter.kind != Parameter::Kind::Buffer &&
          (module.name() + '.' + parameter.name).find(part) != std::string::npos;
@@ -84,10 +120,19 @@ void add_adapters(models::Model& model) {
       adapter->move_to_device();
     }
   };
-  for (const auto& [module, weight, rank] : targets.parameters)
+  RankChooser ranks(*job.lora);
+  for (const auto& [module, weight, usual] : targets.parameters) {
+    const std::int64_t rank = ranks.rank_of(module->name() + '.' + weight->name, usual);
     place(adapt_parameter(modules, *module, *weight, rank, job.lora->dtype), *weight);
-  for (Module* module : targets.modules)
-    place(adapt_module(modules, *module, job), module->weight());
+  }
+  for (Module* module : targets.modules) {
+    const std::int64_t rank = ranks.rank_of(module->name(), job.lora->rank);
+    const std::array<Parameter*, 2> factors = adapt_module(modules, *module, job, rank);
+    place(factors, module->weight());
+    if (job.lora->dora && is_on_device)
+      measure_magnitudes(job, *module, factors[0]->tensor, factors[1]->tensor);
+  }
+  ranks.refuse_unused();
   for (Module* module : targets.saved) save_copy(modules, *module);
   if (!is_on_device) return;
 

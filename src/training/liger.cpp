@@ -188,6 +188,16 @@ Tensor fused_head_and_loss(const Tensor& hidden, const Tensor& weight, const Ten
   });
 }
 
+// LigerCrossEntropyFunction writes the gradient over the logits.
+Tensor unfused_loss(const Tensor& logits, const Tensor& labels) {
+  Op op(logits);
+  const Tensor losses = empty("losses", labels.shape(), DType::Float32);
+  launch("cross_entropy", {&logits, &labels}, {&logits, &losses});
+  op.save(detach(logits));
+  return op.done(compute("loss", {}, logits.dtype(), {&losses}),
+                 [](Node& node) { node.input_grads[0] = node.saved[0]; });
+}
+
 void patch(Module& module, LigerPatches::Kernel kernel,
            const std::shared_ptr<ExpertTuning>& tuning) {
   using enum LigerPatches::Kernel;
@@ -200,6 +210,7 @@ void patch(Module& module, LigerPatches::Kernel kernel,
       module.stock->function = fused_layer_norm;
       break;
     case GatedMlp:
+    case GeluGatedMlp:
     case FusedGatedMlp:
       replace_mlp(module, kernel == FusedGatedMlp);
       break;
@@ -215,16 +226,18 @@ void patch(Module& module, LigerPatches::Kernel kernel,
 void apply_liger(models::Model& model) {
   const LigerPatches* patches = liger_patches(model.parts.job.model);
   if (patches == nullptr) return;
+  const LigerSwitches& on = model.parts.job.kernels.liger;
   const auto tuning = std::make_shared<ExpertTuning>();
   for (Module& module : model.parts.modules) {
-    const auto kernel = patches->kernel_for(module.name());
+    const auto kernel = patches->kernel_for(module.name(), on);
     if (!kernel || module.role == Module::Role::Inner) continue;
     patch(module, *kernel, tuning);
     model.parts.hooks.tunes_at_first |= kernel == LigerPatches::Kernel::Experts;
   }
   models::Hooks& hooks = model.parts.hooks;
-  if (patches->rotates) hooks.rotate = rotate;
-  if (!patches->fuses_loss) return;
+  if (patches->rotates && on.rope) hooks.rotate = rotate;
+  if (on.cross_entropy) state().cross_entropy = unfused_loss;
+  if (!on.fused_linear_cross_entropy) return;
   hooks.head_and_loss = [&job = model.parts.job](const Tensor& hidden, const Module& head,
                                                  const Tensor& labels) {
     const bool skips_logits = state().training || job.transformers >= transformers_since::kVersion5;

@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "sim/ops.h"
+#include "training/dora.h"
 
 namespace dryfit::training {
 namespace {
@@ -53,9 +54,24 @@ std::array<Shape, 2> factor_shapes(const Module& module, std::int64_t rank) {
   return {Shape{rank, shape[inputs_first ? 0 : 1]}, Shape{shape[inputs_first ? 1 : 0], rank}};
 }
 
+const Module& add_magnitude(models::Modules& modules, Module& module, ModuleId label,
+                            std::int64_t outputs, DType dtype) {
+  if (is_convolution(module)) {
+    throw Error(
+        "DoRA on {}, a convolution, is not modelled. Leave it out of --lora_target_modules.",
+        module.name());
+  }
+  Module& child = add_lora_child(modules, module, label);
+  // It is no Vector, because the Trainer decays it with the matrices.
+  models::Modules::add_tensor(child, "lora_magnitude_vector.default.weight", {outputs}, dtype,
+                              Parameter::Kind::Matrix)
+      .module = module.id;
+  return child;
+}
+
 class LoraLayer final : public Layer {
  public:
-  LoraLayer(models::Modules& modules, Module& module, const Job& job)
+  LoraLayer(models::Modules& modules, Module& module, const Job& job, std::int64_t rank)
       : id_(state().add_module(module.name() + ".lora")),
         module_(module),
         is_on_(modules.adapters_on),
@@ -68,8 +84,12 @@ class LoraLayer final : public Layer {
                                 [chance = job.lora->dropout](const Layer&, const Tensor& x) {
                                   return dropout(x, chance);
                                 })),
-        factors_(add_factors(modules, module, id_, factor_shapes(module, job.lora->rank),
-                             job.lora->dtype)) {}
+        factors_(add_factors(modules, module, id_, factor_shapes(module, rank), job.lora->dtype)) {
+    if (!job.lora->dora) return;
+    const Module& magnitude = add_magnitude(modules, module, id_, up().weight().shape[0],
+                                            job.lora->dora->magnitude_dtype);
+    dora_.emplace(DoraLayer{job, module, dropout_, down(), up(), magnitude});
+  }
 
   bool has_forward() const override { return base_.layer->has_forward(); }
   Tensor forward(const Tensor& x) const override { return adapted(x, base_(x)); }
@@ -99,6 +119,7 @@ class LoraLayer final : public Layer {
     const auto scope = inside(id_);
     const DType dtype = result.dtype();
     if (module_.role == Module::Role::Embedding) {
+      if (dora_) return to(dora_->embedded(x, result), dtype);
       const Tensor update = table_update(x);
       result = result + update;
       return to(result, dtype);
@@ -113,6 +134,10 @@ class LoraLayer final : public Layer {
     const bool casts = !casts_update || !state().autocast;
     const Parameter& factor = down().weight();
     const Tensor input = casts ? to(x, is_own_unit_ ? factor.dtype : factor.read().dtype()) : x;
+    if (dora_) {
+      result = dora_->adapted(input, result);
+      return casts ? to(result, dtype) : result;
+    }
     Tensor update = is_convolution(module_) ? convolved(input, result.shape()) : product(input);
     if (awq && casts) update = to(update, dtype);
     update = scale(update);
@@ -162,6 +187,7 @@ class LoraLayer final : public Layer {
   const Module& base_;
   const Module& dropout_;
   std::array<Module*, 2> factors_;
+  std::optional<DoraLayer> dora_;
 };
 
 // cuBLAS takes a stack of matrices as it is only if their rows or their columns are adjacent.
@@ -281,9 +307,10 @@ bool takes_adapter(const Module& module) {
          module.role == Role::Embedding || is_convolution(module);
 }
 
-std::array<Parameter*, 2> adapt_module(models::Modules& modules, Module& module, const Job& job) {
+std::array<Parameter*, 2> adapt_module(models::Modules& modules, Module& module, const Job& job,
+                                       std::int64_t rank) {
   const bool hooks = !module.layer->has_forward();
-  return install_adapter(module, std::make_unique<LoraLayer>(modules, module, job), hooks);
+  return install_adapter(module, std::make_unique<LoraLayer>(modules, module, job, rank), hooks);
 }
 
 std::array<Parameter*, 2> adapt_parameter(models::Modules& modules, Module& module,

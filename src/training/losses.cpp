@@ -71,6 +71,32 @@ Tensor split_loss(const Tensor& hidden, const Tensor& weight, const Tensor& labe
   return loss;
 }
 
+// Each tile of logits is made again, and then both gradients from it.
+void cut_loss_derivative(Node& node) {
+  const Tensor& rows = node.saved[0];
+  const Tensor& weight = node.saved[1];
+  const Tensor order = pointwise("argsort", node.saved[2], DType::Int32);
+  for (const int i : {0, 1}) {
+    if (node.needs(i)) node.input_grads[i] = empty_like("grad", node.saved[i]);
+  }
+  const double products = node.needs(1) ? 3 : 2;
+  launch("cut cross-entropy grad", {&rows, &weight, &order},
+         {&node.input_grads[0], &node.input_grads[1]},
+         products * 2 * static_cast<double>(rows.size(0)) * static_cast<double>(weight.numel()));
+}
+
+// apply_lce and LinearCrossEntropyFunction, in Axolotl's fork of cut-cross-entropy.
+Tensor cut_loss(const Tensor& hidden, const Tensor& weight, const Tensor& labels) {
+  const Tensor rows = flatten(contiguous(to(hidden, weight.dtype())), 0, 1);
+  Op op(rows, weight);
+  const Tensor log_sums = empty("log-sum-exp", Shape{labels.numel()}, DType::Float32);
+  const Tensor mean_logits = empty("mean logits", Shape{weight.size(0)}, DType::Float32);
+  launch("cut cross-entropy", {&rows, &weight}, {&log_sums, &mean_logits},
+         2 * static_cast<double>(rows.size(0)) * static_cast<double>(weight.numel()));
+  for (const Tensor* saved : {&rows, &weight, &mean_logits, &log_sums}) op.save(*saved);
+  return op.done(compute("loss", {}, DType::Float32, {&log_sums}), cut_loss_derivative);
+}
+
 }  // namespace
 
 void apply_loss(models::Model& model) {
@@ -81,6 +107,7 @@ void apply_loss(models::Model& model) {
     if (job.applied.chunked_loss)
       return state().training ? applied_loss(job.model, hidden, head, labels) : Tensor();
     if (needs_whole_logits(job)) return Tensor();
+    if (job.loss == Loss::Cut) return cut_loss(hidden, head.read(0), labels);
     return head.use(hidden, [&](const Tensor& x) {
       const Tensor& weight = head.weight().tensor;
       return job.loss == Loss::Chunked ? chunked_loss(job.model, x, weight, labels)

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
-#include "job/job.h"
-#include "models/layers.h"
+#include "training/step_rule.h"
 
 namespace dryfit::training {
 
@@ -19,27 +19,15 @@ class Updater {
   void step_alone(const sim::Node& leaf);
 
   // State in CUDA's managed memory, which PyTorch does not count.
-  Bytes paged_bytes() const { return paged_bytes_; }
+  Bytes paged_bytes() const { return rule_->paged_bytes; }
 
  private:
-  struct Entry {
-    const models::Parameter* parameter;
-    std::vector<sim::Tensor> state;
-    bool started = false;
-  };
-  using Group = std::vector<Entry*>;
-
+  std::array<SteppedGroup, 3> groups(bool only_with_gradients);
   void measure_norm() const;
-  void step_group(const Group& group);
-  void start(Entry& entry);
-  void start_bitsandbytes(Entry& entry);
-  static void step_foreach(const Group& group);
-  void step_adafactor(const Group& group);
 
   const Job& job_;
-  std::vector<Entry> entries_;
-  std::vector<sim::Tensor> code_books_;
-  Bytes paged_bytes_ = 0;
+  std::vector<Stepped> entries_;
+  std::unique_ptr<StepRule> rule_;
 };
 
 }  // namespace dryfit::training

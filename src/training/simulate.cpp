@@ -1,11 +1,13 @@
 #include "training/simulate.h"
 
 #include "job/releases.h"
+#include "training/activation_offloading.h"
 #include "training/adapters.h"
 #include "training/keras.h"
 #include "training/liger.h"
 #include "training/loop.h"
 #include "training/losses.h"
+#include "training/optimizer_targets.h"
 #include "training/quantisation.h"
 
 namespace dryfit {
@@ -26,6 +28,7 @@ void prepare(models::Model& model, training::BlockCount& blocks) {
     training::add_adapters(model);
   }
   training::select_trainable(model);
+  training::select_optimizer_targets(model);
   if (job.liger) training::apply_liger(model);
   training::apply_loss(model);
   training::apply_checkpointing(model, blocks);
@@ -65,7 +68,10 @@ SimulatedJob simulate(const Job& job, SimulationOptions options) {
     std::unique_ptr<training::Engine> engine;
     objective->set_up(
         [&]() -> training::Engine& { return *(engine = training::make_engine(model)); });
-    trained = training::train(*objective, options.repeats);
+    const auto offloading = training::offload_activations(model);
+    // A pass that steps the optimizer is unlike the one before it.
+    trained = training::train(
+        *objective, job.steps_in_backward ? training::Repeats::Simulated : options.repeats);
     result.vllm = objective->vllm;
     result.paged_bytes = engine->paged_bytes();
     result.sdpa = model.parts.attention.choices;

@@ -17,15 +17,33 @@ inline constexpr Setting kTechniqueRows[] = {
    .keys = "trainer"},
   {.name = "use_liger_kernel", .type = Boolean, .help = "Liger's fused loss, norms, rotation and gate", .fallback = "false",
    .keys = "trainer trainer:use_liger llamafactory:enable_liger_kernel"},
+  {.name = "liger_kernel_config", .type = Text, .help = "Liger's kernels one by one, as JSON or as swiglu=false,rope=false: rope, rms_norm, layer_norm, swiglu, geglu, fused_linear_cross_entropy and cross_entropy",
+   .keys = "trainer"},
+  {.name = "cut_cross_entropy", .type = Boolean, .help = "the loss of the cut-cross-entropy package, which makes no logits", .fallback = "false"},
+  {.name = "padding_free", .type = Boolean, .help = "a batch's texts are joined into one row", .fallback = "(false; true where TRL's packing implies it)",
+   .keys = "trainer"},
+  {.name = "packing_strategy", .type = Text, .help = "TRL's: bfd, bfd_split or wrapped", .fallback = "bfd",
+   .keys = "trainer"},
+  {.name = "activation_offloading", .type = Boolean, .help = "TRL keeps what is saved for backward on the host", .fallback = "false",
+   .keys = "trainer"},
   {.name = "checkpoint_blocks", .type = Count, .help = "dryfit.apply: checkpoint the first so many blocks, or all", .fallback = "0", .most = kLargestRank},
   {.name = "offload_activations", .type = Boolean, .help = "dryfit.apply: keep what is saved for backward on the host", .fallback = "false"},
   {.name = "chunked_loss", .type = Boolean, .help = "dryfit.apply: take a causal model's loss 512 tokens at a time", .fallback = "false"},
   {.name = "use_kernels", .type = Choice, .help = "kernels from the Hub, which are not modelled", .fallback = "false", .choices = "false=no=0"},
   {.name = "hybrid_kernels", .type = Boolean, .help = "flash-linear-attention, causal-conv1d and mamba-ssm are installed, so gated-delta and Mamba layers run fused", .fallback = "false"},
   {.name = "optim", .type = Choice, .help = "the optimizer", .fallback = "(adamw_torch_fused; adamw_torch in older releases and plain loops)",
-   .choices = "adamw_torch=adamw=adam adamw_torch_fused=adamw_apex_fused adamw_8bit=adamw_bnb_8bit paged_adamw_8bit paged_adamw_32bit adafactor sgd",
+   .choices = "adamw_torch=adamw=adam adamw_torch_fused=adamw_apex_fused adamw_8bit=adamw_bnb_8bit paged_adamw_8bit paged_adamw_32bit adafactor sgd"
+              " adamw_torch_8bit adamw_torch_4bit lion_32bit lion_8bit paged_lion_32bit paged_lion_8bit"
+              " ademamix ademamix_8bit paged_ademamix_32bit paged_ademamix_8bit rmsprop_bnb=rmsprop_bnb_32bit rmsprop_bnb_8bit"
+              " rmsprop adagrad schedule_free_adamw=schedule_free_radam schedule_free_sgd muon"
+              " galore_adamw galore_adamw_8bit galore_adafactor galore_adamw_layerwise galore_adamw_8bit_layerwise galore_adafactor_layerwise",
    .keys = "trainer axolotl:optimizer"
            " script:optimizer"},
+  {.name = "optim_args", .type = Text, .help = "the optimizer's options, such as rank=64 for GaLore or momentum=0.9 for SGD",
+   .keys = "trainer"},
+  {.name = "optim_target_modules", .type = List, .help = "the linear layers that GaLore projects: parts of names, regular expressions or all-linear",
+   .keys = "trainer"},
+  {.name = "weight_decay", .type = Number, .help = "above 0, SGD and RMSprop copy the gradients", .fallback = "0", .most = 1e30},
   {.name = "optimizer_in_bwd", .type = Boolean, .help = "a hand-written loop steps each parameter, and drops its gradient, as soon as backward has it", .fallback = "false",
    .keys = "torchtune:optimizer_in_bwd"},
   {.name = "max_grad_norm", .type = Number, .help = "clip gradients to this norm; 0 does not clip", .fallback = "1.0", .most = 1e30,
@@ -33,6 +51,10 @@ inline constexpr Setting kTechniqueRows[] = {
   {.name = "lora_r", .type = Integer, .help = "the rank; turns LoRA on", .aliases = "lora_rank", .least = 1, .most = kLargestRank,
    .keys = "trainer peft:r torchtune:model.lora_rank"
            " script:lora_dim"},
+  {.name = "lora_rank_pattern", .type = Text, .help = "other ranks for some modules, as JSON or as q_proj=64,down_proj=8",
+   .keys = "trainer peft:rank_pattern"},
+  {.name = "use_dora", .type = Boolean, .help = "the adapters are DoRA's", .fallback = "false",
+   .keys = "trainer peft:use_dora axolotl:peft_use_dora"},
   {.name = "lora_target_modules", .type = List, .help = "modules that get adapters: names, a regular expression or all-linear", .fallback = "(PEFT's for the model)",
    .keys = "trainer peft:target_modules llamafactory:lora_target"
            " script:target_modules"},
