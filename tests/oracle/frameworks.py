@@ -6,7 +6,9 @@ import torch
 import transformers
 
 import hollow
-from oracle import loading, samples
+from oracle import flash, loading, samples
+
+FOR_SFT = ["packing", "packing_strategy", "padding_free", "activation_offloading"]
 
 
 def run_trl(folder, job, options):
@@ -18,7 +20,7 @@ def run_trl(folder, job, options):
     arguments = trl.SFTConfig(
         **options,
         max_length=job["max_length"],
-        packing=job.get("packing", False),
+        **{name: job[name] for name in FOR_SFT if name in job},
         model_init_kwargs=loading.loading_options(folder, job),
     )
     rows = [
@@ -33,6 +35,8 @@ def run_trl(folder, job, options):
         eval_dataset=data.select(range(samples.evaluation_size(job))) or None,
         peft_config=loading.lora_config(job) if "lora_r" in job else None,
     )
+    if job.get("attn_implementation") == "flash_attention_2":
+        flash.enable(trainer.model)
     loading.with_levers(trainer.model, job)
     trainer.train()
     return trainer.model

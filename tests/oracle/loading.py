@@ -47,6 +47,8 @@ def lora_config(job):
         target_modules=names(job, "lora_target_modules"),
         target_parameters=names(job, "lora_target_parameters"),
         exclude_modules=names(job, "lora_exclude_modules"),
+        rank_pattern=json.loads(job.get("lora_rank_pattern", "{}")),
+        use_dora=job.get("use_dora", False),
         lora_dropout=job.get("lora_dropout", 0.0),
         modules_to_save=["classifier"]
         if task == "image-cls"
@@ -112,6 +114,8 @@ def load_model(folder, job, options):
     model = HEADS[job.get("task", "causal-lm")][0].from_pretrained(folder, **options)
     if job.get("attn_implementation") == "flash_attention_2":
         flash.enable(model)
+    if job.get("cut_cross_entropy"):
+        importlib.import_module("cut_cross_entropy.transformers.patch").cce_patch(model)
     is_quantised = getattr(model, "is_quantized", False)
     usual = "none" if is_sharded(job) else "all"
     if is_quantised and job.get("kbit_upcast", usual) != "none":

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import sys
 
 import torch
 import torch._inductor.compile_fx  # bitsandbytes would import it in each job's fork, for 3 s
@@ -10,7 +11,7 @@ import transformers
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers.models.auto import modeling_auto as auto
 
-from oracle import frameworks, images, loading, methods, ranks, samples, varied
+from oracle import frameworks, images, loading, methods, muon, ranks, samples, varied
 
 BACKENDS = {
     "flash": SDPBackend.FLASH_ATTENTION,
@@ -19,7 +20,8 @@ BACKENDS = {
     "math": SDPBackend.MATH,
 }
 PASSED_ON = """per_device_train_batch_size gradient_accumulation_steps bf16 fp16 optim max_grad_norm
-gradient_checkpointing use_liger_kernel per_device_eval_batch_size eval_accumulation_steps"""
+gradient_checkpointing use_liger_kernel per_device_eval_batch_size eval_accumulation_steps
+optim_args weight_decay"""
 
 
 def checkpointing_options(job):
@@ -30,6 +32,12 @@ def trainer_options(folder, job):
     options = {name: job[name] for name in PASSED_ON.split() if name in job}
     if "use_cache" in job and loading.IS_V5:
         options["use_cache"] = job["use_cache"]
+    if "liger_kernel_config" in job:
+        options["liger_kernel_config"] = json.loads(job["liger_kernel_config"])
+    if "optim_target_modules" in job:
+        options["optim_target_modules"] = loading.names(job, "optim_target_modules")
+    if job.get("optim") == "muon":
+        del options["optim"]
     if "per_device_eval_batch_size" in job:
         options |= {"eval_strategy": "steps", "eval_steps": samples.STEPS}
     return (
@@ -75,6 +83,7 @@ def run_trainer(model, job, arguments, sample):
         args=arguments,
         **(varied.trainer_data(job, model.config) if "varied" in job else alike),
         callbacks=[Progress()],
+        optimizers=(muon.MuonWithAdamW(model) if job.get("optim") == "muon" else None, None),
         compute_metrics=(lambda _: {}) if "eval_samples" in job else None,
         preprocess_logits_for_metrics=argmax if job.get("preprocess_logits_for_metrics") else None,
     ).train()
@@ -161,9 +170,16 @@ def with_its_tower(folder, job):
     return job | {"task": tasks[0]} if is_causal and tasks else job
 
 
+def reveal_torchao():
+    del sys.modules["torchao"]
+    transformers.utils.is_torchao_available.cache_clear()
+
+
 def train(folder, job):
     """Runs the job on the model in `folder`, and returns its parameter counts."""
     ranks.become_rank_0(job)
+    if job.get("optim") in ("adamw_torch_8bit", "adamw_torch_4bit"):
+        reveal_torchao()
     framework = "plain" if job.get("keep_outputs", "no") != "no" else job.get("framework")
     options = trainer_options(folder, job)
     if "method" in job:
