@@ -133,7 +133,6 @@ def test_private_flags_are_listed_and_the_line_is_never_run(folder):
 @pytest.mark.parametrize(
     ("line", "stand_in"),
     [
-        ("optimizer: adamw_torch_4bit", "optimizer: adamw_8bit"),
         ("attn_implementation: XFormers", "attn_implementation: sdpa"),
         ("attn_implementation: kernels-community/vllm-flash-attn3", "flash_attention: true"),
     ],

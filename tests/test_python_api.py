@@ -155,7 +155,7 @@ UNSTATED = {
     "label_smoothing_factor": {"options": {"label_smoothing_factor": 0.1}},
     "torch_compile": {"change": lambda model: model.compile(backend="eager") or model},
     "do_predict": {"options": {"do_predict": True}},
-    "optim": {"options": {"optim": "rmsprop"}},
+    "optim_args": {"options": {"optim": "sgd", "optim_args": "momentum=0.9"}},
     "max_length": {"train_dataset": Stream()},
 }
 

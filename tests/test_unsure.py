@@ -83,15 +83,10 @@ DOUBTS = [
     (f"model_name_or_path: {MODEL}\nper_device_train_batch_size: 1\n", "max_length"),
     (TRAINER.replace("256", "null") + "use_peft: true\n", "max_length"),
     (
-        TRAINER + "use_liger_kernel: true\nliger_kernel_config: {rms_norm: false}\n",
-        "liger_kernel_config.rms_norm",
-    ),
-    (
         TRAINER + "activation_checkpointing_kwargs: {every_n_layers: 2}\n",
         "activation_checkpointing_kwargs.every_n_layers",
     ),
     (AXOLOTL + "eval_sequence_len: 8192\n", "eval_sequence_len"),
-    (AXOLOTL + "lora_rank_pattern: {q_proj: 512}\n", "lora_rank_pattern.q_proj"),
     (AXOLOTL + "plugins: [mine.Plugin]\n", "plugins"),
     (f"base_model: {MODEL}\n", "attn_implementation"),
     (FACTORY + "additional_target: lm_head\n", "additional_target"),

@@ -14,7 +14,7 @@ from dryfit import doubts
 from dryfit.results import Doubt
 
 ARGUMENTS = """per_device_train_batch_size gradient_accumulation_steps bf16 fp16 optim max_grad_norm
-use_liger_kernel use_cache max_length max_seq_length packing loss_type deepspeed"""
+use_liger_kernel use_cache max_length max_seq_length packing loss_type deepspeed weight_decay"""
 EVALUATION = (
     "per_device_eval_batch_size eval_accumulation_steps batch_eval_metrics prediction_loss_only"
 )
