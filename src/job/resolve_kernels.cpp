@@ -129,7 +129,7 @@ void resolve_padding_free(Defaults& defaults) {
   Job& job = defaults.job;
   const Method method = job.objective.method;
   const bool asked = defaults.value_or(kKey, "false", "");
-  if (asked && method == Method::Dpo && job.trl >= trl_since::kShiftsPreferenceLogits) {
+  if (asked && method == Method::Dpo && job.trl >= trl_since::kNewDpo) {
     job.diagnostics.push_back(note(Code::Unused, defaults.settings.spelling(kKey) +
                                                      " does nothing: DPOTrainer turns it off."));
     return;
