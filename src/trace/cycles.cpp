@@ -1,13 +1,12 @@
 #include "trace/cycles.h"
 
 #include <algorithm>
-#include <stdexcept>
 #include <tuple>
 #include <utility>
 
 namespace dryfit {
 
-void close_cycle(Trace& trace, std::size_t begin, std::int64_t repeats, int steps) {
+bool close_cycle(Trace& trace, std::size_t begin, std::int64_t repeats, int steps) {
   std::vector<char> born(trace.tensors.size());
   std::vector<TensorId> inherited;
   for (std::size_t i = begin; i < trace.events.size(); ++i) {
@@ -28,9 +27,7 @@ void close_cycle(Trace& trace, std::size_t begin, std::int64_t repeats, int step
   };
   std::ranges::sort(inherited, {}, by_size_and_age);
   std::ranges::sort(left, {}, by_size_and_age);
-  if (!std::ranges::equal(inherited, left, {}, bytes, bytes)) {
-    throw std::logic_error("internal error: the simulated loop did not reach a steady state");
-  }
+  if (!std::ranges::equal(inherited, left, {}, bytes, bytes)) return false;
 
   Cycle cycle = {begin, trace.events.size(), repeats, steps};
   for (std::size_t i = 0; i < left.size(); ++i) cycle.handovers.push_back({left[i], inherited[i]});
@@ -39,6 +36,7 @@ void close_cycle(Trace& trace, std::size_t begin, std::int64_t repeats, int step
                      std::make_move_iterator(trace.cycles.end()));
   trace.cycles.erase(first_inner, trace.cycles.end());
   trace.cycles.push_back(std::move(cycle));
+  return true;
 }
 
 }  // namespace dryfit

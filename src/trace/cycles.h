@@ -5,8 +5,9 @@
 namespace dryfit {
 
 // Marks the events from `begin` to the trace's end as a cycle, around any that are already there.
-// What they leave alive must correspond to what they free from before.
-void close_cycle(Trace& trace, std::size_t begin, std::int64_t repeats, int steps);
+// Does nothing, and returns false, unless what they leave alive corresponds to what they free from
+// before.
+bool close_cycle(Trace& trace, std::size_t begin, std::int64_t repeats, int steps);
 
 // Takes a player through the events from `begin` to `end`, and round `cycles` for as long as it
 // likes. The player has:

@@ -34,7 +34,8 @@ TEST(Cycles, ARoundThatLeaksIsAnInternalError) {
   Trace trace;
   trace.tensors = {{.bytes = kMiB}};
   trace.events = {{0, Event::Kind::Alloc}};
-  EXPECT_THROW(close_cycle(trace, 0, 1, 1), std::logic_error);
+  EXPECT_FALSE(close_cycle(trace, 0, 1, 1));
+  EXPECT_TRUE(trace.cycles.empty());
 }
 
 }  // namespace
