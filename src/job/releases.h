@@ -49,9 +49,11 @@ inline constexpr Version kGroupedSdpa = {2, 5};
 inline constexpr Version kFusedAdamWDefault = {2, 8};
 inline constexpr Version kPrefersCudnnAttention = {2, 11};
 inline constexpr Version kGroupedEfficientAttention = {2, 14};
+inline constexpr Version kLargeBlackwellWorkspace = {2, 12};
 inline constexpr Version kSharedLtWorkspace = {2, 12};
 inline constexpr Version kWorkspacePerCall = {2, 15};
 inline constexpr Version kMeanDividesFirst = {2, 16};
+inline constexpr Version kFsdpSumsIntoWideGradients = {2, 16};  // 2.11 does not
 }  // namespace torch_since
 
 namespace trl_since {

@@ -9,7 +9,11 @@ namespace {
 // Sizes from ATen/cuda/CublasHandlePool.cpp.
 Bytes workspace_bytes(Library library) {
   if (library == Library::CublasLt) return kMiB;
-  return state().platform.capability >= 90 ? 32 * kMiB : 8 * kMiB + 128 * kKiB;
+  const Platform& platform = state().platform;
+  const bool is_large =
+      platform.capability == 90 ||
+      (platform.capability > 90 && platform.torch >= torch_since::kLargeBlackwellWorkspace);
+  return is_large ? 32 * kMiB : 8 * kMiB + 128 * kKiB;
 }
 
 // `x`, or a copy where cuBLAS could not step through its last two dimensions.
