@@ -154,4 +154,14 @@ Tensor tiled_divergence(const Tensor& rows, const Tensor& weight, const Tensor& 
                  static_cast<int>(dtypes[0]), static_cast<int>(dtypes[1]));
 }
 
+Tensor through_fused_head(const Job& job, const models::Module& head, const Tensor& hidden,
+                          const Tensor& labels, std::int64_t each) {
+  const auto run = [&head, labels, each](const Tensor& x) {
+    const auto scope = inside(head.id);
+    const Tensor weight = head.read(0);
+    return tiled_log_probs(labelled_rows(x, labels, each), weight);
+  };
+  return job.parallel.as<Zero>() != nullptr ? run(hidden) : head.use(hidden, run);
+}
+
 }  // namespace dryfit::training

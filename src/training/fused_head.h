@@ -2,7 +2,8 @@
 
 // TRL's heads that go over the vocabulary in tiles, and make them again in backward.
 
-#include "sim/tensor.h"
+#include "job/job.h"
+#include "models/layers.h"
 
 namespace dryfit::training {
 
@@ -15,5 +16,11 @@ sim::Tensor tiled_log_probs(const sim::Tensor& rows, const sim::Tensor& weight);
 // ChunkedDivergenceFunction, likewise.
 sim::Tensor tiled_divergence(const sim::Tensor& rows, const sim::Tensor& weight,
                              const sim::Tensor& teacher_rows, const sim::Tensor& teacher_weight);
+
+// tiled_log_probs of `each` tokens a text. TRL reads the head's weight and does not call the head,
+// so ZeRO-3 gathers it for the whole of the model's forward and backward passes.
+sim::Tensor through_fused_head(const Job& job, const models::Module& head,
+                               const sim::Tensor& hidden, const sim::Tensor& labels,
+                               std::int64_t each);
 
 }  // namespace dryfit::training

@@ -81,12 +81,12 @@ void apply_loss(models::Model& model) {
     if (job.applied.chunked_loss)
       return state().training ? applied_loss(job.model, hidden, head, labels) : Tensor();
     if (needs_whole_logits(job)) return Tensor();
+    if (job.loss == Loss::Tiled)
+      return through_fused_head(job, head, hidden, labels, hidden.size(1) - 1);
     return head.use(hidden, [&](const Tensor& x) {
       const Tensor& weight = head.weight().tensor;
       return job.loss == Loss::Chunked ? chunked_loss(job.model, x, weight, labels)
-             : job.loss == Loss::Tiled
-                 ? tiled_log_probs(labelled_rows(x, labels, x.size(1) - 1), weight)
-                 : split_loss(x, weight, labels);
+                                       : split_loss(x, weight, labels);
     });
   };
 }

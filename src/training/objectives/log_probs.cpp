@@ -69,9 +69,7 @@ Tensor in_pytorch(const Tensor& logits) {
 
 Tensor fused_log_probs(const Runner& runner, const models::Batch& batch, std::int64_t tokens) {
   return forward_to(runner, batch, [&](const Tensor& hidden, const models::Module& head) {
-    return head.use(hidden, [&](const Tensor& x) {
-      return tiled_log_probs(labelled_rows(x, batch.labels, tokens), head.weight().tensor);
-    });
+    return through_fused_head(runner.job(), head, hidden, batch.labels, tokens);
   });
 }
 
