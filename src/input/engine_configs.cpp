@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "input/key_signs.h"
 #include "input/reader.h"
 
 namespace dryfit {
@@ -49,6 +50,22 @@ void check_against_launch_line(const Settings& config, const Settings& settings)
   }
 }
 
+// Accelerate's ParallelismConfig. Its files and options put the section's name before each key.
+void read_mesh(Reader& reader) {
+  Document nested = reader.document.extract("parallelism_config.*", "parallelism_config.");
+  nested.override_with(reader.document.extract("parallelism_config_*"));
+  if (nested.keys.empty()) return;
+  Reader mesh = {nested.extract("*", "parallelism_config_"), reader.settings};
+  mesh.refuse_splitting("pp_size ep_size");
+  mesh.copy("parallelism");
+  mesh.suggest("Accelerate", {{"dp_shard_size", "1"}});
+  mesh.document.drop("cp_backend sp_backend *sp_seq_length *sp_seq_length_is_variable");
+  for (const auto& [name, key] : mesh.document.extract("*sp_disable_in_eval").keys) {
+    if (is_off(key)) mesh.doubt(key, "is off, and evaluation is planned on whole sequences");
+  }
+  mesh.doubt_all("*");
+}
+
 }  // namespace
 
 void read_deepspeed(Reader& reader) {
@@ -73,7 +90,7 @@ void read_deepspeed(Reader& reader) {
   reader.doubt_all(
       "zero_optimization.zero_hpz_partition_size zero_optimization.zero_quantized* "
       "zero_optimization.mics_* *.ratio "
-      "communication_data_type torch_autocast.enabled amp.enabled *_master_weights_and_grads "
+      "torch_autocast.enabled amp.enabled *_master_weights_and_grads "
       "*.bf16_optimizer_states "
       "*.super_offload *.zenflow* compile.* hybrid_engine.* compression_training.* "
       "sparse_attention.* "
@@ -98,8 +115,17 @@ void read_accelerate(Reader& reader) {
   const bool deepspeed = reader.take_flag("use_deepspeed") == true || type == "deepspeed";
   const bool fsdp = reader.take_flag("use_fsdp") == true || type == "fsdp";
   reader.refuse("use_cpu cpu", "training with no accelerator");
-  reader.refuse("use_megatron_lm megatron_lm_* parallelism_config*",
-                "tensor, pipeline or context parallelism");
+  reader.refuse("use_megatron_lm megatron_lm_*", "Megatron");
+  // The launcher passes its own options on only with this switch, or beside a file's section.
+  if (reader.take_flag("use_parallelism_config") != true &&
+      !document.has_any("parallelism_config.*")) {
+    for (const auto& [name, key] : document.extract("parallelism_config_*").keys)
+      reader.note_unused(key, "it needs --use_parallelism_config");
+  }
+  read_mesh(reader);
+  if (const auto key = reader.take("seq_parallel_communication_data_type"))
+    reader.note_unused(*key,
+                       "Accelerate does not pass it on. It belongs in DeepSpeed's own config");
 
   // The Trainer's own --bf16 or --fp16 comes first.
   if (const auto precision = document.find("mixed_precision");
@@ -138,6 +164,11 @@ void read_accelerate(Reader& reader) {
       "max_restarts monitor_interval tee log_dir role");
 }
 
-void read_parallelism_config(Reader& reader) { reader.doubt_all("parallelism_config*"); }
+void read_parallelism_config(Reader& reader) {
+  read_mesh(reader);
+  reader.doubt_all("parallelism_config", "is not read. Give its sizes as flags, such as --cp_size");
+  constexpr const char* kSync = "accelerator_config.gradient_accumulation_kwargs.sync_each_batch";
+  if (const auto key = reader.take_if_on(kSync)) reader.set("no_sync", "false", *key);
+}
 
 }  // namespace dryfit

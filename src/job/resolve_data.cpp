@@ -16,7 +16,7 @@ void batches(Defaults& defaults) {
   Job& job = defaults.job;
   constexpr TypedKey<std::int64_t> kBatch = "per_device_train_batch_size";
   constexpr TypedKey<std::int64_t> kAccumulation = "gradient_accumulation_steps";
-  const std::int64_t ranks = job.parallel.ranks;
+  const std::int64_t ranks = job.parallel.data_ranks();
   std::optional<std::int64_t> global;
   if (defaults.settings.has("global_batch_size"))
     global = defaults.value<std::int64_t>("global_batch_size");
@@ -35,7 +35,11 @@ void batches(Defaults& defaults) {
   if (exact && global != job.batch * job.accumulation * ranks) {
     throw Error("{} {} is not {} sequences times {} accumulation steps{}. Change one.",
                 defaults.settings.spelling("global_batch_size"), global.value_or(0), job.batch,
-                job.accumulation, ranks > 1 ? fmt::format(" times {} devices", ranks) : "");
+                job.accumulation,
+                ranks == 1
+                    ? ""
+                    : fmt::format(" times {} {}", ranks,
+                                  ranks == job.parallel.ranks ? "devices" : "groups of devices"));
   }
 }
 
@@ -130,6 +134,11 @@ bool pads_for_cudnn(const Job& job, const Settings& settings) {
 std::int64_t padding_multiple(Defaults& defaults) {
   if (pads_for_cudnn(defaults.job, defaults.settings))
     defaults.settings.suggest("pad_to_multiple_of", "128", "TRL's default on this card");
+  if (defaults.settings.is_flag("cp_size") || defaults.settings.is_flag("sp_size")) {
+    defaults.settings.suggest("pad_to_multiple_of",
+                              std::to_string(length_multiple(defaults.job.parallel.split)),
+                              "each device takes an equal part of a sequence");
+  }
   return defaults.value<std::int64_t>("pad_to_multiple_of");
 }
 
@@ -194,7 +203,7 @@ void evaluation(Defaults& defaults) {
     evaluation.kept = argmax ? Evaluation::Kept::Argmax : Evaluation::Kept::Logits;
     evaluation.batches =
         ceil_div(defaults.value<std::int64_t>("eval_samples", "not given; memory grows with it"),
-                 evaluation.batch * job.parallel.ranks);
+                 evaluation.batch * job.parallel.data_ranks());
     evaluation.to_host = !defaults.value<bool>("batch_eval_metrics");
     evaluation.flush_every =
         evaluation.to_host ? settings.get<std::int64_t>("eval_accumulation_steps").value_or(0) : 1;

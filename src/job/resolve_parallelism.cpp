@@ -4,6 +4,7 @@
 #include "core/text.h"
 #include "job/defaults.h"
 #include "job/releases.h"
+#include "job/resolve_splitting.h"
 
 namespace dryfit {
 namespace {
@@ -13,6 +14,30 @@ constexpr std::int64_t kUsualRanksOnHost = 8;
 // What Transformers puts for "auto" goes by the width of the model.
 std::int64_t hidden_size(const ModelConfig& model) {
   return model.hidden > 0 || model.swin.depths.empty() ? model.hidden : model.swin.last_width();
+}
+
+// In the order of such a setting's choices.
+constexpr std::array kSentDTypes = {DType::Float32, DType::BFloat16, DType::Float16};
+
+std::optional<DType> sent_dtype(const Settings& settings, TypedKey<std::int64_t> key) {
+  const auto choice = settings.get<std::int64_t>(key);
+  return choice ? std::optional(kSentDTypes.at(static_cast<std::size_t>(*choice))) : std::nullopt;
+}
+
+std::optional<DType> communication_dtype(Defaults& defaults, int stage) {
+  Settings& settings = defaults.settings;
+  if (defaults.job.parallel.split.ulysses > 1) {
+    // Stages 1 and 2 widen whatever the config says.
+    const auto given = sent_dtype(settings, "seq_parallel_communication_data_type");
+    return stage == 3 ? given.value_or(DType::Float32) : DType::Float32;
+  }
+  // DeepSpeedPlugin.set_mixed_precision.
+  if (defaults.job.device.runtime == Runtime::Rocm && defaults.job.uses_trainer() &&
+      settings.get<bool>("bf16") == true && !settings.has("communication_data_type")) {
+    defaults.assume("communication_data_type", "fp32", "Accelerate's default on ROCm");
+    return DType::Float32;
+  }
+  return sent_dtype(settings, "communication_data_type");
 }
 
 Zero resolve_zero(Defaults& defaults) {
@@ -40,6 +65,7 @@ Zero resolve_zero(Defaults& defaults) {
   zero.contiguous_gradients = zero.stage > 0 && defaults.value<bool>("contiguous_gradients");
   zero.reduce_scatter = defaults.value<bool>("reduce_scatter");
   zero.fp32_gradients = defaults.value<std::int64_t>("grad_accum_dtype") != 0;
+  zero.communication_dtype = communication_dtype(defaults, zero.stage);
   zero.reduce_bucket = size("reduce_bucket_size", hidden * hidden, usual);
   if (zero.stage == 3) {
     zero.prefetch_bucket = size("stage3_prefetch_bucket_size", hidden * hidden * 9 / 10, usual);
@@ -59,6 +85,17 @@ Zero resolve_zero(Defaults& defaults) {
         "DeepSpeed's stage 0 is not modelled, and is planned as stage 1 with a single partition."));
   }
   return zero;
+}
+
+// The dp_shard and cp dimensions of the mesh.
+std::int64_t sharing_ranks(Defaults& defaults) {
+  return defaults.job.parallel.zero_ranks() / defaults.value<std::int64_t>("dp_replicate_size");
+}
+
+// apply_fully_sharded_data_parallelism. The Trainer leaves a model that was split as it loaded
+// alone.
+Fsdp sharded_at_loading(Defaults& defaults) {
+  return {.version = 2, .shards = sharing_ranks(defaults), .wrap_ends = true, .casts = false};
 }
 
 std::optional<Fsdp> resolve_fsdp(Defaults& defaults) {
@@ -85,7 +122,9 @@ std::optional<Fsdp> resolve_fsdp(Defaults& defaults) {
   Fsdp fsdp;
   fsdp.version = static_cast<int>(defaults.value_or<std::int64_t>(
       "fsdp_version", recent && !only_version_1 ? "2" : "1", "this Transformers' default"));
-  fsdp.shards = says("no_shard") ? 1 : hybrid ? job.parallel.ranks_on_host : job.parallel.ranks;
+  fsdp.shards = says("no_shard") ? 1
+                : hybrid         ? job.parallel.ranks_on_host
+                                 : sharing_ranks(defaults);
   fsdp.reshard_after_forward =
       !says("shard_grad_op") && !says("hybrid_shard_zero2") && !says("no_shard");
   const bool in_launch_line = settings.find("fsdp")->origin.kind == Origin::Kind::Launch;
@@ -95,8 +134,10 @@ std::optional<Fsdp> resolve_fsdp(Defaults& defaults) {
   fsdp.wrap_blocks =
       defaults.value<std::int64_t>("fsdp_auto_wrap_policy", "a unit for each block") == 0;
   fsdp.wrap_ends = fsdp.version == 2 && defaults.flag_or("fsdp_wrap_embeddings", recent, "");
+  // Accelerator._prepare_fsdp2.
   fsdp.autocasts =
-      !(fsdp.version == 2 && recent && job.uses_trainer());  // Accelerator._prepare_fsdp2
+      defaults.flag_or("fsdp_autocast", !(fsdp.version == 2 && recent && job.uses_trainer()), "");
+  fsdp.reduce_dtype = sent_dtype(settings, "fsdp_reduce_dtype");
   fsdp.offload = defaults.value<bool>("fsdp_offload_params") ||
                  (says("offload") && !settings.is_flag("fsdp_offload_params"));
   fsdp.loads_on_one_rank = defaults.value<bool>("fsdp_cpu_ram_efficient_loading");
@@ -108,7 +149,40 @@ std::optional<Fsdp> resolve_fsdp(Defaults& defaults) {
   return fsdp;
 }
 
+// The trainers leave a teacher where it was loaded, and bitsandbytes' shards need one dtype.
+void foresee_sharding_failures(Defaults& defaults) {
+  Job& job = defaults.job;
+  const bool has_fsdp = job.parallel.as<Fsdp>() != nullptr;
+  if (has_fsdp && job.objective.teacher_model) {
+    job.diagnostics.push_back(
+        {Code::TrlRefuses, Severity::Failure, "teacher_model",
+         "Under FSDP, TRL leaves the teacher on the host, and its first pass fails. Use ZeRO."});
+  }
+  const bool four_bit =
+      job.quantisation == Quantisation::FourBit || job.quantisation == Quantisation::NestedFourBit;
+  const auto storage = defaults.settings.get<std::int64_t>("bnb_4bit_quant_storage");
+  if (!four_bit || job.model.quantised || !job.parallel.shards_weights() || !storage ||
+      *storage == std::ranges::find(kSentDTypes, job.loaded_dtype) - kSentDTypes.begin())
+    return;
+  const std::string text = fmt::format(
+      "4-bit weights are sharded only if they are stored as the model's dtype. Make {} {}.",
+      defaults.settings.spelling("bnb_4bit_quant_storage"), name_of(job.loaded_dtype));
+  job.diagnostics.push_back(unsure(Code::QuantisedShards, "bnb_4bit_quant_storage", text));
+}
+
 }  // namespace
+
+void check_parallelism(Defaults& defaults) {
+  const Job& job = defaults.job;
+  if (job.framework == Framework::Plain && job.parallel.as<Fsdp>() != nullptr &&
+      job.accumulation > 1 && !defaults.settings.has("no_sync")) {
+    defaults.assume(
+        "no_sync", "false",
+        "the loop reduces each micro-batch's gradients; one that waits holds them whole");
+  }
+  foresee_sharding_failures(defaults);
+  check_splitting(defaults);
+}
 
 void resolve_parallelism(Defaults& defaults) {
   Job& job = defaults.job;
@@ -125,6 +199,7 @@ void resolve_parallelism(Defaults& defaults) {
                 parallel.ranks);
   }
 
+  resolve_splitting(defaults);
   const std::optional<Fsdp> fsdp = resolve_fsdp(defaults);
   const bool zero = settings.has("zero_stage");
   if (fsdp && zero) {
@@ -141,7 +216,8 @@ void resolve_parallelism(Defaults& defaults) {
   for (const auto& [name, entry] : settings.entries()) {
     const bool of_zero = name.starts_with("stage3_") || name == "offload_optimizer" ||
                          name == "offload_param" || name == "reduce_bucket_size" ||
-                         name == "overlap_comm";
+                         name == "overlap_comm" || name.ends_with("communication_data_type") ||
+                         name == "autotp_size";
     if (entry.origin.kind != Origin::Kind::Flag) continue;
     if (of_zero && !zero) throw Error("--{} needs --deepspeed or --zero_stage.", name);
     if (name.starts_with("fsdp_") && !fsdp)
@@ -150,11 +226,18 @@ void resolve_parallelism(Defaults& defaults) {
 
   if (zero) {
     parallel.strategy = resolve_zero(defaults);
+  } else if (parallel.split.layers != Splitting::Layers::Whole) {
+    if (parallel.zero_ranks() > 1) parallel.strategy = sharded_at_loading(defaults);
   } else if (fsdp) {
     parallel.strategy = *fsdp;
   } else if (defaults.value<bool>("ddp") || (parallel.ranks > 1 && !is_compiled_by_xla(job))) {
-    parallel.strategy = Ddp{};
+    parallel.strategy = Ddp{defaults.value<bool>("gradient_as_bucket_view")};
   }
+  if (settings.get<bool>("gradient_as_bucket_view") == true && parallel.as<Ddp>() == nullptr)
+    throw Error(
+        "--gradient_as_bucket_view is for DDP. Give several devices with no FSDP or DeepSpeed, or "
+        "--ddp.");
+  parallel.no_sync = settings.get<bool>("no_sync").value_or(job.framework != Framework::Plain);
 }
 
 }  // namespace dryfit

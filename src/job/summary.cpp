@@ -58,20 +58,32 @@ std::string trainer_of(const Job& job) {
   return job.program.empty() ? kNames.at(static_cast<std::size_t>(job.framework)) : job.program;
 }
 
+std::string splitting_of(const Splitting& split) {
+  Names parts;
+  if (split.context > 1) parts.push_back(fmt::format("context parallelism of {}", split.context));
+  if (split.ulysses > 1) parts.push_back(fmt::format("sequence parallelism of {}", split.ulysses));
+  if (split.layers != Splitting::Layers::Whole)
+    parts.push_back(fmt::format("tensor parallelism of {}", split.tensor));
+  return parts.empty() ? "" : fmt::format(" with {}", fmt::join(parts, " and "));
+}
+
 }  // namespace
 
 std::string strategy_of(const Parallelism& parallel) {
   if (const auto* zero = parallel.as<Zero>()) return fmt::format("ZeRO-{}", zero->stage);
   if (const auto* fsdp = parallel.as<Fsdp>()) return fmt::format("FSDP{}", fsdp->version);
-  return parallel.as<Ddp>() != nullptr ? "DDP" : parallel.ranks > 1 ? "data parallelism" : "";
+  return parallel.as<Ddp>() != nullptr ? "DDP"
+         : parallel.data_ranks() > 1   ? "data parallelism"
+                                       : "";
 }
 
 std::string summary_of(const Job& job, bool has_card) {
   const std::string strategy = strategy_of(job.parallel);
-  return fmt::format("{}, {}, {}, {}, {}, {} x {}{}", printable(job.model.name), method_of(job),
+  return fmt::format("{}, {}, {}, {}, {}, {} x {}{}{}", printable(job.model.name), method_of(job),
                      precision_of(job), batch_of(job), trainer_of(job), job.parallel.ranks,
                      has_card ? job.device.name : "GPU",
-                     strategy.empty() ? "" : " under " + strategy);
+                     strategy.empty() ? "" : " under " + strategy,
+                     splitting_of(job.parallel.split));
 }
 
 }  // namespace dryfit

@@ -2,8 +2,10 @@
 
 #include "core/error.h"
 #include "job/releases.h"
+#include "models/shared_sequences.h"
 #include "sim/autograd.h"
 #include "sim/ops.h"
+#include "sim/ring_attention.h"
 #include "sim/sdpa.h"
 
 namespace dryfit::models {
@@ -120,8 +122,13 @@ Tensor AttentionFunction::sdpa(const Tensor& query, Tensor key, Tensor value,
   const AttentionKernel kernel = forced ? *job_.sdpa_backend : select_kernel(call);
   choices.used.insert(kernel);
   choices.forced_kernel_refused |= job_.sdpa_backend && !forced;
+  const Splitting& split = job_.parallel.split;
   const Tensor output =
-      scaled_dot_product_attention(kernel, queries, key, value, mask, masking.causal, dropout);
+      split.context > 1 && sharing_a_sequence(job_) > 1
+          ? ring_attention(kernel, queries, key, value,
+                           {split.context, job_.parallel.rank, split.ring_all_to_all})
+          : scaled_dot_product_attention(kernel, queries, key, value, mask, masking.causal,
+                                         dropout);
   return contiguous(transpose(output, 1, 2));
 }
 
@@ -157,6 +164,21 @@ Tensor AttentionFunction::fused(const Tensor& query, const Tensor& key, const Te
   if (key.size(1) <= 0 || query.size(1) % key.size(1) != 0)
     throw Error("{} heads cannot share {} heads of keys", query.size(1), key.size(1));
   const double probability = state().training ? dropout : 0;
+  // Accelerate's hook and DeepSpeed's wrapper both drop the mask, in evaluation too.
+  const Splitting& split = job_.parallel.split;
+  if (split.ulysses > 1 && sharing_a_sequence(job_) > 1) {
+    return ulysses_attention(query, key, value, split.ulysses,
+                             [&](const Tensor& q, const Tensor& k, const Tensor& v) {
+                               return on_this_device(q, k, v, {}, probability);
+                             });
+  }
+  return on_this_device(query, key, value, split.of_sequence() > 1 ? Masking{} : masking,
+                        probability);
+}
+
+Tensor AttentionFunction::on_this_device(const Tensor& query, const Tensor& key,
+                                         const Tensor& value, const Masking& masking,
+                                         double probability) {
   if (job_.attention == Attention::Sdpa) return sdpa(query, key, value, masking, probability);
   if (value.size(3) >= query.size(3)) return flash(query, key, value, masking.mask, probability);
   // flash_attention_forward pads the narrower values of latent attention.

@@ -77,6 +77,8 @@ class AttentionFunction {
  private:
   Attended eager(const Tensor& query, const Tensor& key, const Tensor& value,
                  const Masking& masking) const;
+  Tensor on_this_device(const Tensor& query, const Tensor& key, const Tensor& value,
+                        const Masking& masking, double probability);
   Tensor sdpa(const Tensor& query, Tensor key, Tensor value, const Masking& masking,
               double dropout);
   Tensor flash(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,

@@ -1,6 +1,7 @@
 #include "models/model.h"
 #include "models/images.h"
 #include "models/recorded.h"
+#include "models/shared_sequences.h"
 #include "sim/ops.h"
 
 namespace dryfit::models {
@@ -75,7 +76,7 @@ Output Model::forward(const Batch& batch) const {
 Batch make_batch(const Job& job, std::int64_t size, std::int64_t length) {
   const Scoped site(state().site, {0, Category::Inputs});
   const ModelConfig& config = job.model;
-  const Shape tokens = {size, length};
+  const Shape tokens = {size, local_length(job, length)};
   // Pixels and sound arrive in fp32, unless a model with no autocast was loaded in another dtype.
   const DType real = job.autocast ? DType::Float32 : job.loaded_dtype;
   Batch batch;

@@ -68,8 +68,8 @@ void Coordinator::make_whole(Weight& weight, StreamId stream) {
   const models::Parameter& parameter = *weight.parameter;
   const Scoped site(state().site, {parameter.module, Category::Communication});
   const auto placed = on_stream(stream);
-  const Shape padded = {round_up(weight.elements, job_.parallel.ranks)};
-  const bool shard_is_whole = job_.parallel.ranks == 1 && !zero_.offload_parameters;
+  const Shape padded = {round_up(weight.elements, job_.parallel.zero_ranks())};
+  const bool shard_is_whole = job_.parallel.zero_ranks() == 1 && !zero_.offload_parameters;
   weight.whole = shard_is_whole ? placeholder(padded, parameter.dtype)
                                 : empty("gathered weight", padded, parameter.dtype);
   set_data(parameter.tensor, weight.whole->storage);
@@ -78,7 +78,7 @@ void Coordinator::make_whole(Weight& weight, StreamId stream) {
 // Several weights arrive in one buffer for each dtype.
 void Coordinator::gather(const Places& wanted) {
   if (wanted.empty()) return;
-  const std::int64_t ranks = job_.parallel.ranks;
+  const std::int64_t ranks = job_.parallel.zero_ranks();
   const bool coalesced = wanted.size() > 1 && ranks > 1;
   const auto gather = std::make_shared<Gather>(Gather{coalesced ? wanted : Places()});
   std::map<DType, std::int64_t> sizes;

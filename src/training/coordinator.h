@@ -24,6 +24,7 @@ class Coordinator {
 
   Coordinator(const Job& job, const Zero& zero, const Parameters& weights);
 
+  bool is_recording() const { return record_ == Record::Recording; }
   void reset_step();
   void fetch(Submodule& module, bool forward);
   void release(Submodule& module, bool forward);

@@ -23,6 +23,8 @@ class Engine {
 
   // If so, the second micro-batch is the first but for gradients, and the last is like the second.
   virtual bool passes_are_alike() const { return false; }
+  // ZeRO-3 is noting the order of the modules, along which it will prefetch from the next pass on.
+  virtual bool is_recording() const { return false; }
   // State in CUDA's managed memory, which PyTorch does not count.
   virtual Bytes paged_bytes() const = 0;
 

@@ -57,7 +57,7 @@ class FsdpEngine final : public Engine {
   void begin_forward() override { schedule_->begin_forward(); }
   void end_forward() override { schedule_->end_forward(); }
   void begin_backward() override {
-    schedule_->begin_backward(last_micro_batch || job_.framework == Framework::Plain);
+    schedule_->begin_backward(last_micro_batch || !job_.parallel.no_sync);
   }
   void end_backward() override { schedule_->end_backward(); }
 

@@ -20,7 +20,7 @@ class Fsdp2Schedule final : public FsdpSchedule {
   using State = ParamGroup::State;
 
  public:
-  Fsdp2Schedule(const Job& job, const std::vector<Wrapped>& units) : job_(job) {
+  Fsdp2Schedule(const Job& job, const std::vector<Wrapped>& units) : cast_(fsdp_cast(job)) {
     for (const Wrapped& wrapped : units) {
       ParamGroup& group = groups_.emplace_back(ParamGroup{wrapped});
       if (wrapped.modules.empty()) root_ = &group;
@@ -70,8 +70,7 @@ class Fsdp2Schedule final : public FsdpSchedule {
   // Accelerate's MixedPrecisionPolicy casts what goes into a unit and what comes out.
   Tensors cast(Tensors tensors) const {
     for (Tensor& tensor : tensors) {
-      if (job_.autocast && tensor && is_differentiable(tensor.dtype()))
-        tensor = to(tensor, *job_.autocast);
+      if (cast_ && tensor && is_differentiable(tensor.dtype())) tensor = to(tensor, *cast_);
     }
     return tensors;
   }
@@ -123,10 +122,10 @@ class Fsdp2Schedule final : public FsdpSchedule {
   void post_backward(ParamGroup& group) {
     group.state = State::PostBackward;
     group.unit->reshard();
-    if (syncs_) group.unit->reduce_each(overlap_);
+    syncs_ ? group.unit->reduce_each(overlap_) : group.unit->accumulate_each();
   }
 
-  const Job& job_;
+  std::optional<DType> cast_;
   std::deque<ParamGroup> groups_;
   ParamGroup* root_ = nullptr;
   std::vector<ParamGroup*> ended_;

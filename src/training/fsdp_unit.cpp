@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "job/releases.h"
 #include "sim/ops.h"
 #include "sim/pinned.h"
 
@@ -54,14 +55,14 @@ FsdpUnit::FsdpUnit(const Job& job, const Fsdp& fsdp, Parameters parameters)
 
 // Packed weights are stored as if they were of the model's dtype, so that they can be sharded.
 DType FsdpUnit::gathered_dtype(const Parameter& parameter) const {
-  return is_quantised(parameter) ? job_.dtype : job_.autocast.value_or(parameter.dtype);
+  return is_quantised(parameter) ? job_.dtype : fsdp_cast(job_).value_or(parameter.dtype);
 }
 
 DType FsdpUnit::shard_dtype(const Parameter& parameter) const {
   const bool spared = fsdp_.version == 2 && job_.quantisation != Quantisation::None;
   const bool trains = fsdp_.version == 1 ? trainable_ : parameter.trainable;
-  return job_.autocast && job_.uses_trainer() && trains && !spared ? DType::Float32
-                                                                   : parameter.dtype;
+  return fsdp_cast(job_) && job_.uses_trainer() && trains && !spared ? DType::Float32
+                                                                     : parameter.dtype;
 }
 
 std::int64_t FsdpUnit::shard_elements(const Parameter& parameter) const {
@@ -130,13 +131,24 @@ Bytes FsdpUnit::offloaded() const {
   return fsdp_.offload ? bytes : 0;
 }
 
+// _get_param_all_gather_inputs copies only the shards that it has to cast or to fetch.
+std::int64_t FsdpUnit::staged_elements() const {
+  if (fsdp_.version == 1 || fsdp_.offload) return elements_;
+  std::int64_t elements = 0;
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    if (shards_[i].dtype != gathered_dtype(*parameters_[i])) elements += shards_[i].shape.numel();
+  }
+  return elements;
+}
+
 void FsdpUnit::start_gather() {
   if (buffer_ || !copies_.empty()) return;
-  const bool casts = job_.autocast.has_value();
+  const bool casts = fsdp_cast(job_).has_value();
   const bool alone = fsdp_.shards == 1;
-  if (casts || fsdp_.offload)
-    staged_ =
-        flat_buffer("weight shard", Category::Communication, elements_, dtype_, kCopyInStream);
+  if (casts || fsdp_.offload) {
+    staged_ = flat_buffer("weight shard", Category::Communication, staged_elements(), dtype_,
+                          kCopyInStream);
+  }
   if (casts && fsdp_.offload && fsdp_.version == 1) {
     flat_buffer("shard from the host", Category::Communication, elements_, shards_.front().dtype,
                 kCopyInStream);
@@ -187,9 +199,10 @@ void FsdpUnit::make_views() {
   }
 }
 
-Tensor FsdpUnit::scatter_gradient(std::int64_t elements, DType from, DType to) const {
+Tensor FsdpUnit::scatter_gradient(std::int64_t elements, DType from, DType to) {
   const Tensor reduced =
       flat_buffer("gradient shard", Category::Gradients, elements, from, kReduceStream);
+  if (fsdp_.version == 2 && fsdp_.shards < job_.parallel.zero_ranks()) all_reduce_input_ = reduced;
   return from == to
              ? reduced
              : flat_buffer("gradient shard", Category::Gradients, elements, to, kReduceStream);
@@ -198,12 +211,31 @@ Tensor FsdpUnit::scatter_gradient(std::int64_t elements, DType from, DType to) c
 void FsdpUnit::reduce_flat() {
   const Tensor whole = std::move(grad_of(flat_.tensor));
   const Parameter& flat = shards_.front();
-  const Tensor reduced = scatter_gradient(elements_, dtype_, flat.dtype);
+  const DType dtype = fsdp_.reduce_dtype.value_or(dtype_);
+  const Tensor cast = flat_buffer("reduce-scatter input", Category::Communication,
+                                  dtype == dtype_ ? 0 : whole.numel(), dtype, kReduceStream);
+  const Tensor reduced = scatter_gradient(elements_, dtype, flat.dtype);
   Tensor& sum = fsdp_.offload ? offloaded_gradient_ : grad_of(flat.tensor);
   if (!sum) sum = reduced;
 }
 
+// FSDPParam.to_accumulated_grad_if_needed.
+void FsdpUnit::accumulate_each() {
+  if (!fsdp_.reduce_dtype) return;
+  for (std::size_t i = 0; i < parameters_.size(); ++i) {
+    if (!parameters_[i]->trainable) continue;
+    Tensor& grad = grad_of(parameters_[i]->tensor);
+    if (!grad || grad.dtype() == fsdp_.reduce_dtype) continue;
+    const Scoped site(state().site, {parameters_[i]->module, Category::Gradients});
+    if (!accumulated_.contains(i)) grad = pointwise("whole gradient", grad, *fsdp_.reduce_dtype);
+    if (job_.torch < torch_since::kFsdpSumsIntoWideGradients)
+      accumulated_.emplace(i, std::exchange(grad, {}));
+  }
+}
+
 void FsdpUnit::reduce_each(Overlap& overlap) {
+  for (auto& [i, sum] : std::exchange(accumulated_, {}))
+    grad_of(parameters_[i]->tensor) = std::move(sum);
   overlap.reduce_scatter.reset();
   std::vector<std::size_t> arrived;
   std::int64_t elements = 0;
@@ -213,7 +245,7 @@ void FsdpUnit::reduce_each(Overlap& overlap) {
     elements += shards_[i].shape.numel();
   }
   if (arrived.empty()) return;
-  const DType dtype = gathered_dtype(*parameters_[arrived.front()]);
+  const DType dtype = fsdp_.reduce_dtype.value_or(gathered_dtype(*parameters_[arrived.front()]));
   overlap.reduce_scatter =
       flat_buffer("reduce-scatter input", Category::Communication, elements * fsdp_.shards, dtype);
   for (const std::size_t i : arrived) grad_of(parameters_[i]->tensor).reset();
@@ -227,6 +259,7 @@ void FsdpUnit::reduce_each(Overlap& overlap) {
 
 void FsdpUnit::end_backward(bool reduced) {
   offloaded_gradient_.reset();
+  all_reduce_input_.reset();
   // T5's position bias gets its gradient after its block is done.
   for (const Parameter* parameter : parameters_) {
     if (reduced && parameter->tensor->is_leaf) grad_of(parameter->tensor).reset();

@@ -4,6 +4,7 @@
 // shards each along its first dimension, and copies them out of the buffer in which they arrive.
 
 #include <deque>
+#include <map>
 
 #include "training/shards.h"
 
@@ -14,6 +15,11 @@ struct Overlap {
   sim::Tensor all_gather;
   sim::Tensor reduce_scatter;
 };
+
+// The param_dtype of the mixed precision policy, if there is one.
+inline std::optional<DType> fsdp_cast(const Job& job) {
+  return job.parallel.as<Fsdp>()->casts ? job.autocast : std::nullopt;
+}
 
 class FsdpUnit {
  public:
@@ -40,15 +46,18 @@ class FsdpUnit {
 
   // FSDP2.
   void reduce_each(Overlap& overlap);
+  // In its place under no_sync: whole gradients are kept, in the dtype of the reduction.
+  void accumulate_each();
 
  private:
   DType shard_dtype(const models::Parameter& parameter) const;
   DType gathered_dtype(const models::Parameter& parameter) const;
   std::int64_t shard_elements(const models::Parameter& parameter) const;
+  std::int64_t staged_elements() const;
   sim::Tensor make_shard(std::int64_t elements, DType dtype) const;
   void shard_flat();
   void shard_each();
-  sim::Tensor scatter_gradient(std::int64_t elements, DType from, DType to) const;
+  sim::Tensor scatter_gradient(std::int64_t elements, DType from, DType to);
 
   const Job& job_;
   const Fsdp& fsdp_;
@@ -60,8 +69,10 @@ class FsdpUnit {
   sim::Tensor staged_;
   sim::Tensor buffer_;
   std::vector<sim::Tensor> copies_;
-  models::Parameter flat_;  // unsharded
+  std::map<std::size_t, sim::Tensor> accumulated_;  // by place, where they are apart from .grad
+  models::Parameter flat_;                          // unsharded
   sim::Tensor offloaded_gradient_;
+  sim::Tensor all_reduce_input_;  // among replicas, which FSDP2 holds until backward has ended
 };
 
 }  // namespace dryfit::training

@@ -1,6 +1,7 @@
 #include "training/loop.h"
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "job/releases.h"
 #include "sim/recording.h"
@@ -15,7 +16,9 @@ using models::Output;
 
 // The second step is the first to find the optimizer's state in place, and the second micro-batch
 // the first to find gradients. Those after them are the same, and are left to the trace's cycles.
+// A frozen model under ZeRO-3 takes a pass or two more to settle on what it keeps gathered.
 constexpr int kDistinctSteps = 2;
+constexpr int kMostSteps = 5;
 constexpr std::int64_t kDistinctMicroBatches = 2;
 
 struct Loop {
@@ -23,6 +26,10 @@ struct Loop {
   std::function<void(std::size_t place)> run_micro_batch;
   bool zeroes_after_step = true;
 };
+
+[[noreturn]] void throw_unsteady() {
+  throw std::logic_error("internal error: the simulated loop did not reach a steady state");
+}
 
 FirstPass run_micro_batches(Objective& objective, const Loop& loop) {
   const Job& job = objective.policy().job();
@@ -40,10 +47,11 @@ FirstPass run_micro_batches(Objective& objective, const Loop& loop) {
   loop.run_micro_batch(0);
   const FirstPass first = {first_operator, trace.operators.size(), state().offloaded,
                            state().pinned};
-  if (middle > 0) {
+  for (std::int64_t done = 1; done <= middle; ++done) {
     const std::size_t start = trace.events.size();
     run(1);
-    close_cycle(trace, start, middle - 1, 0);
+    if (close_cycle(trace, start, middle - done, 0)) break;
+    if (done == kMostSteps) throw_unsteady();
   }
   engine.last_micro_batch = true;
   if (last_apart > 0 && job.accumulation > 1) run(1);
@@ -55,19 +63,23 @@ Trained run_steps(Objective& objective, const Loop& loop) {
   Engine& engine = objective.policy().engine;
   Simulation& simulation = state();
   Trace& trace = simulation.trace;
-  std::size_t step_start = 0;
   FirstPass first;
-  for (std::uint16_t step = 1; step <= kDistinctSteps; ++step) {
+  for (std::uint16_t step = 1;; ++step) {
     simulation.step = step;
     simulation.phase = Phase::Forward;
-    step_start = trace.events.size();
+    const std::size_t start = trace.events.size();
+    const bool was_recording = engine.is_recording();
     loop.begin_step();
     const FirstPass pass = run_micro_batches(objective, loop);
     if (step == 1) first = pass;
     engine.step();
     if (loop.zeroes_after_step) engine.zero_grad();
+    // A pass before training may have put ZeRO-3's record off by a step.
+    const bool is_late = step == kDistinctSteps && !was_recording && engine.is_recording();
+    if (step < kDistinctSteps || is_late) continue;
+    if (close_cycle(trace, start, std::numeric_limits<std::int64_t>::max(), 1)) break;
+    if (step == kMostSteps) throw_unsteady();
   }
-  close_cycle(trace, step_start, std::numeric_limits<std::int64_t>::max(), 1);
   const Bytes predictions = job.evaluation ? evaluate(objective, *job.evaluation) : 0;
   return {trace.events.size(), predictions, first};
 }

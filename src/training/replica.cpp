@@ -1,4 +1,5 @@
-// A device that holds the whole model: alone, or as one rank of DistributedDataParallel.
+// A device that holds all its layers' weights: alone, as one rank of DistributedDataParallel, or as
+// one of a tensor-parallel group.
 
 #include <map>
 #include <optional>
@@ -40,16 +41,24 @@ class Replica final : public Engine {
     if (job.parallel.as<Ddp>() == nullptr) return;
     broadcast(parameters);
     buckets_ = make_buckets(parameters);
+    if (!job.parallel.as<Ddp>()->gradient_as_bucket_view || hook_) return;
+    has_views_ = true;
+    // Reducer::mark_variable_ready_dense, which no_sync passes by.
+    hook_.emplace(state().on_gradient, [this, waits = job.parallel.no_sync](Node& leaf) {
+      Tensor& grad = leaf.leaf_grad;
+      if (grad && (last_micro_batch || !waits)) grad = placeholder(grad.shape(), grad.dtype());
+    });
   }
 
   void step() override { updater_.step(); }
   void zero_grad() override { updater_.zero_grad(); }
-  bool passes_are_alike() const override { return true; }
+  bool passes_are_alike() const override { return !has_views_; }
   Bytes paged_bytes() const override { return updater_.paged_bytes(); }
 
  private:
   Updater updater_;
   std::vector<Tensor> buckets_;
+  bool has_views_ = false;
   std::optional<Scoped<std::function<void(Node&)>>> hook_;
 };
 

@@ -32,7 +32,9 @@ Parameters weights_of(const models::Modules& modules) {
   return parameters;
 }
 
-std::vector<Parameters> optimizer_groups(const Parameters& parameters, bool one_group) {
+std::vector<Parameters> optimizer_groups(const Job& job, const Zero& zero,
+                                         const Parameters& parameters) {
+  const bool one_group = zero.own_optimizer || !job.uses_trainer();
   std::vector<Parameters> groups(2);
   for (Parameter* parameter : parameters) {
     if (parameter->trainable)

@@ -25,8 +25,10 @@ void move_to_device(const models::Modules& modules);
 // Without buffers.
 Parameters weights_of(const models::Modules& modules);
 
-// The trainable ones, in the optimizer's groups. The Trainer spares vectors from weight decay.
-std::vector<Parameters> optimizer_groups(const Parameters& parameters, bool one_group);
+// The trainable ones, in the optimizer's groups. The Trainer spares vectors from weight decay,
+// unless DeepSpeed's config names the optimizer.
+std::vector<Parameters> optimizer_groups(const Job& job, const Zero& zero,
+                                         const Parameters& parameters);
 
 // The elements of `dtype` that a parameter takes up. Quantised ones are packed.
 std::int64_t stored_elements(const models::Parameter& parameter, DType dtype);

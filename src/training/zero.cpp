@@ -38,7 +38,8 @@ class ZeroEngine final : public Engine {
   ZeroEngine(models::Model& model, const Zero& zero)
       : job_(model.parts.job),
         zero_(zero),
-        partitions_(zero.stage == 0 ? 1 : job_.parallel.ranks),
+        partitions_(zero.stage == 0 ? 1 : job_.parallel.zero_ranks()),
+        sent_(zero.communication_dtype.value_or(job_.dtype)),
         stream_(zero.overlap ? 1 : 0),
         contiguous_(zero.contiguous_gradients || zero.offload_optimizer),
         reduces_at_once_(zero.stage == 2 || zero.overlap),
@@ -46,7 +47,7 @@ class ZeroEngine final : public Engine {
     const Parameters weights = weights_of(model.parts.modules);
     cast_for_deepspeed(job_, weights);
     move_to_device(model.parts.modules);
-    lay_out(optimizer_groups(weights, zero.own_optimizer));
+    lay_out(optimizer_groups(job_, zero, weights));
     own(job_.parallel.rank.value_or(fullest_rank()) % partitions_);
     for (std::size_t group = 0; group < groups_.size(); ++group) flatten(group);
     for (std::size_t i = 0; i < slots_.size(); ++i) watch_gradient(*slots_[i].parameter, i);
@@ -218,21 +219,25 @@ class ZeroEngine final : public Engine {
     drop_reduced();
     const bool flattens = !contiguous_ || (zero_.reduce_scatter &&
                                            zero_.deepspeed >= deepspeed_since::kReducesAcrossRanks);
-    if (flattens && !is_one_slice()) reduce_flat_copy();
+    all_reduce(flattens);
     for (Slot* slot : waiting_) settle(*slot);
     waiting_.clear();
     waiting_elements_ = 0;
   }
 
-  // A tensor larger than the bucket is reduced a few partitions at a time.
-  void reduce_flat_copy() const {
+  // allreduce_bucket. A tensor larger than the bucket is reduced a few partitions at a time.
+  void all_reduce(bool flattens) const {
     const std::int64_t partition = groups_[waiting_.front()->group].partition;
     const std::int64_t most = (zero_.reduce_bucket / partition + 1) * partition;
-    const bool sliced = contiguous_ && waiting_elements_ > zero_.reduce_bucket;
-    if (sliced && most == partition && waiting_.front()->start % partition == 0) return;
+    const bool sliced = flattens && contiguous_ && waiting_elements_ > zero_.reduce_bucket;
+    const bool aligned = sliced && most == partition && waiting_.front()->start % partition == 0;
     const std::int64_t elements =
-        sliced ? std::min(waiting_elements_, most + partition) : waiting_elements_;
-    flat_buffer("ZeRO bucket", Category::Communication, elements, job_.dtype, stream_);
+        sliced ? std::min(waiting_elements_, aligned ? most : most + partition) : waiting_elements_;
+    const bool copies = flattens && !aligned && !is_one_slice();
+    const Tensor flat = flat_buffer("ZeRO bucket", Category::Communication, copies ? elements : 0,
+                                    job_.dtype, stream_);
+    if (sent_ != job_.dtype)
+      flat_buffer("ZeRO bucket", Category::Communication, elements, sent_, stream_);
   }
 
   // Keeps a reduced gradient if it is this rank's, and else lets it go.
@@ -296,6 +301,7 @@ class ZeroEngine final : public Engine {
   const Job& job_;
   const Zero& zero_;
   std::int64_t partitions_;
+  DType sent_;
   StreamId stream_;
   bool contiguous_;
   bool reduces_at_once_;  // as gradients arrive, not when backward has ended

@@ -41,6 +41,7 @@ class Zero3Engine final : public Engine {
       : job_(model.parts.job),
         zero_(zero),
         stream_(zero.overlap ? 1 : 0),
+        sent_(zero.communication_dtype.value_or(job_.dtype)),
         weights_(as_loaded(job_, weights_of(model.parts.modules))),
         coordinator_(job_, zero, weights_),
         hooks_(model.parts.modules, job_, zero, weights_, coordinator_),
@@ -60,6 +61,7 @@ class Zero3Engine final : public Engine {
   void begin_backward() override { hooks_.begin_backward(); }
 
   void suspend_hooks(bool suspended) override { hooks_.suspended = suspended; }
+  bool is_recording() const override { return coordinator_.is_recording(); }
 
   void end_backward() override {
     reduce_bucket();
@@ -99,7 +101,7 @@ class Zero3Engine final : public Engine {
 
   DType summed(DType dtype) const { return zero_.fp32_gradients ? DType::Float32 : dtype; }
   std::int64_t shard_of(const Parameter& parameter) const {
-    return ceil_div(parameter.tensor.numel(), job_.parallel.ranks);
+    return ceil_div(parameter.tensor.numel(), job_.parallel.zero_ranks());
   }
 
   // zero.Init makes each weight whole on the device for a moment. The trainable shards then move
@@ -109,7 +111,7 @@ class Zero3Engine final : public Engine {
     for (Parameter* parameter : weights_) {
       parameter->move_to_device();
       const std::int64_t shard =
-          ceil_div(stored_elements(*parameter, parameter->dtype), job_.parallel.ranks);
+          ceil_div(stored_elements(*parameter, parameter->dtype), job_.parallel.zero_ranks());
       if (zero_.offload_parameters) {
         // A trainable shard moves on to a flat buffer, and its pinned block stays in the cache.
         if (zero_.pins_parameters || !parameter->trainable)
@@ -138,7 +140,7 @@ class Zero3Engine final : public Engine {
   }
 
   void start_optimizer() {
-    for (const Parameters& members : optimizer_groups(weights_, zero_.own_optimizer)) {
+    for (const Parameters& members : optimizer_groups(job_, zero_, weights_)) {
       for (const DType dtype : std::set{job_.dtype, DType::Float32}) add_sub_groups(members, dtype);
       if (zero_.offload_parameters) offloaded += flat_weights_on_host(members);
     }
@@ -152,14 +154,15 @@ class Zero3Engine final : public Engine {
     std::map<DType, std::int64_t> sums;
     std::int64_t kept_in_fp32 = 0;
     for (SubGroup& group : sub_groups_) {
-      if (group.dtype != job_.dtype) kept_in_fp32 += group.elements * job_.parallel.ranks;
+      if (group.dtype != job_.dtype && group.dtype != sent_)
+        kept_in_fp32 += group.elements * job_.parallel.zero_ranks();
       if (zero_.offload_optimizer) continue;
       group.master = std::make_unique<Master>(job_, make_master(group));
       sums[summed(group.dtype)] += group.elements;
     }
     if (zero_.contiguous_gradients) {
       held_.push_back(
-          flat_buffer("ZeRO bucket", Category::Communication, zero_.reduce_bucket, job_.dtype));
+          flat_buffer("ZeRO bucket", Category::Communication, zero_.reduce_bucket, sent_));
       held_.push_back(flat_buffer("ZeRO bucket", Category::Communication,
                                   std::min(zero_.reduce_bucket, kept_in_fp32), DType::Float32));
     }
@@ -231,17 +234,29 @@ class Zero3Engine final : public Engine {
     }
   }
 
+  // __avg_scatter_grads. The result holds this rank's shards of what is waiting.
+  Tensor scatter_gradients(bool in_place) const {
+    const auto buffer = [&](const char* name, bool needed, std::int64_t elements, DType dtype) {
+      return flat_buffer(name, Category::Communication, needed ? elements : 0, dtype, stream_);
+    };
+    const bool in_bucket = zero_.contiguous_gradients && waiting_elements_ <= zero_.reduce_bucket;
+    const std::int64_t shards = waiting_elements_ / job_.parallel.zero_ranks();
+    const Tensor cast =
+        buffer("cast gradients", sent_ != job_.dtype && !in_bucket, waiting_elements_, sent_);
+    Tensor reduced =
+        in_place ? cast : buffer("reduce-scatter input", true, waiting_elements_, sent_);
+    if (job_.parallel.split.ulysses > 1) reduced = buffer("scaled gradient", true, shards, sent_);
+    if (summed(job_.dtype) == sent_) return reduced;
+    return buffer("cast gradient", true, shards, summed(job_.dtype));
+  }
+
   void reduce_bucket() {
     if (waiting_.empty()) return;
-    const bool in_place = (waiting_.size() == 1 && waiting_elements_ % job_.parallel.ranks == 0) ||
-                          (!zero_.reduce_scatter && zero_.contiguous_gradients &&
-                           waiting_elements_ <= zero_.reduce_bucket);
-    const Tensor flat = flat_buffer("reduce-scatter input", Category::Communication,
-                                    in_place ? 0 : waiting_elements_, job_.dtype, stream_);
-    const Tensor widened =
-        flat_buffer("fp32 gradient", Category::Temporaries,
-                    summed(job_.dtype) != job_.dtype ? waiting_elements_ / job_.parallel.ranks : 0,
-                    DType::Float32, stream_);
+    const bool in_place =
+        (waiting_.size() == 1 && waiting_elements_ % job_.parallel.zero_ranks() == 0) ||
+        (!zero_.reduce_scatter && zero_.contiguous_gradients &&
+         waiting_elements_ <= zero_.reduce_bucket);
+    const Tensor reduced = scatter_gradients(in_place);
     Tensor from_host;
     std::ranges::sort(waiting_);
     for (const std::size_t place : waiting_) {
@@ -257,6 +272,7 @@ class Zero3Engine final : public Engine {
   const Job& job_;
   const Zero& zero_;
   StreamId stream_;
+  DType sent_;
   Parameters weights_;
   Coordinator coordinator_;
   Zero3Hooks hooks_;

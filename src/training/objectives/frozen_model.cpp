@@ -12,6 +12,12 @@ FrozenModel::FrozenModel(const Job& job, Category category) : model_(job) {
     parameter->trainable = false;
   load_checkpoint(model_);
   engine_ = make_engine(model_);
+  // TRL does not freeze its weights, so autocast keeps their 16-bit copies until a pass ends.
+  if (job.parallel.as<Replicated>() != nullptr) {
+    for (const models::Parameter* weight : weights_of(model_.parts.modules)) {
+      if (weight->dtype == DType::Float32) sim::require_grad(weight->tensor);
+    }
+  }
   for (TensorLabel& tensor : std::span(tensors).subspan(first)) {
     if (tensor.category == Category::Weights) tensor.category = category;
   }
