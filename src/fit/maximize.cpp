@@ -42,7 +42,7 @@ Maximized maximize(Trials& trials, bool length) {
     Changes changes = length ? with_length(start, value) : Changes{start.change(setting, value)};
     if (!length && start.settings.is_given("global_batch_size"))
       changes.push_back(
-          start.change("global_batch_size", value * job.accumulation * job.parallel.ranks));
+          start.change("global_batch_size", value * job.accumulation * job.parallel.data_ranks()));
     return changes;
   };
   const auto largest = [&](const Changes& beside, std::int64_t from) -> std::int64_t {

@@ -21,7 +21,7 @@ SimulatedJob simulate_for_verdict(const Job& job) {
 bool is_placed_roughly(const Job& job) {
   const bool exact =
       job.model.decoder_only && !job.model.has_experts && !job.model.program &&
-      job.parallel.as<Replicated>() != nullptr &&
+      job.parallel.as<Replicated>() != nullptr && job.parallel.split.tensor == 1 &&
       (job.framework == Framework::Transformers || job.framework == Framework::Plain) &&
       !job.evaluation && !job.applied.offload_activations && !job.applied.chunked_loss;
   return !exact && !is_estimated(job) &&

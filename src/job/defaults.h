@@ -51,5 +51,6 @@ void resolve_parallelism(Defaults& defaults);
 void resolve_data(Defaults& defaults);
 void resolve_method(Defaults& defaults);
 void resolve_objective(Defaults& defaults);
+void check_parallelism(Defaults& defaults);
 
 }  // namespace dryfit

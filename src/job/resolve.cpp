@@ -90,6 +90,7 @@ Job resolve_job(const Settings& settings, ModelConfig model, Device device, std:
   resolve_data(defaults);
   resolve_method(defaults);
   resolve_objective(defaults);
+  check_parallelism(defaults);
   job.alloc_conf = defaults.value<std::string>("alloc_conf");
   const bool has_engine = job.parallel.as<Replicated>() == nullptr;
   if (auto assumed = settle_outside_memory(settings, ranks, job.device, has_engine)) {
@@ -110,12 +111,6 @@ Job resolve_job(const Settings& settings, ModelConfig model, Device device, std:
                   [](const Assumption& old) { return old.setting == "outside_memory"; });
     defaults.assume("outside_memory", format_bytes(job.device.outside.high),
                     "JAX takes only three quarters of a card");
-  }
-  if (job.framework == Framework::Plain && job.parallel.as<Fsdp>() != nullptr &&
-      job.accumulation > 1) {
-    job.assumptions.push_back(
-        {"no_sync", "false",
-         "the loop reduces each micro-batch's gradients; one that waits holds them whole"});
   }
   if (job.model.has_experts)
     job.assumptions.push_back({"routing", "even", "tokens spread evenly over the experts"});
