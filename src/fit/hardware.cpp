@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "fit/groups.h"
+#include "fit/sharding_levers.h"
 
 namespace dryfit {
 namespace {
@@ -27,6 +28,11 @@ Changes moved_to(const Start& start, const Device& card, std::int64_t count) {
     changes.push_back(start.change("capacity", fmt::format("{}MiB", card.capacity / kMiB)));
   if (count != start.job.parallel.ranks && start.settings.is_flag("num_processes"))
     changes.push_back(start.change("num_processes", count));
+  if (count != start.job.parallel.ranks && start.settings.has("dp_shard_size")) {
+    const std::int64_t copies = start.settings.get<std::int64_t>("dp_replicate_size").value_or(1);
+    changes.push_back(
+        start.change("dp_shard_size", ceil_div(count, start.job.parallel.split.ranks() * copies)));
+  }
   return changes;
 }
 
@@ -49,21 +55,23 @@ std::optional<Changes> smallest_card(Trials& trials) {
 std::optional<Changes> fewest_cards(Trials& trials, const Offer& offer, const Changes& sharding) {
   const Start& start = trials.start();
   const Job& job = start.job;
-  const std::int64_t sequences = job.batch * job.accumulation * job.parallel.ranks;
+  const std::int64_t sequences = job.batch * job.accumulation * job.parallel.data_ranks();
   const bool must_divide = start.settings.is_given("global_batch_size");
   const bool shards =
       !sharding.empty() || job.parallel.as<Zero>() != nullptr || job.parallel.as<Fsdp>() != nullptr;
   std::vector<Changes> more;
   for (const std::int64_t count : counts_above(job.parallel.ranks)) {
+    if (count % job.parallel.split.ranks() != 0) continue;
+    const std::int64_t readers = count / job.parallel.split.ranks();
     Changes changes = moved_to(start, job.device, count);
     changes.insert(changes.end(), sharding.begin(), sharding.end());
     if (must_divide || !shards) {
-      if (sequences % count != 0 || job.task == Task::Embedding) continue;
-      std::int64_t batch = std::min(job.batch, sequences / count);
-      while (sequences / count % batch != 0) --batch;
+      if (sequences % readers != 0 || job.task == Task::Embedding) continue;
+      std::int64_t batch = std::min(job.batch, sequences / readers);
+      while (sequences / readers % batch != 0) --batch;
       if (batch != job.batch) changes.push_back(start.change("per_device_train_batch_size", batch));
-      if (sequences / count / batch != job.accumulation)
-        changes.push_back(start.change("gradient_accumulation_steps", sequences / count / batch));
+      if (sequences / readers / batch != job.accumulation)
+        changes.push_back(start.change("gradient_accumulation_steps", sequences / readers / batch));
     }
     if (offer.allows(changes)) more.push_back(std::move(changes));
   }
@@ -81,13 +89,15 @@ std::vector<Changes> search_hardware(Trials& trials, const Offer& offer) {
   if (std::optional<Changes> card = smallest_card(trials)) fixes.push_back(std::move(*card));
   std::optional<Changes> cards = fewest_cards(trials, offer, {});
   const Job& job = start.job;
-  const bool can_shard = job.quantisation == Quantisation::None && job.task != Task::Embedding &&
-                         !is_compiled_by_xla(job) && !job.parallel.shards_weights();
+  const std::optional<Changes> loading = loading_for_shards(start);
+  const bool can_shard = loading && job.task != Task::Embedding && !is_compiled_by_xla(job) &&
+                         !job.parallel.shards_weights();
   if (!cards && can_shard) {
     const bool zero = job.parallel.as<Zero>() != nullptr ||
                       !offer.allows({start.change("fsdp", "full_shard auto_wrap")});
-    const Changes sharding = {zero ? start.change("zero_stage", 3)
-                                   : start.change("fsdp", "full_shard auto_wrap")};
+    const Changes sharding = joined(
+        {zero ? start.change("zero_stage", 3) : start.change("fsdp", "full_shard auto_wrap")},
+        *loading);
     if (!trials.run(sharding).fits) cards = fewest_cards(trials, offer, sharding);
   }
   // Nobody takes many times the cards where larger ones will do.

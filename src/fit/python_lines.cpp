@@ -37,6 +37,8 @@ struct LineRow {
 
 constexpr std::string_view kInArguments = "args = {arguments}(..., ";
 constexpr std::string_view kLoading = "model = {loader}(..., ";
+constexpr std::string_view kMesh =
+    "args = {arguments}(..., parallelism_config=accelerate.ParallelismConfig(";
 constexpr std::string_view kApply = "dryfit.apply(model, ";
 constexpr std::string_view kLightning = "trainer = lightning.Trainer(..., ";
 
@@ -70,7 +72,9 @@ constexpr LineRow kLineRows[] = {
   {any, "attn_implementation", kLoading, "attn_implementation={v}"},
   {any, "dtype", kLoading, "{dtype_key}=torch.{dtype}"},
   {any, "load_in_8bit", kLoading, "", "false"},
-  {any, "load_in_4bit", "", "nf4 = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type=\"nf4\", bnb_4bit_compute_dtype=torch.{compute})\nmodel = {loader}(..., quantization_config=nf4){prepare}"},
+  {any, "load_in_4bit", "", "nf4 = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type=\"nf4\", bnb_4bit_compute_dtype=torch.{compute}{storage})\nmodel = {loader}(..., quantization_config=nf4){prepare}"},
+  {any, "bnb_4bit_quant_storage", "quantization_config = BitsAndBytesConfig(..., ", "{name}=torch.{text}"},
+  {any, "kbit_upcast", "", "# Leave prepare_model_for_kbit_training out: shards need one dtype.", "none"},
   {vit, "image_size", "", "model = {loader}(..., image_size=({height}, {width}), ignore_mismatched_sizes=True)\nimage_processor.size = dict(height={height}, width={width})"},
   {beside_text, "image_size", "", "image = image.resize(({width}, {height}))  # each one, before the processor"},
   {any, "image_size", "", "image_processor.size = dict(height={height}, width={width})"},
@@ -106,6 +110,13 @@ constexpr LineRow kLineRows[] = {
   {trainer, "fp16", kInArguments, "{name}={v}"},
   {trainer, "fsdp", kInArguments, "{name}={v}"},
   {trainer, "deepspeed", kInArguments, "{name}={v}"},
+  {trainer, "no_sync", kInArguments, "accelerator_config={{\"gradient_accumulation_kwargs\": {{\"sync_each_batch\": True}}}}", "false"},
+  {trl, "pad_to_multiple_of", kInArguments, "{name}={v}"},
+  {trainer, "pad_to_multiple_of", "data_collator = DataCollatorForSeq2Seq(..., ", "{name}={v}"},
+  {trainer, "cp_size", kMesh, "{name}={v}"},
+  {trainer, "sp_size", kMesh, "{name}={v}"},
+  {trainer, "dp_shard_size", kMesh, "{name}={v}"},
+  {trainer, "sp_attn_implementation", kMesh, "sp_handler=accelerate.utils.DeepSpeedSequenceParallelConfig({name}={v})"},
   {lightning, "gradient_accumulation_steps", kLightning, "accumulate_grad_batches={v}"},
   {lightning, "ddp", kLightning, "strategy=\"auto\""},
   {lightning, "bf16", kLightning, "precision=\"bf16-mixed\"", "true"},
@@ -162,7 +173,10 @@ std::string filled(std::string_view pattern, const Change& change, const Job& jo
                                 : gaudi(job)     ? "GaudiTrainingArguments"
                                                  : "TrainingArguments";
   return fmt::format(
-      fmt::runtime(pattern), fmt::arg("v", literal(change)),
+      fmt::runtime(pattern), fmt::arg("v", literal(change)), fmt::arg("text", change.to),
+      fmt::arg("storage", job.parallel.shards_weights()
+                              ? ", bnb_4bit_quant_storage=torch." + torch_name(job.loaded_dtype)
+                              : ""),
       fmt::arg("name", change.setting.name()), fmt::arg("on_all", job.batch * job.parallel.ranks),
       fmt::arg("arguments", arguments), fmt::arg("loader", loader_of(job) + ".from_pretrained"),
       fmt::arg("dtype_key", job.transformers >= Version{4, 56} ? "dtype" : "torch_dtype"),
@@ -186,7 +200,13 @@ bool has_python(const Change& change, const Job& job) { return row_for(change, j
 Names python_lines(const Changes& changes, const Job& job) {
   // The rows stand in the order of a script.
   std::vector<std::pair<const LineRow*, const Change*>> rows;
-  for (const Change& change : changes) rows.emplace_back(row_for(change, job), &change);
+  const bool quantises =
+      std::ranges::any_of(changes, [](const Change& one) { return one.setting == "load_in_4bit"; });
+  for (const Change& change : changes) {
+    // The line that quantises names the storage too.
+    if (!quantises || change.setting != "bnb_4bit_quant_storage")
+      rows.emplace_back(row_for(change, job), &change);
+  }
   std::ranges::sort(rows);
   std::vector<std::pair<std::string, Names>> calls;
   for (const auto& [row, change] : rows) {

@@ -105,6 +105,7 @@ constexpr KeyRow kKeyRows[] = {
   {kAxolotl, "load_in_4bit", R"(adapter="qlora";load_in_4bit)"},
   {kFactory, "load_in_4bit", "quantization_bit=4"},
   {kTorchtune, "load_in_4bit", "model.quantize_base=true"},
+  {kTrl, "bnb_4bit_quant_storage", "bnb_4bit_quant_storage"},
   {kTrl | kAxolotl, "load_in_8bit", "load_in_8bit"},
   {kFactory, "load_in_8bit", "quantization_bit=4", "false"},
 
@@ -124,6 +125,12 @@ constexpr KeyRow kKeyRows[] = {
   {kAccelerateFsdp, "fsdp_auto_wrap_policy", R"(fsdp_config.fsdp_auto_wrap_policy="TRANSFORMER_BASED_WRAP")"},
   {kAccelerateFsdp | kAxolotl, "fsdp_offload_params", "fsdp_config.fsdp_offload_params;?fsdp_config.offload_params"},
   {kTorchtune, "fsdp_offload_params", "fsdp_cpu_offload;?fsdp.cpu_offload"},
+  {kArguments, "no_sync", "accelerator_config.gradient_accumulation_kwargs.sync_each_batch=true", "false"},
+  {kAccelerateFsdp, "cp_size", "parallelism_config.parallelism_config_cp_size"},
+  {kAccelerateZero, "sp_size", "parallelism_config.parallelism_config_sp_size"},
+  {kAccelerateZero, "sp_attn_implementation", "parallelism_config.parallelism_config_sp_attn_implementation"},
+  {kAccelerateFsdp | kAccelerateZero, "dp_shard_size", "parallelism_config.parallelism_config_dp_shard_size"},
+  {kTrl, "pad_to_multiple_of", "pad_to_multiple_of"},
 };
 // clang-format on
 

@@ -5,6 +5,7 @@
 
 #include "core/text.h"
 #include "fit/lever.h"
+#include "fit/sharding_levers.h"
 #include "job/liger_patches.h"
 #include "job/releases.h"
 #include "plan/variation.h"
@@ -43,6 +44,7 @@ Lever micro_batch(const Start& start) {
   for (std::int64_t batch = job.batch / 2; batch >= 1; --batch) {
     if (job.batch % batch == 0) lever.options.push_back({resplit(start, batch)});
   }
+  for (Option& option : shared_sequences(start)) lever.options.push_back(std::move(option));
   return lever;
 }
 
@@ -185,10 +187,13 @@ Lever adapters(const Start& start) {
   }
   if (job.framework == Framework::Keras) {
     changes.push_back(start.change("load_in_8bit", "true"));
-  } else if (has_bitsandbytes(job) && !job.parallel.shards_weights() && predicts_tokens(job.task)) {
+  } else if (has_bitsandbytes(job) && predicts_tokens(job.task) &&
+             (!job.parallel.shards_weights() || job.program.empty())) {
     if (job.quantisation == Quantisation::Int8)
       changes.push_back(start.change("load_in_8bit", "false"));
     changes.push_back(start.change("load_in_4bit", "true"));
+    // Another lever may shard them.
+    if (job.parallel.ranks > 1 && job.program.empty()) changes.push_back(shardable_storage(start));
   } else {
     return lever;
   }
