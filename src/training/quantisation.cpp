@@ -148,7 +148,9 @@ class CheckpointLoader {
 
   void load() const {
     const Fsdp* fsdp = job_.parallel.as<Fsdp>();
-    const bool returns_to_host = fsdp != nullptr && fsdp->loads_on_one_rank;
+    // Transformers 5 leaves quantised weights on the device until FSDP shards them.
+    const bool returns_to_host = fsdp != nullptr && fsdp->loads_on_one_rank &&
+                                 job_.transformers < transformers_since::kVersion5;
     if (job_.transformers >= transformers_since::kWarmsAllocator && !returns_to_host)
       warm_allocator();
     std::vector<std::pair<std::string, Parameter*>> queue;
