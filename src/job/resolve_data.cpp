@@ -114,9 +114,13 @@ void padding(Defaults& defaults) {
   }
   // Prompts and completions are padded to the longest of all that were generated together.
   const bool several = job.sequences() > 1 || job.objective.generation;
-  job.padded = defaults.flag_or("padded", several && !packed,
+  // A shared sequence is padded so that its parts are equal.
+  const bool evened =
+      job.parallel.split.of_sequence() > 1 && defaults.settings.get<bool>("fixed_length") != true;
+  job.padded = defaults.flag_or("padded", (several || evened) && !packed,
                                 packed    ? "packed sequences are full"
                                 : several ? "a batch of several texts is padded, and needs a mask"
+                                : evened  ? "a shared sequence is padded, and needs a mask"
                                           : "a batch of one needs no padding");
 }
 

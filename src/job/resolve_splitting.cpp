@@ -44,6 +44,12 @@ bool has_plain_blocks(const ModelConfig& model) {
          model.family != Family::Gpt2 && !model.has_experts && !model.has_vision_tower;
 }
 
+bool reaches_beyond_blocks(const Lora& lora) {
+  return !lora.modules_to_save.empty() || !lora.parameters.empty() ||
+         std::ranges::any_of(lora.targets,
+                             [](const std::string& name) { return !name.ends_with("_proj"); });
+}
+
 Splitting::Layers split_of_layers(Defaults& defaults) {
   Job& job = defaults.job;
   const Settings& settings = defaults.settings;
@@ -200,14 +206,21 @@ void check_tensor_parallelism(Defaults& defaults) {
       "for this model: its blocks' linear layers are split, and its activations counted whole");
   asked.unchecked(job.task != Task::CausalLm || job.objective.method != Method::Sft,
                   "but for SFT of a causal language model");
-  asked.unchecked(job.lora.has_value(), "with LoRA");
-  asked.unchecked(job.liger || job.loss != Loss::Whole || job.applied.chunked_loss,
-                  "with a fused or chunked loss");
+  asked.unchecked(job.lora && (zero != nullptr || reaches_beyond_blocks(*job.lora)),
+                  "with these adapters");
+  const bool has_checked_loss =
+      job.loss == Loss::Whole || (job.loss == Loss::Tiled && zero == nullptr);
+  asked.unchecked(job.liger || !has_checked_loss || job.applied.chunked_loss,
+                  "with this fused or chunked loss");
+  asked.unchecked(defaults.value<std::int64_t>("dp_replicate_size") > 1,
+                  "beside dp_replicate_size");
   asked.unchecked(job.optimizer != Optimizer::AdamW && job.optimizer != Optimizer::FusedAdamW,
                   "with this optimizer");
   asked.unchecked(split.of_sequence() > 1, "beside cp_size or sp_size");
   asked.unchecked(job.transformers != kPinnedTransformers,
                   fmt::format("but in Transformers {}", kPinnedTransformers.text()));
+  asked.unchecked(job.model.tied_embeddings && job.parallel.as<Fsdp>() != nullptr,
+                  "with a tied head under FSDP, which gathers it twice");
   if (zero == nullptr) return;
   asked.unchecked(zero->stage == 3, "in ZeRO's stage 3");
   asked.unchecked(job.model.tied_embeddings, "with a tied head, whose loss DeepSpeed splits too");

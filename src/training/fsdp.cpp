@@ -39,7 +39,7 @@ class FsdpEngine final : public Engine {
   FsdpEngine(models::Model& model, const Fsdp& fsdp) : job_(model.parts.job), fsdp_(fsdp) {
     models::Modules& modules = model.parts.modules;
     divide(modules);
-    for (FsdpUnit& unit : units_) unit.shard();
+    shard(modules);
     move_to_device(modules);
     Parameters shards;
     for (FsdpUnit& unit : units_) {
@@ -66,6 +66,15 @@ class FsdpEngine final : public Engine {
   Bytes paged_bytes() const override { return updater_->paged_bytes(); }
 
  private:
+  // fsdp2_prepare_model holds the state dict, and so all that is on the device, until it is done.
+  void shard(const models::Modules& modules) {
+    Tensors state_dict;
+    if (fsdp_.version == 2 && job_.uses_trainer()) {
+      for (const Parameter* weight : weights_of(modules)) state_dict.push_back(weight->tensor);
+    }
+    for (FsdpUnit& unit : units_) unit.shard();
+  }
+
   // On the host AdamW takes one shard at a time, and makes two more of its size for the
   // denominator.
   Bytes host_temporaries(const Parameters& shards) const {
