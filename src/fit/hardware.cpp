@@ -24,8 +24,12 @@ std::vector<std::int64_t> counts_above(std::int64_t ranks) {
 Changes moved_to(const Start& start, const Device& card, std::int64_t count) {
   Changes changes = {
       start.change("gpu", count > 1 ? fmt::format("{}x{}", count, card.id) : card.id)};
-  if (card.id != start.job.device.id && start.settings.has("capacity"))
-    changes.push_back(start.change("capacity", fmt::format("{}MiB", card.capacity / kMiB)));
+  // A change of --gpu drops the capacity that was given, so more of the same card say it again.
+  if (const Settings::Entry* given = start.settings.find("capacity")) {
+    changes.push_back(start.change("capacity", card.id == start.job.device.id
+                                                   ? given->text
+                                                   : fmt::format("{}MiB", card.capacity / kMiB)));
+  }
   if (count != start.job.parallel.ranks && start.settings.is_flag("num_processes"))
     changes.push_back(start.change("num_processes", count));
   if (count != start.job.parallel.ranks && start.settings.has("dp_shard_size")) {

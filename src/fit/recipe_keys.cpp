@@ -125,7 +125,7 @@ constexpr KeyRow kKeyRows[] = {
   {kAccelerateFsdp, "fsdp_auto_wrap_policy", R"(fsdp_config.fsdp_auto_wrap_policy="TRANSFORMER_BASED_WRAP")"},
   {kAccelerateFsdp | kAxolotl, "fsdp_offload_params", "fsdp_config.fsdp_offload_params;?fsdp_config.offload_params"},
   {kTorchtune, "fsdp_offload_params", "fsdp_cpu_offload;?fsdp.cpu_offload"},
-  {kArguments, "no_sync", "accelerator_config.gradient_accumulation_kwargs.sync_each_batch=true", "false"},
+  {kArguments, "no_sync", R"(accelerator_config={"gradient_accumulation_kwargs": {"sync_each_batch": true}})", "false"},
   {kAccelerateFsdp, "cp_size", "parallelism_config.parallelism_config_cp_size"},
   {kAccelerateZero, "sp_size", "parallelism_config.parallelism_config_sp_size"},
   {kAccelerateZero, "sp_attn_implementation", "parallelism_config.parallelism_config_sp_attn_implementation"},
@@ -246,6 +246,8 @@ std::vector<Assignment> assignments_for(const Change& change, Dialect dialect,
   }
   if (home == kAccelerateFsdp && change.setting == "fsdp" && !change.to.ends_with("offload"))
     return full_shard_for_accelerate(*job.parallel.as<Fsdp>());
+  // Its row would replace what else is there.
+  if (change.setting == "no_sync" && document.has_any("accelerator_config*")) return {};
   // With several data sets, a step takes a batch of each.
   if (dialect == Dialect::Donut && change.setting == "per_device_train_batch_size" &&
       document.find("train_batch_sizes")->text.find(',') != std::string::npos)

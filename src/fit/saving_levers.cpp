@@ -177,6 +177,8 @@ Lever adapters(const Start& start) {
   Lever lever = {Choice};
   if (job.quantisation != Quantisation::None && job.quantisation != Quantisation::Int8)
     return lever;
+  // Axolotl and LLaMA-Factory choose it themselves.
+  const bool names_storage = job.program.empty() || job.framework == Framework::Trl;
   Changes changes;
   const Effect effect = job.lora ? Precision : DifferentTraining;
   if (!job.lora) {
@@ -188,12 +190,12 @@ Lever adapters(const Start& start) {
   if (job.framework == Framework::Keras) {
     changes.push_back(start.change("load_in_8bit", "true"));
   } else if (has_bitsandbytes(job) && predicts_tokens(job.task) &&
-             (!job.parallel.shards_weights() || job.program.empty())) {
+             (!job.parallel.shards_weights() || names_storage)) {
     if (job.quantisation == Quantisation::Int8)
       changes.push_back(start.change("load_in_8bit", "false"));
     changes.push_back(start.change("load_in_4bit", "true"));
     // Another lever may shard them.
-    if (job.parallel.ranks > 1 && job.program.empty()) changes.push_back(shardable_storage(start));
+    if (job.parallel.ranks > 1 && names_storage) changes.push_back(shardable_storage(start));
   } else {
     return lever;
   }
