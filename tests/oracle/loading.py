@@ -12,7 +12,7 @@ import transformers
 import dryfit
 import hollow
 from dryfit import applying
-from oracle import flash
+from oracle import flash, ranks
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "auto": "auto"}
 HEADS = {
@@ -90,6 +90,7 @@ def loading_options(folder, job):
     auto_class = HEADS[job.get("task", "causal-lm")][0]
     hollow.write_checkpoint(folder, auto_class, dtype if given else getattr(torch, stored))
     options = {"dtype" if IS_V5 else "torch_dtype": dtype} if dtype else {}
+    options |= ranks.loading_options(job)
     if job.get("attn_implementation", "flash_attention_2") != "flash_attention_2":
         options["attn_implementation"] = job["attn_implementation"]
     if "quantization_config" in config:
