@@ -45,7 +45,7 @@ class Comparison:
 
     @property
     def misses(self):
-        is_sharded = self.case.settings.keys() & {"zero_stage", "fsdp"}
+        is_sharded = self.case.settings.keys() & {"zero_stage", "fsdp", "tp_size"}
         tolerance = SHARDED_TOLERANCE if is_sharded else ALLOCATED_TOLERANCE
         agrees = {
             "parameters": self.planned["parameters"] == self.measured["parameters"],
