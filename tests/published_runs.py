@@ -51,7 +51,8 @@ def dry_run_peak(run):
 
 
 def compare(run, find_peak):
-    row = Row(run["name"], run["allocated"], run["reserved"], "fsdp" in run["settings"])
+    is_sharded = bool(run["settings"].keys() & {"fsdp", "zero_stage"})
+    row = Row(run["name"], run["allocated"], run["reserved"], is_sharded)
     with contextlib.suppress(ValueError):
         row.planned = find_peak(run)
     return row

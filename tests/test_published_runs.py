@@ -13,6 +13,7 @@ def test_mean_error_of_peak_allocated_is_within_the_target():
     assert published_runs.mean_error([r for r in rows if not r.sharded], "allocated") <= 0.015
     assert published_runs.mean_error([r for r in rows if r.sharded], "allocated") <= 0.05
     assert published_runs.mean_error(rows, "reserved") <= 0.03
+    assert [r.name for r in rows if r.planned and abs(r.error("allocated")) > 0.05] == []
 
 
 def test_the_tpu_compiler_lands_within_the_range_or_refuses_as_planned():
