@@ -267,6 +267,18 @@ def test_more_cards_keep_the_capacity_that_was_given(tmp_path):
     assert plan(shlex.join(more["args"]))["capacity_bytes"] == 8 << 30
 
 
+def test_fit_names_the_storage_where_it_quantises_shards(tmp_path):
+    config = catalog_config("meta-llama/Llama-2-7b-hf", layers=12) | {"vocab_size": 1024}
+    write_model(tmp_path / "model", config)
+    (tmp_path / "sft.yaml").write_text(
+        SFT.replace("131072", "128").replace("false", "true") + "fsdp: full_shard\n"
+    )
+    line = "--gpu 2xrtx4090 --capacity 2.6GiB --outside_memory 0 --recipe sft.yaml --fixed_length"
+    fix = program.report("fit", f"{line} --lock fsdp", cwd=tmp_path)["fixes"][0]
+    assert changed(fix)["load_in_4bit"]
+    assert "+bnb_4bit_quant_storage: bfloat16" in json.dumps(fix)
+
+
 def test_fit_shards_quantised_weights_and_names_their_storage(tmp_path):
     config = catalog_config("meta-llama/Llama-2-7b-hf", layers=12) | {"vocab_size": 1024}
     write_model(tmp_path / "model", config)

@@ -177,7 +177,7 @@ Lever adapters(const Start& start) {
   Lever lever = {Choice};
   if (job.quantisation != Quantisation::None && job.quantisation != Quantisation::Int8)
     return lever;
-  // Axolotl and LLaMA-Factory choose it themselves.
+  // Shards need bnb_4bit_quant_storage, which Axolotl and LLaMA-Factory choose themselves.
   const bool names_storage = job.program.empty() || job.framework == Framework::Trl;
   Changes changes;
   const Effect effect = job.lora ? Precision : DifferentTraining;
@@ -194,8 +194,6 @@ Lever adapters(const Start& start) {
     if (job.quantisation == Quantisation::Int8)
       changes.push_back(start.change("load_in_8bit", "false"));
     changes.push_back(start.change("load_in_4bit", "true"));
-    // Another lever may shard them.
-    if (job.parallel.ranks > 1 && names_storage) changes.push_back(shardable_storage(start));
   } else {
     return lever;
   }

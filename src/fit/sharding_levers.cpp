@@ -80,8 +80,7 @@ std::vector<Lever> fsdp_levers(const Start& start, const Fsdp& fsdp) {
 
 }  // namespace
 
-Change shardable_storage(const Start& start) {
-  const DType dtype = start.job.loaded_dtype;
+Change shardable_storage(const Start& start, DType dtype) {
   return start.change("bnb_4bit_quant_storage", dtype == DType::BFloat16  ? "bfloat16"
                                                 : dtype == DType::Float16 ? "float16"
                                                                           : "float32");
@@ -94,7 +93,7 @@ std::optional<Changes> loading_for_shards(const Start& start) {
       job.quantisation == Quantisation::FourBit || job.quantisation == Quantisation::NestedFourBit;
   if (!four_bit || job.model.quantised || job.autocast.value_or(job.dtype) != job.loaded_dtype)
     return std::nullopt;
-  Changes changes = {shardable_storage(start)};
+  Changes changes = {shardable_storage(start, job.loaded_dtype)};
   if (job.upcast != Upcast::None) changes.push_back(start.change("kbit_upcast", "none"));
   return changes;
 }

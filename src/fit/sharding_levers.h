@@ -6,8 +6,8 @@
 
 namespace dryfit {
 
-// Packs 4-bit weights into the model's dtype.
-Change shardable_storage(const Start& start);
+// Packs 4-bit weights into `dtype`, which is to be the model's.
+Change shardable_storage(const Start& start, DType dtype);
 
 // How the model must be loaded for FSDP or ZeRO-3 to shard it. Absent where it cannot be.
 std::optional<Changes> loading_for_shards(const Start& start);

@@ -121,6 +121,8 @@ void check_shared_sequences(Defaults& defaults, const Asked& asked) {
               fmt::format("needs lengths that are multiples of {0}. Set pad_to_multiple_of to {0}.",
                           multiple));
   asked.fails(job.model.has_hybrid_layers, "is refused for a model with recurrent layers.");
+  asked.unchecked(job.model.has_vision_tower || job.model.positions == Positions::Table,
+                  "for a model with a vision tower or a table of positions");
   asked.unchecked(job.model.latent_width > 0, "with latent attention");
   asked.unchecked(job.transformers < transformers_since::kVersion5, "before Transformers 5");
   asked.unchecked(job.evaluation && job.evaluation->kept != Evaluation::Kept::Loss,

@@ -112,9 +112,8 @@ Tensors gradients_in_round(AttentionKernel kernel, KeysOf round, const Tensor& g
                                           round == KeysOf::Own, 0);
   }
   backward(result, part);
-  Tensors grads;
-  for (const Tensor& operand : operands) grads.push_back(std::move(grad_of(operand)));
-  return grads;
+  for (Tensor& operand : operands) operand = std::exchange(grad_of(operand), {});
+  return operands;
 }
 
 void ring_derivative(Node& node) {
