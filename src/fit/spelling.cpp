@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "fit/python_lines.h"
 #include "fit/recipe_keys.h"
+#include "fit/sharding_levers.h"
 #include "fit/text_edits.h"
 #include "program/program.h"
 
@@ -210,6 +211,9 @@ Spelled Speller::spell(const Changes& changes, const Changes& also) const {
   Changes of_zero;
   Changes all = with_new_deepspeed_config(changes);
   all.insert(all.end(), also.begin(), also.end());
+  // One lever may quantise the weights, and another shard them.
+  if (job.quantisation != job_.quantisation && job.parallel.shards_weights())
+    all.push_back(shardable_storage(trials_.start(), job.loaded_dtype));
   for (const Change& change : all) {
     if (change.from == change.to) continue;
     // One value for every job would undo the sweep.
