@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "core/error.h"
 #include "core/text.h"
