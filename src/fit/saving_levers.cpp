@@ -5,6 +5,7 @@
 
 #include "core/text.h"
 #include "fit/lever.h"
+#include "fit/sharding_levers.h"
 #include "job/liger_patches.h"
 #include "job/releases.h"
 #include "plan/variation.h"
@@ -43,6 +44,7 @@ Lever micro_batch(const Start& start) {
   for (std::int64_t batch = job.batch / 2; batch >= 1; --batch) {
     if (job.batch % batch == 0) lever.options.push_back({resplit(start, batch)});
   }
+  for (Option& option : shared_sequences(start)) lever.options.push_back(std::move(option));
   return lever;
 }
 
@@ -175,6 +177,8 @@ Lever adapters(const Start& start) {
   Lever lever = {Choice};
   if (job.quantisation != Quantisation::None && job.quantisation != Quantisation::Int8)
     return lever;
+  // Shards need bnb_4bit_quant_storage, which Axolotl and LLaMA-Factory choose themselves.
+  const bool names_storage = job.program.empty() || job.framework == Framework::Trl;
   Changes changes;
   const Effect effect = job.lora ? Precision : DifferentTraining;
   if (!job.lora) {
@@ -185,7 +189,8 @@ Lever adapters(const Start& start) {
   }
   if (job.framework == Framework::Keras) {
     changes.push_back(start.change("load_in_8bit", "true"));
-  } else if (has_bitsandbytes(job) && !job.parallel.shards_weights() && predicts_tokens(job.task)) {
+  } else if (has_bitsandbytes(job) && predicts_tokens(job.task) &&
+             (!job.parallel.shards_weights() || names_storage)) {
     if (job.quantisation == Quantisation::Int8)
       changes.push_back(start.change("load_in_8bit", "false"));
     changes.push_back(start.change("load_in_4bit", "true"));

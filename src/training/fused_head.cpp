@@ -149,13 +149,6 @@ void divergence_derivative(Node& node) {
 
 DType computed_in(const Tensor& rows) { return state().autocast.value_or(rows.dtype()); }
 
-}  // namespace
-
-Tensor labelled_rows(const Tensor& hidden, const Tensor& labels, std::int64_t each) {
-  const Tensor shifted = slice(hidden, 1, hidden.size(1) - 1);
-  return gather(shifted, labels, {shifted.size(0) * each, shifted.size(2)});
-}
-
 Tensor tiled_log_probs(const Tensor& rows, const Tensor& weight, LogProbs way) {
   const DType dtype = computed_in(rows);
   Op op(rows, weight);
@@ -178,6 +171,13 @@ Tensor tiled_log_probs(const Tensor& rows, const Tensor& weight, LogProbs way) {
                  static_cast<int>(dtype), static_cast<int>(way));
 }
 
+}  // namespace
+
+Tensor labelled_rows(const Tensor& hidden, const Tensor& labels, std::int64_t each) {
+  const Tensor shifted = slice(hidden, 1, hidden.size(1) - 1);
+  return gather(shifted, labels, {shifted.size(0) * each, shifted.size(2)});
+}
+
 Tensor tiled_divergence(const Tensor& rows, const Tensor& weight, const Tensor& teacher_rows,
                         const Tensor& teacher_weight) {
   const std::array dtypes = {computed_in(rows), computed_in(teacher_rows)};
@@ -187,6 +187,16 @@ Tensor tiled_divergence(const Tensor& rows, const Tensor& weight, const Tensor& 
   for (const Tensor* saved : {&rows, &weight, &teacher_rows, &teacher_weight}) op.save(*saved);
   return op.done(compute("loss", {}, DType::Float32, {&rows}), divergence_derivative,
                  static_cast<int>(dtypes[0]), static_cast<int>(dtypes[1]));
+}
+
+Tensor through_fused_head(const Job& job, const models::Module& head, const Tensor& hidden,
+                          const Tensor& labels, std::int64_t each, LogProbs way) {
+  const auto run = [&head, labels, each, way](const Tensor& x) {
+    const auto scope = inside(head.id);
+    const Tensor weight = head.read(0);
+    return tiled_log_probs(labelled_rows(x, labels, each), weight, way);
+  };
+  return job.parallel.as<Zero>() != nullptr ? run(hidden) : head.use(hidden, run);
 }
 
 }  // namespace dryfit::training
