@@ -18,7 +18,16 @@ from typing import Any
 
 import transformers
 
-from dryfit.record import calls, configs, entries, images, modules, regions, tensors, writing
+from dryfit.record import (
+    calls,
+    configs,
+    entries,
+    images,
+    modules,
+    regions,
+    torch_functions,
+    writing,
+)
 from dryfit.record.exploration import Exploration
 from dryfit.record.scope import Unrecordable
 
@@ -151,7 +160,7 @@ def main() -> None:
     arguments = parse_arguments()
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity(logging.CRITICAL)
-    for part in (tensors, configs, modules, calls, regions, images):
+    for part in (torch_functions, configs, modules, calls, regions, images):
         part.install()
     sys.exit(0 if (record_each if arguments.folder else record_files)(arguments) else 1)
 

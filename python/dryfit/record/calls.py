@@ -10,6 +10,8 @@ import torch
 from torch import nn
 
 from dryfit.record import modules, tensors
+from dryfit.record.modes import sync_modes
+from dryfit.record.patching import replace
 from dryfit.record.paths import Decision
 from dryfit.record.scope import Current, Scope, Unrecordable, current, is_local, tokens_in
 from dryfit.record.symbols import is_symbol
@@ -40,7 +42,7 @@ def _described(tensor: Traced) -> str:
 
 def invoke(module: Any, function: Callable[..., Any], args: Any, kwargs: Any, label: str) -> Call:
     outer, record = current(), modules.made(module)
-    tensors.sync_modes(outer)
+    sync_modes(outer)
     outer.flush()
     scope = Scope(outer.run, record.unit, 0, module, index=record.index, modes=dict(outer.modes))
     scope.names = {record.index: "i"} if record.index else {}
@@ -127,7 +129,7 @@ def _call(module: Any, *args: Any, **kwargs: Any) -> Any:
         if x.sizes[-1] != inputs:
             raise ValueError(f"{current().render(where)} does not take a width of {x.sizes[-1]}")
         result = Traced.of((*x.sizes[:-1], outputs), torch.float32)
-        tensors.sync_modes(current())
+        sync_modes(current())
         tensors.assign(f"{where}({tensors.operand(x)})", [result])
         return result
     call = invoke(module, forward, args, kwargs, "forward")
@@ -138,4 +140,4 @@ _real_call = nn.Module.__call__
 
 
 def install() -> None:
-    tensors.replace(nn.Module, __call__=_call)
+    replace(nn.Module, __call__=_call)

@@ -25,9 +25,10 @@ from transformers.models.auto import image_processing_auto
 from transformers.utils import generic
 
 from dryfit.record import tensors
+from dryfit.record.patching import when_recording
 from dryfit.record.scope import Unrecordable, current, untraced
 from dryfit.record.symbols import Symbol
-from dryfit.record.tensors import Traced, is_traced, when_recording
+from dryfit.record.tensors import Traced, is_traced
 
 # Any would do: the images in a sample, and the rows and columns of tokens that one becomes.
 IMAGES, ROWS, COLUMNS = 2, 4, 6
@@ -292,7 +293,7 @@ def _patch_tensors() -> None:
 
 
 def install() -> None:
-    """Must come after tensors.install, and before the models' files are imported."""
+    """Must come after torch_functions.install, and before the models' files are imported."""
     for name, replacement in {
         "get_vision_position_ids": _position_ids,
         "get_vision_cu_seqlens": _boundaries,

@@ -15,6 +15,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.pytorch_utils import Conv1D
 
 from dryfit.record import configs, loops, shadows, tensors
+from dryfit.record.patching import replace, when_recording
 from dryfit.record.paths import END, Rounds, Trace
 from dryfit.record.scope import (
     Current,
@@ -369,10 +370,10 @@ def traits(module: Any) -> list[str]:
 
 
 def install() -> None:
-    tensors.replace(nn.Module, __new__=staticmethod(_new), register_buffer=_register_buffer)
-    tensors.replace(nn.Module, __getattribute__=_attribute, __setattr__=_assign)
-    tensors.when_recording(nn.Module, "to", _cast)
-    tensors.when_recording(nn.Module, "float", lambda module: _cast(module, torch.float32))
+    replace(nn.Module, __new__=staticmethod(_new), register_buffer=_register_buffer)
+    replace(nn.Module, __getattribute__=_attribute, __setattr__=_assign)
+    when_recording(nn.Module, "to", _cast)
+    when_recording(nn.Module, "float", lambda module: _cast(module, torch.float32))
     Traced.locate = locate
     for cls in (nn.ModuleList, nn.Sequential):
         _patch_list(cls)

@@ -17,9 +17,10 @@ from transformers.models.auto import auto_factory, modeling_auto
 from transformers.utils import generic, output_capturing
 
 from dryfit.record import calls, configs, images, shadows, tensors, timm_towers
+from dryfit.record.patching import replace, when_recording
 from dryfit.record.scope import Current, Unrecordable, current, untraced
 from dryfit.record.symbols import Symbol
-from dryfit.record.tensors import Traced, call_text, replace, when_recording
+from dryfit.record.tensors import Traced, call_text
 
 # By function: whether it is causal, and the key of its window.
 MASKS = {

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
+from dryfit.record.patching import when_recording
 from dryfit.record.scope import untraced
 from dryfit.record.symbols import is_symbol
-from dryfit.record.tensors import when_recording
 
 
 def _weights_of(module: Any) -> Any:
