@@ -21,6 +21,7 @@ thread_local Graph graph;
 
 Ref<Node> new_node(std::uint64_t sequence) {
   Node* node = graph.pool.take();
+  node->simulation = &state();
   node->sequence = sequence;
   node->derivative = nullptr;
   node->site = state().site;
@@ -194,6 +195,24 @@ int places_for_gradients(const Node& node) {
   return std::max(node.input_count, Node::kUsualInputs);
 }
 
+void release_all(Node& node) {
+  if (node.saves_in_frame && node.frame) {
+    std::uint32_t slot = node.frame_slot;
+    for (int i = 0; i < node.saved_count; ++i) {
+      if (node.saved_in[i] == Node::SavedIn::Frame) node.frame->drop(slot++);
+    }
+  }
+  release_saved(node);
+  for (int i = 0; i < node.output_count; ++i) node.grad(i).reset();
+  for (int i = 0; i < places_for_gradients(node); ++i) node.input_grads[i].reset();
+  for (int i = 0; i < node.input_count; ++i) node.inputs[i].node.reset();
+  node.wrapped.reset();
+  node.hook = nullptr;
+  node.kept.reset();
+  node.leaf_grad.reset();
+  node.frame.reset();
+}
+
 }  // namespace
 
 void hold_node(Node* node) { ++node->references; }
@@ -210,17 +229,17 @@ void Node::destroy(Node* node) {
   while (!own.doomed.empty()) {
     Node* next = own.doomed.back();
     own.doomed.pop_back();
-    release_saved(*next);
-    for (int i = 0; i < next->output_count; ++i) next->grad(i).reset();
-    for (int i = 0; i < places_for_gradients(*next); ++i) next->input_grads[i].reset();
-    for (int i = 0; i < next->input_count; ++i) next->inputs[i].node.reset();
-    next->wrapped.reset();
-    next->hook = nullptr;
-    next->kept.reset();
-    next->leaf_grad.reset();
-    next->frame.reset();
+    release_all(*next);
     own.pool.give_back(next);
   }
+}
+
+void release_cycles() {
+  std::vector<Ref<Node>> left;
+  for (Node* node : graph.pool.taken()) {
+    if (node->simulation == &state()) left.emplace_back(node);
+  }
+  for (const Ref<Node>& node : left) release_all(*node.get());
 }
 
 Op::Op(std::span<const Tensor> inputs) {

@@ -37,6 +37,7 @@ struct Node {
 
   int references = 0;
   int waiting_for = 0;  // consumers that have yet to run
+  const Simulation* simulation = nullptr;
   std::uint64_t sequence = 0;
   Derivative derivative = nullptr;  // none for a leaf
   Site site;
@@ -153,6 +154,10 @@ inline Tensor marked(Tensor tensor, Callback callback) {
   mark({&tensor, 1}, std::move(callback));
   return tensor;
 }
+
+// At the end of the current simulation. As in PyTorch, a node that never ran may hold a tensor that
+// holds the node: through its checkpoint's block, or after a change in place.
+void release_cycles();
 
 // Passes by a root that has no graph or no gradient.
 void backward(std::span<const Tensor> roots, std::span<const Tensor> grads);

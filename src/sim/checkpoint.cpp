@@ -9,6 +9,14 @@ namespace {
 
 bool can_have_gradient(const Tensor& tensor) { return tensor && is_differentiable(tensor.dtype()); }
 
+// As _recomputation_hook packs it. An inner checkpoint still asks whether it needs a gradient.
+Tensor without_graph(const Tensor& tensor) {
+  if (!tensor.requires_grad() || tensor->is_leaf) return tensor;
+  Tensor packed = detach(tensor);
+  packed->requires_grad = true;
+  return packed;
+}
+
 Tensors run_again(const Frame& frame, const Tensors& inputs) {
   const Scoped recording(state().grad_enabled, true);
   const auto label = labelled(Category::Activations);
@@ -61,9 +69,16 @@ void Frame::pack(const Tensor& tensor) {
   if (!recomputing_) {
     ++slots_;
   } else if (recomputed_.size() < slots_) {
-    recomputed_.push_back(tensor);
+    const bool is_dropped = recomputed_.size() < dropped_.size() && dropped_[recomputed_.size()];
+    recomputed_.push_back(is_dropped ? Tensor() : keeps_graph ? without_graph(tensor) : tensor);
     if (recomputed_.size() == slots_) state().unwinding = true;
   }
+}
+
+void Frame::drop(std::uint32_t slot) {
+  if (slot < recomputed_.size()) return recomputed_[slot].reset();
+  if (slot >= dropped_.size()) dropped_.resize(slot + 1);
+  dropped_[slot] = keeps_graph = true;
 }
 
 Tensor Frame::unpack(std::uint32_t slot) {

@@ -26,10 +26,13 @@ class Frame : public std::enable_shared_from_this<Frame> {
   void pack(const Tensor& tensor);
   void keep(const Tensor& tensor) { kept_.push_back(tensor); }
   Tensor unpack(std::uint32_t slot);
+  // The node that would have unpacked it is gone, as where only indices come of a branch.
+  void drop(std::uint32_t slot);
 
   const Block block;
   const std::optional<DType> autocast;
-  // The block stores tensors outside itself, which keep the graph of the recomputation alive.
+  // The graph of the recomputation matters: the block stores tensors outside itself, which keep it
+  // alive, or it alone holds some of what is saved.
   bool keeps_graph = false;
   std::vector<std::pair<Shape, DType>> integer_outputs;  // of a reentrant checkpoint
 
@@ -46,6 +49,7 @@ class Frame : public std::enable_shared_from_this<Frame> {
   std::shared_ptr<Frame> outer_;
   std::uint32_t slots_ = 0;
   bool recomputing_ = false;
+  std::vector<bool> dropped_;  // by slot, as far as the last that is
   std::vector<Tensor> recomputed_;
   std::vector<Tensor> kept_;
 };

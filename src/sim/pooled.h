@@ -5,7 +5,7 @@
 
 #include <array>
 #include <memory>
-#include <tuple>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -59,15 +59,6 @@ class Slots {
 template <typename T>
 class Pool {
  public:
-  Pool() = default;
-  Pool(const Pool&) = delete;
-  Pool& operator=(const Pool&) = delete;
-  // A pass that ends in an error may leave a cycle, which points into a simulation that is gone.
-  ~Pool() {
-    if (spare_.size() == kChunk * chunks_.size()) return;
-    for (std::unique_ptr<T[]>& chunk : chunks_) std::ignore = chunk.release();
-  }
-
   T* take() {
     if (spare_.empty()) {
       T* chunk = chunks_.emplace_back(new T[kChunk]).get();
@@ -78,6 +69,18 @@ class Pool {
     return object;
   }
   void give_back(T* object) { spare_.push_back(object); }
+
+  // Those that have not been given back.
+  std::vector<T*> taken() const {
+    std::vector<T*> found;
+    if (spare_.size() == kChunk * chunks_.size()) return found;
+    for (const std::unique_ptr<T[]>& chunk : chunks_) {
+      for (T& object : std::span(chunk.get(), kChunk)) {
+        if (object.references > 0) found.push_back(&object);
+      }
+    }
+    return found;
+  }
 
  private:
   static constexpr std::size_t kChunk = 128;

@@ -4,6 +4,8 @@
 #include <functional>
 #include <limits>
 #include <optional>
+#include <span>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -52,6 +54,9 @@ inline constexpr TensorId kNoStorage = std::numeric_limits<TensorId>::max();
 class Simulation {
  public:
   explicit Simulation(const Platform& target) : platform(target), installed_(current_, this) {}
+  Simulation(const Simulation&) = delete;
+  Simulation& operator=(const Simulation&) = delete;
+  ~Simulation();
 
   static Simulation& current() { return *current_; }
 
@@ -109,7 +114,12 @@ class Simulation {
     if (id == kNoStorage || --holders_[id] != 0) return;
     live_bytes_ -= trace.tensors[id].bytes;
     emit(Event::Kind::Free, id);
+    if (!copies_.empty()) release_copies(id);
   }
+
+  // Allocates each of these live storages so many times more, in turn. The copies are freed with
+  // their original. Beyond a few thousand, several are joined into one.
+  void multiply(std::span<const TensorId> originals, std::int64_t times);
 
   bool is_alive(TensorId id) const { return holders_[id] > 0; }
   bool is_shared(TensorId id) const { return id != kNoStorage && holders_[id] > 1; }
@@ -123,10 +133,12 @@ class Simulation {
 
  private:
   void emit(Event::Kind kind, TensorId id) { trace.events.push_back({id, kind, phase, step}); }
+  void release_copies(TensorId original);
 
   static inline thread_local Simulation* current_ = nullptr;
   Scoped<Simulation*> installed_;
   std::vector<int> holders_;
+  std::unordered_map<TensorId, std::vector<TensorId>> copies_;
   Bytes live_bytes_ = 0;
 };
 

@@ -1,6 +1,8 @@
 #include <fmt/format.h>
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "sim/alike_rounds.h"
 #include "sim/autocast.h"
 #include "sim/checkpoint.h"
 #include "sim/ops.h"
@@ -101,6 +103,58 @@ TEST_F(Sim, AutocastCachesTheCopyOfATrainedWeightButNotOfAFrozenOne) {
     EXPECT_EQ(events(), "+cast +linear -linear +linear -linear");
   }
   EXPECT_EQ(events(), "-cast");
+}
+
+TEST_F(Sim, ACheckpointDoesNotKeepWhatOnlyADeadBranchSaved) {
+  const Tensor x = leaf();
+  const Block block = [](const Tensors& in) {
+    tanh(in[0]);  // which saves its result
+    return Tensors{gelu(silu(in[0]))};
+  };
+  const Tensor y = checkpoint(block, {x}).front();
+  const Tensor grad = empty_like("seed", y);
+  events();
+  backward(y, grad);
+  EXPECT_THAT(events(), testing::StartsWith("+tanh -tanh +silu"));
+}
+
+TEST_F(Sim, RoundsThatAreLeftOutStillTakeMemory) {
+  Tensors kept;
+  Tensor carried;
+  std::vector<std::int64_t> indices;
+  run_alike_rounds(9, [&](std::int64_t index, std::int64_t /*stands_for*/) {
+    indices.push_back(index);
+    carried = empty("c", Shape{4}, DType::Float32);
+    kept.push_back(empty("k", Shape{4}, DType::Float32));
+  });
+  EXPECT_THAT(indices, testing::ElementsAre(0, 1, 2, 3, 6, 7, 8));
+  EXPECT_EQ(events(), "+c +k +c -c +k +c -c +k +c -c +k +k +k +c -c +k +c -c +k +c -c +k");
+  kept.clear();
+  EXPECT_EQ(events(), "-k -k -k -k -k -k -k -k -k");
+}
+
+TEST_F(Sim, RoundsThatGrowAreAllRun) {
+  std::int64_t rounds = 0;
+  run_alike_rounds(20, [&](std::int64_t index, std::int64_t /*stands_for*/) {
+    ++rounds;
+    empty("grown", Shape{index + 1}, DType::Float32);
+  });
+  EXPECT_EQ(rounds, 20);
+}
+
+TEST(Simulation, AGraphThatHoldsItselfEndsWithIt) {
+  std::weak_ptr<Tensor> witness;
+  {
+    const Simulation simulation({});
+    const Tensor x = empty("x", Shape{4}, DType::Float32);
+    require_grad(x);
+    auto stored = std::make_shared<Tensor>();
+    witness = stored;
+    checkpoint([stored](const Tensors& in) { return Tensors{*stored = silu(in[0])}; }, {x});
+    stored.reset();
+    ASSERT_FALSE(witness.expired());
+  }
+  EXPECT_TRUE(witness.expired());
 }
 
 }  // namespace
