@@ -44,6 +44,13 @@ bool is_set(const json& config, const char* key) {
   return found != config.end() && !found->is_null() && *found != false;
 }
 
+// T5's family makes every config tied. But PreTrainedModel.tie_weights leaves a head apart that the
+// checkpoint holds too, which a file says in one of these ways.
+bool has_head_in_checkpoint(const json& written) {
+  return std::ranges::any_of(std::array{"tie_word_embeddings", "scale_decoder_outputs"},
+                             [&](const char* key) { return written.value(key, json()) == false; });
+}
+
 void read_classes(const program::Program& program, ModelConfig& model) {
   const Names tasks = SettingKey("task").setting().choice_names();
   for (const program::Entry& entry : program.entries) {
@@ -173,7 +180,9 @@ void read_recorded(const store::ProgramPtr& program, const json& config, ModelCo
     model.decoder_only =
         class_for(model, Task::CausalLm) != nullptr && class_for(model, Task::MaskedLm) == nullptr;
   }
-  model.tied_embeddings = is_set(derived, "tie_word_embeddings");
+  // Beside a text model's own config, older files have a default that meant nothing.
+  model.tied_embeddings = is_set(derived, "tie_word_embeddings") &&
+                          (&text != &derived || !has_head_in_checkpoint(config));
   model.has_vision_tower = is_set(derived, "vision_config");
   for (const std::string& region : program->regions) {
     model.has_experts |= region == "experts";

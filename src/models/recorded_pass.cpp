@@ -76,6 +76,7 @@ class RecordedModel::Pass final : Reader {
   void instruction(const Statement& statement) {
     const std::string_view name = statement.name;
     if (name == "carry") return carry(statement);
+    if (name == program::kGather) return gather(statement);
     if (name == "attention") return attention(statement);
     if (name == "kernel") return kernel(statement);
     if (name == "mask") return mask(statement);
@@ -108,8 +109,11 @@ class RecordedModel::Pass final : Reader {
   }
 
   void store(const Statement& statement) {
-    if (state().frame == nullptr) return;
-    state().frame->keeps_graph = true;
+    if (state().frame != nullptr) {
+      state().frame->keeps_graph = true;
+    } else if (job_.checkpointing != Checkpointing::Reentrant) {
+      return;
+    }
     (*stored_)[&self_] = tensors_in(evaluate_all(statement.arguments));
   }
 
@@ -163,6 +167,8 @@ class RecordedModel::Pass final : Reader {
     if (module.layer->has_forward() && prepared.inputs.size() == 1 && prepared.inputs[0]) {
       const sim::Scoped pending(model_.through_layer_, &invocation);
       results_ = {module(prepared.inputs[0])};
+    } else if (module.checkpointed && job_.checkpointing == Checkpointing::Reentrant) {
+      results_ = call_hiding_stored(module, prepared);
     } else {
       const auto forward = [&model = model_, invocation](const Tensors& inputs) {
         return model.run(invocation, inputs);
@@ -170,6 +176,28 @@ class RecordedModel::Pass final : Reader {
       results_ = module.call(prepared.inputs, forward, prepared.function->positional);
     }
     finish_call(statement);
+  }
+
+  // What a block stores is no output of a reentrant checkpoint, and so gets no gradient.
+  Tensors call_hiding_stored(const Module& block, const Prepared& prepared) const {
+    const auto hidden = std::make_shared<Tensors>();
+    const auto forward = [&model = model_, invocation = static_cast<const Invocation&>(prepared),
+                          hidden](const Tensors& inputs) {
+      Tensors results = model.run(invocation, inputs);
+      hidden->assign(results.size(), {});
+      for (const auto& [instance, tensors] : *invocation.stored) {
+        for (const Tensor& tensor : tensors) {
+          const auto found = std::ranges::find(results, tensor.get(), &Tensor::get);
+          if (found != results.end()) (*hidden)[found - results.begin()] = std::move(*found);
+        }
+      }
+      return results;
+    };
+    Tensors results = block.call(prepared.inputs, forward, prepared.function->positional);
+    for (std::size_t i = 0; i < std::min(results.size(), hidden->size()); ++i) {
+      if ((*hidden)[i]) results[i] = std::move((*hidden)[i]);
+    }
+    return results;
   }
 
   // From here on, what is allocated belongs to the logits. Returns whether a fused loss took over.

@@ -34,6 +34,12 @@ std::shared_ptr<const nlohmann::json> with_labels(const ModelConfig& config) {
   return changed;
 }
 
+// Though its config class says that they are tied.
+bool stores_own_head(const ModelConfig& config) {
+  return !config.tied_embeddings &&
+         config.derived->value("tie_word_embeddings", nlohmann::json()) == true;
+}
+
 bool has_trait(const program::Unit& unit, std::string_view trait) {
   return std::ranges::count(unit.traits, trait) > 0;
 }
@@ -41,6 +47,13 @@ bool has_trait(const program::Unit& unit, std::string_view trait) {
 bool holds_any(std::string_view name, const std::vector<std::string>& parts) {
   return std::ranges::any_of(parts,
                              [name](const auto& part) { return name.find(part) != name.npos; });
+}
+
+// should_convert_module, which is not given _keep_in_fp32_modules_strict.
+bool is_skipped_by_quantisers(const std::string& name, const std::vector<std::string>& kept) {
+  return std::ranges::any_of(kept, [&](const std::string& key) {
+    return name.ends_with(key) || name.starts_with(key + '.');
+  });
 }
 
 }  // namespace
@@ -67,6 +80,7 @@ Value RecordedModel::Reader::job_value(std::string_view name) const {
   if (name == "dtype") return job_.dtype;
   if (name == "attention") return kAttention.at(static_cast<std::size_t>(job_.attention));
   if (name == "hybrid_kernels") return job_.hybrid_kernels;
+  if (name == "quantised") return job_.quantisation != Quantisation::None;
   if (name == "padded") return job_.padded;
   if (name == "autocast") return autocast ? Value(*autocast) : Value();
   if (const std::optional<Value> value = image_value(job_, name)) return *value;
@@ -214,6 +228,8 @@ class RecordedModel::Constructor final : Reader {
     if (!program::is_true(argument(statement, 0))) return;
     const auto [target, place] = tensor_at(statement.arguments.operands[1]);
     const auto [source, from] = tensor_at(statement.arguments.operands[2]);
+    const bool is_head = target->module->name() == model_.start_.head;
+    if (is_head && stores_own_head(job_.model)) return;
     Modules::tie(*target->module, place, *source->module, from);
   }
 
@@ -244,8 +260,7 @@ void RecordedModel::describe_modules() {
     module.no_split = std::ranges::count(start_.no_split, module.class_name) > 0;
     module.embeds_input = std::ranges::count(start_.embeds_input, name) > 0;
     module.is_base_model = !name.empty() && name == start_.base_model;
-    module.keeps_precision =
-        holds_any(name, start_.fp32) || holds_any(name, start_.fp32_beside_fp16);
+    module.keeps_precision = is_skipped_by_quantisers(name, start_.fp32_beside_fp16);
     if (!name.empty() && name == start_.embeddings) parts_.modules.input_embeddings = &module;
     const bool is_new = module.parent == &parts_.modules.root() && !predicts_tokens(job.task) &&
                         (name.ends_with("classifier") || name.ends_with("score"));

@@ -51,7 +51,7 @@ std::vector<json*> rope_dicts(json& config) {
 }
 
 // standardize_rope_params. Scalings give other frequencies and the same tensors, so one stands for
-// all, as in record/configs.py.
+// all, as in record/conventions.py.
 void standardise_rope(json& config) {
   for (json* rope : rope_dicts(config)) {
     json type = rope->value("rope_type", rope->value("type", json("default")));
@@ -110,8 +110,21 @@ class Derivation final : Interpreter {
   void attempt(const Statements& statements) {
     try {
       run(statements);
+    } catch (const OutsideGuards&) {
+      collected_.clear();
+      mark_unknown(statements);
     } catch (const Error&) {
       collected_.clear();
+    }
+  }
+
+  // Else the model would take the key that they assign for None.
+  void mark_unknown(const Statements& statements) {
+    for (const Statement& statement : statements) {
+      if (statement.kind == Statement::Kind::Assign) {
+        if (json& key = place_of(statement.subject); key.is_null()) key = unknown_value();
+      }
+      for (const Arm& arm : statement.arms) mark_unknown(arm.body);
     }
   }
 

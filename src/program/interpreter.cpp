@@ -4,6 +4,7 @@
 
 #include "core/text.h"
 #include "program/builtins.h"
+#include "sim/alike_rounds.h"
 
 namespace dryfit::program {
 namespace {
@@ -12,6 +13,7 @@ using nlohmann::json;
 
 // A hybrid model's scan of 131,072 tokens, in chunks, takes a few million steps a pass.
 constexpr std::int64_t kMostSteps = 40'000'000;
+constexpr std::int64_t kMostGathered = 1 << 20;
 constexpr int kDeepestCall = 32;
 
 // A statement's own fault, which already says where it arose.
@@ -39,12 +41,15 @@ std::string without_roots(std::string_view text) {
 
 }  // namespace
 
+// No config.json has binary data.
+json unknown_value() { return json::binary({}); }
+
 Value value_of(const json& data) {
   if (data.is_number_integer()) return data.get<std::int64_t>();
   if (data.is_boolean()) return data.get<bool>();
   if (data.is_number()) return data.get<double>();
   if (data.is_string()) return std::string_view(data.get_ref<const std::string&>());
-  if (data.is_null()) return {};
+  if (data.is_null() || data.is_binary()) return {};
   if (std::ssize(data) > kLongestList) throw_too_large();
   sim::List items;
   items.reserve(data.size());
@@ -79,7 +84,7 @@ void Interpreter::run(const Statements& statements) {
 }
 
 void Interpreter::step(const Statement& statement) {
-  if (++machine_.steps > kMostSteps) throw Error("it takes too many steps");
+  take_steps(1);
   switch (statement.kind) {
     case Statement::Kind::Operator:
       return operate(statement);
@@ -111,11 +116,31 @@ void Interpreter::choose(const Statement& when) {
 
 void Interpreter::repeat(const Statement& each) {
   const std::int64_t count = evaluate(each.subject).integer();
-  for (std::int64_t round = 0; round < count && !has_returned_; ++round) {
-    if (++machine_.steps > kMostSteps) throw Error("it takes too many steps");
-    assign(each, 0, round);
+  const auto round = [&](std::int64_t index, std::int64_t stands_for) {
+    take_steps(stands_for);
+    const sim::Scoped rounds(stands_for_, stands_for);
+    assign(each, 0, index);
     run(each.arms.front().body);
-  }
+  };
+  if (each.has_alike_rounds) return sim::run_alike_rounds(count, round);
+  for (std::int64_t index = 0; index < count && !has_returned_; ++index) round(index, 1);
+}
+
+void Interpreter::gather(const Statement& statement) {
+  const Value item = argument(statement, 0);
+  if (statement.targets.empty() || statement.targets[0] == Statement::kUnused) misplaced(statement);
+  Value& held = registers_[statement.targets[0]];
+  if (held.as<sim::List>() == nullptr) held = sim::List();
+  auto& list = std::get<sim::List>(held);
+  if (std::ssize(list) + stands_for_ > kMostGathered) throw Error("a loop has too many rounds");
+  list.emplace_back(item.tensor());
+  // The rounds that are left out have no graph.
+  if (stands_for_ > 1) list.insert(list.end(), stands_for_ - 1, sim::detach(item.tensor()));
+}
+
+void Interpreter::take_steps(std::int64_t count) {
+  if (count > kMostSteps - machine_.steps) throw Error("it takes too many steps");
+  machine_.steps += count;
 }
 
 void Interpreter::operate(const Statement& statement) {
@@ -211,7 +236,12 @@ const json* Interpreter::locate(const Expression& path) {
   if (path.kind == Part::Root) return path.root == Expression::Root::Config ? &config_ : nullptr;
   if (path.kind != Part::Member && path.kind != Part::Item) return nullptr;
   const json* outer = locate(path.operands[0]);
-  if (outer == nullptr || path.kind == Part::Member) return member_of(outer, path.name);
+  if (outer == nullptr || path.kind == Part::Member) {
+    const json* found = member_of(outer, path.name);
+    if (found != nullptr && found->is_binary())
+      refuse(fmt::format("how this config gives `{}`", path.name));
+    return found;
+  }
   const Value key = evaluate(path.operands[1]);
   if (key.as<std::string_view>() != nullptr) return member_of(outer, key.text());
   const auto* place = key.as<std::int64_t>();

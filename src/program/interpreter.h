@@ -35,6 +35,7 @@ class Interpreter {
   Value argument(const Statement& statement, std::size_t place);
   sim::List evaluate_all(const Expression& arguments);
   void assign(const Statement& statement, std::size_t place, Value value);
+  void gather(const Statement& statement);
   [[noreturn]] void refuse(const std::string& condition) const;
   [[noreturn]] static void misplaced(const Statement& statement);
 
@@ -46,6 +47,7 @@ class Interpreter {
   void step(const Statement& statement);
   void choose(const Statement& when);
   void repeat(const Statement& each);
+  void take_steps(std::int64_t count);
   void operate(const Statement& statement);
   bool measure(const Statement& statement);
   Value builtin(const Expression& call);
@@ -54,7 +56,11 @@ class Interpreter {
   const Function& function_;
   const nlohmann::json& config_;
   const sim::Scoped<int> depth_;
+  std::int64_t stands_for_ = 1;  // rounds of the innermost loop
 };
+
+// Stands for a key whose derivation takes a turn that was not recorded. To read it is refused.
+nlohmann::json unknown_value();
 
 // A dict becomes the list of its keys. Texts point into `data`.
 Value value_of(const nlohmann::json& data);

@@ -7,6 +7,7 @@
 #include "core/bytes.h"
 #include "core/text.h"
 #include "program/line_reader.h"
+#include "program/loops.h"
 
 namespace dryfit::program {
 namespace {
@@ -17,12 +18,12 @@ using nlohmann::json;
 constexpr Bytes kLargestProgram = 16 * kMiB;
 constexpr std::size_t kDeepestBlock = 200;
 constexpr int kDeepestJson = 32;
-constexpr std::array<std::string_view, 24> kInstructions = {
-    "cast",          "attach",           "shape",         "dtype", "present",
-    "requires_grad", "grad_mode",        "autocast_mode", "carry", "mask",
-    "experts",       "attention",        "kernel",        "tie",   "defaults",
-    "part",          "aliases",          "collect",       "rope",  "standardize_rope",
-    "segments",      "keep_layer_input", "layer_input",   "stores"};
+constexpr std::array<std::string_view, 25> kInstructions = {
+    "cast",          "attach",           "shape",         "dtype",  "present",
+    "requires_grad", "grad_mode",        "autocast_mode", "carry",  "mask",
+    "experts",       "attention",        "kernel",        "tie",    "defaults",
+    "part",          "aliases",          "collect",       "rope",   "standardize_rope",
+    "segments",      "keep_layer_input", "layer_input",   "stores", kGather};
 
 json read_json(std::string_view text) {
   return json::parse(text, [](int depth, auto /*event*/, json& /*value*/) {
@@ -190,6 +191,7 @@ class Parser {
       reader.expect("try");
     }
     made.arms.push_back({{}, block(depth + 1)});
+    made.has_alike_rounds = made.kind == Kind::Each && has_alike_rounds(made);
     return made;
   }
 

@@ -78,9 +78,10 @@ struct Statement {
   Kind kind = Kind::Refuse;
   std::string_view text;  // for messages
   std::string_view name;
-  std::string_view unit;     // of a Module, or a Holder's class
-  std::vector<int> targets;  // registers
-  bool unpacks = false;      // an operator's list of results
+  std::string_view unit;          // of a Module, or a Holder's class
+  std::vector<int> targets;       // registers
+  bool unpacks = false;           // an operator's list of results
+  bool has_alike_rounds = false;  // an Each that gathers, and whose index only selects
   int signature = 0;
   int form = kUnused;  // of a call's or a return's results
   Expression subject;
@@ -93,6 +94,9 @@ struct Statement {
 
 // The one kernel that is not a hybrid layer's.
 inline constexpr std::string_view kRotation = "apply_rotary_pos_emb";
+
+// `$list = gathered(t)` appends a tensor to that list.
+inline constexpr std::string_view kGather = "gathered";
 
 // These registers come first in every function, and then its tensors and its sizes.
 enum Register : std::uint8_t { kLayerIndex, kLoopState, kForm, kFirstParameter };

@@ -37,13 +37,14 @@ ProgramPtr overriding_program(const std::string& model_type) {
               printable(found->model_type));
 }
 
-Recorded record_with(const Installation& python, const Request& request, const Cache& cache) {
+Recorded record_with(const Installation& python, const Request& request, const Cache& cache,
+                     bool has_fallback) {
   try {
     const std::string text = run_recorder(python, request);
     ProgramPtr made = program::parse_program(text, "the new program");
     return {made, cache.save(made->transformers, text)};
   } catch (const Error& error) {
-    if (request.has_fallback) cache.note_failure(python.transformers);
+    if (has_fallback) cache.note_failure(python.transformers);
     throw NotRecorded("recording it from Transformers {} failed: {}", python.transformers.text(),
                       error.what());
   }
@@ -118,9 +119,7 @@ class Search {
       made = cache().of_this_config(python.transformers);
       if (!made && has_fallback && cache().has_failed(python.transformers))
         throw NotRecorded("recording it has failed before. `dryfit record` tries again.");
-      Request asked = request_;
-      asked.has_fallback = has_fallback;
-      if (!made) made = record_with(python, asked, cache()).program;
+      if (!made) made = record_with(python, request_, cache(), has_fallback).program;
     }
     return offer(made);
   }
@@ -149,7 +148,8 @@ void with_program(const Request& request, const std::function<void(const Program
 }
 
 Recorded record_anew(const Request& request) {
-  return record_with(find_installation(request, request.transformers), request, Cache(request));
+  return record_with(find_installation(request, request.transformers), request, Cache(request),
+                     request.has_fallback);
 }
 
 }  // namespace dryfit::store

@@ -109,6 +109,17 @@ class TargetSearch {
       if (parameters_.size() > before && parameter == converted[0].parameter) ++fused;
     }
     doubles_fused_rank_ = fused == 2;
+    if (is_all_linear()) names_ = linear_leaves();
+  }
+
+  // For all-linear too, _resolve_string_target_modules keeps only the last part of each name. So a
+  // convolution that has the name of some linear layer becomes a target.
+  Words linear_leaves() const {
+    std::set<std::string> leaves;
+    for (const Module* module : all_) {
+      if (module->role == Module::Role::Linear) leaves.insert(leaf_of(module->name()));
+    }
+    return {leaves.begin(), leaves.end()};
   }
 
   // _resolve_string_target_modules, which keeps only the last part of each name.
@@ -132,8 +143,8 @@ class TargetSearch {
   bool is_left_out(const Module& module) const { return is_in_frozen_part(job_, module.name()); }
 
   bool is_target(const Module& module) const {
-    const bool matches =
-        is_all_linear() ? module.role == Module::Role::Linear : is_named_in(module.name(), names_);
+    const bool matches = is_all_linear() && names_.empty() ? module.role == Module::Role::Linear
+                                                           : is_named_in(module.name(), names_);
     return matches && !saved_.contains(&module) && !is_named_in(module.name(), lora_.excluded) &&
            !is_left_out(module);
   }

@@ -71,6 +71,13 @@ TEST(Program, AFailedGuardNamesTheKeyAndItsValue) {
   EXPECT_THAT(refusal_of([&] { with("mish"); }), HasSubstr("`text.act` is \"mish\""));
 }
 
+TEST(Program, APropertyThatWasNotRecordedIsNotTakenForNone) {
+  const std::string property = " try:\n  guard .n is 1\n  .experts = 8\n";
+  EXPECT_NO_THROW(derived(property + " .x = 0", {{"n", 2}}));
+  EXPECT_EQ(derived(property + " .x = none(.experts)", {{"n", 1}}).at("x"), false);
+  EXPECT_THROW(derived(property + " .x = none(.experts)", {{"n", 2}}), OutsideGuards);
+}
+
 TEST(Program, ADamagedTextIsRefusedWithItsLine) {
   const std::string whole = with_config(" .x = 1");
   for (std::size_t size = 0; size < whole.size(); ++size)
