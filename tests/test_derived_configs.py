@@ -9,12 +9,12 @@ import subprocess
 import pytest
 
 from conformance.types import sections, shipping, stored
+from dryfit.record.conventions import SCALED_ROPES
 from program import BUILD, ROOT
 
 CATALOG = [row["config"] for row in json.loads((ROOT / "data" / "models.json").read_text())]
 ROWS = stored.read()[1]
 THINNED = 6  # configs for each type
-SCALED_ROPES = {"dynamic", "yarn", "longrope", "llama3"}  # a program takes each as linear
 ABSENT = object()
 
 
@@ -75,3 +75,11 @@ def differences(path):
 def test_every_key_that_a_program_reads_has_the_value_that_transformers_gives_it():
     found = {each for path in shipping.PROGRAMS.glob("*.txt") for each in differences(path)}
     assert sorted(found) == []
+
+
+@pytest.mark.parametrize("scaling", sorted(SCALED_ROPES))
+def test_a_scaled_rotation_is_derived_as_it_is_recorded(scaling):
+    config = json.dumps({"model_type": "llama", "rope_parameters": {"rope_type": scaling}})
+    tool = [BUILD / "tests" / "derive_config", shipping.PROGRAMS / "llama.txt"]
+    derived = json.loads(subprocess.check_output(tool, input=config + "\n", text=True))
+    assert derived["rope_parameters"]["rope_type"] == "linear"

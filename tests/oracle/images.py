@@ -5,9 +5,8 @@ import inspect
 import torch
 import transformers
 
-# These types' checkpoints name the processor of their relative.
-RELATIVES = {"qwen3_vl_moe": "qwen3_vl", "glm4v_moe": "glm4v", "glm_ocr": "glm46v"}
-TYPE_IDS = ("mm_token_type_ids", "token_type_ids")
+from dryfit.record.conventions import RELATIVES, TYPE_IDS
+
 OF_TEXT = {"input_ids", "attention_mask", "labels", "cross_attention_mask", *TYPE_IDS}
 TOWERS = {"vision_tower", "visual", "vision_model", "audio_tower"}
 PROJECTORS = {"multi_modal_projector", "merger", "connector", "embed_vision", "embed_audio"}

@@ -156,12 +156,16 @@ def record_files(arguments: argparse.Namespace) -> bool:
     return True
 
 
-def main() -> None:
-    arguments = parse_arguments()
+def install() -> None:
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity(logging.CRITICAL)
     for part in (torch_functions, configs, modules, calls, regions, images):
         part.install()
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    install()
     sys.exit(0 if (record_each if arguments.folder else record_files)(arguments) else 1)
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from transformers import PreTrainedConfig
 
+from dryfit.record.conventions import SCALED_ROPES
 from dryfit.record.scope import Current, Unrecordable, bare, current, untraced
 from dryfit.record.symbols import Symbol, called, optional, plain, spelled, with_default
 
@@ -22,8 +23,6 @@ FIXED: dict[str, Any] = {"return_dict": True, "use_cache": False, "output_attent
 FIXED |= {"output_hidden_states": False, "use_return_dict": True}
 # These change no size.
 FIXED |= {f"{name}_token_id": 0 for name in ("pad", "bos", "eos", "decoder_start")}
-# They give other frequencies, and the same tensors. program/config.cpp has the list too.
-SCALED_ROPES = {"dynamic", "yarn", "longrope", "llama3"}
 _LIST, _SCALAR = r"(list|tuple)\[", r"(^|\| )(int|float|str|bool)\b"
 _MISSING: Any = object()
 _real_get: Any = PreTrainedConfig.__getattribute__
@@ -172,6 +171,8 @@ def source_of(module_name: str) -> str:
 
 
 def _read(config: Any, name: str) -> Any:
+    if Current.run is not None and name == "_is_quantized" and Symbol("job.quantised", False):
+        return True
     if Current.run is None or (name[0] == "_" and name != "_attn_implementation"):
         return _real_get(config, name)
     name = type(config).attribute_map.get(name, name)

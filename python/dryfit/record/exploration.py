@@ -54,6 +54,7 @@ class Exploration:
         self.derived = {kind: set(derivation.properties(kind)) for kind in kinds}
         self.unrolled: set[str] = set()
         self.unrolled_for_images: set[str] = set()
+        self.unrolled_in_towers: set[str] = set()
         self.read_masks: set[str] = set()
         self.files: set[str] = set()  # of the modules' classes
         self.forget()
@@ -106,6 +107,7 @@ class Exploration:
             unrolled,
             start.rounds,
             self.read_masks,
+            self.unrolled_in_towers if start.processor else set(),
         )
         run.depths = configs.depths(start.config)
         run.attention = "sdpa" if start.entry.cls._supports_sdpa else "eager"
@@ -191,7 +193,7 @@ class Exploration:
             return
 
     def show_images(self, start: Start) -> None:
-        """A loop over layers is never spelled out for their sake, since texts need it as it is."""
+        """Of loops over layers, only the tower's are spelled out for them: texts need the rest."""
         if not (processor := images.processor_of(start.entry.cls, start.config)):
             return
         rounds, masks = images.add_rounds(start.config, start.rounds), len(self.read_masks)
@@ -201,10 +203,13 @@ class Exploration:
         except Again as again:
             if len(self.read_masks) > masks:
                 raise
-            if "." not in again.args[0] and again.args[0] not in self.unrolled_for_images:
-                self.unrolled_for_images.add(again.args[0])
+            count = again.args[0]
+            is_towers = count.startswith(".vision_config.")
+            unrolled = self.unrolled_in_towers if is_towers else self.unrolled_for_images
+            if (is_towers or "." not in count) and count not in unrolled:
+                unrolled.add(count)
                 raise
-            lost = Unrecordable(f"with images, the loop over {again.args[0]} cannot be followed")
+            lost = Unrecordable(f"with images, the loop over {count} cannot be followed")
             self.failures.append(lost.with_traceback(again.__traceback__))
         except Exception as error:
             self.failures.append(error)

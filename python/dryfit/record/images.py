@@ -25,6 +25,8 @@ from transformers.models.auto import image_processing_auto
 from transformers.utils import generic
 
 from dryfit.record import tensors
+from dryfit.record.conventions import RELATIVES, TYPE_IDS
+from dryfit.record.entries import LENGTH
 from dryfit.record.patching import when_recording
 from dryfit.record.scope import Unrecordable, current, untraced
 from dryfit.record.symbols import Symbol
@@ -32,9 +34,6 @@ from dryfit.record.tensors import Traced, is_traced
 
 # Any would do: the images in a sample, and the rows and columns of tokens that one becomes.
 IMAGES, ROWS, COLUMNS = 2, 4, 6
-TYPE_IDS = ("mm_token_type_ids", "token_type_ids")
-# Their checkpoints name the processor of a relative, and Transformers' table has none.
-RELATIVES = {"qwen3_vl_moe": "qwen3_vl", "glm4v_moe": "glm4v", "glm_ocr": "glm46v"}
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -69,6 +68,16 @@ def _masked_tiles(tower: Any, batch: int) -> Shapes:
     return {"pixel_values": pixels, "pixel_attention_mask": (batch, IMAGES, side, side)}
 
 
+def _crossed_tiles(tower: Any, batch: int) -> Shapes:
+    tiles = batch, IMAGES, tower.max_num_tiles
+    return {
+        "pixel_values": (*tiles, 3, _side(tower), _side(tower)),
+        "aspect_ratio_ids": (batch, IMAGES),
+        "aspect_ratio_mask": tiles,
+        "cross_attention_mask": (batch, LENGTH, *tiles[1:]),
+    }
+
+
 def _whole(tower: Any, batch: int) -> Shapes:
     unit = 4 * tower.patch_size
     return {"pixel_values": (batch * IMAGES, 3, ROWS * unit, COLUMNS * unit)}
@@ -87,6 +96,7 @@ PROCESSORS: dict[str, Callable[[Any, int], Shapes]] = {
     **dict.fromkeys(["Qwen2VL", "Glm4v", "Glm46V"], _patches),
     **dict.fromkeys(["CLIP", "Siglip", "Llava", "Gemma3", "GotOcr2", "Llama4"], _tiles),
     **dict.fromkeys(["Idefics3", "SmolVLM"], _masked_tiles),
+    "Mllama": _crossed_tiles,
     "Pixtral": _whole,
     "Gemma4": _padded_patches,
 }

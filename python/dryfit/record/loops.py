@@ -2,6 +2,7 @@
 
 Each round is a trace of its own. The tensors that the function's variables hold between rounds go
 into registers of those variables' names, and which of them are set is the loop's state.
+A loop over a tensor's size may also add one tensor in each round to a list that was empty.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from typing import Any
 
 from dryfit.record import tensors
 from dryfit.record.paths import END, Decision, Rounds
-from dryfit.record.scope import Current, Scope, bare, current, for_any_layer, new_token
+from dryfit.record.scope import Current, Scope, bare, current, for_any_layer, is_local, new_token
 from dryfit.record.symbols import UNKNOWN, Items, Symbol, called, is_symbol, plain
 
 VARIABLES = "jk"
@@ -42,12 +43,15 @@ class Loop:
         count = self.count.value
         if count is UNKNOWN:
             return [0]
+        if self.rounds.count in self.scope.run.unrolled_in_forward:
+            return list(range(count))
         every = range(count if self.scope.constructs else min(count, FEWEST_ROUNDS))
         return self.scope.run.rounds.get(count, list(every))
 
     def run(self, frame: FrameType, indices: list[int] | None = None) -> Iterator[Symbol]:
         scope = self.scope
         state = _carry(scope, frame, self)
+        lists = _empty_lists(frame) if is_local(self.count.text) and not scope.constructs else {}
         scope.trace.append(self.rounds)
         scope.begun.append(self)
         self.is_used = indices is not None
@@ -71,16 +75,41 @@ class Loop:
             self.decided = scope.decided = []
             self.rounds.traces.append(scope.trace)
             yield self.index()
+            self.gather(lists)
             state = _carry(scope, frame, self, before)
             scope.trace.append(END)
             held.append(len(scope.registers))
             if not scope.constructs and len(held) == FEWEST_ROUNDS and held == sorted(set(held)):
                 raise scope.run.unroll(self.rounds.count)  # it gathers a tensor in each round
+        if self.count.value is UNKNOWN:  # the list that it made may hold a key that a round read
+            outer[1].update({token: x for token, x in scope.names.items() if x.startswith(".")})
         scope.trace, scope.names, scope.known, scope.decided, scope.depends_on, scope.scalars = (
             outer
         )
         scope.loops.pop()
         scope.trace += state
+        for name, items in lists.items():
+            if tensors.is_gathered(items):
+                scope.registers[items[0].number] = [name]
+
+    def gather(self, lists: dict[str, list[Any]]) -> None:
+        """Moves what a round added to the program's list. Python's keeps one stand-in for all."""
+        for name, items in lists.items():
+            if not any(map(tensors.is_traced, items)):
+                continue
+            if len(items) != min(len(self.rounds.traces), 2):
+                raise self.scope.run.unroll(self.rounds.count)
+            self.scope.emit(f"{name} = {tensors.call_text('gathered', items[-1:], {})}")
+            items[:] = [tensors.Traced.of(items[-1].sizes, items[-1].kind)]
+            items[0].rounds = self.count
+
+
+def _empty_lists(frame: FrameType) -> dict[str, list[Any]]:
+    variables = frame.f_locals
+    found = {f"${name}": x for name, x in variables.items() if type(x) is list and not x}
+    if type(variables) is dict:
+        variables.clear()
+    return found
 
 
 def _carry(

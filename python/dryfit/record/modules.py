@@ -342,6 +342,8 @@ def _patch_list(cls: Any) -> None:
     def iterate(module: Any) -> Any:
         if (loop := loop_of(module)) is None:
             return real_iter(module)
+        if loop.rounds.count in current().run.unrolled_in_forward and not current().constructs:
+            return (_element(module, at) for at in range(loop.count))
         if not loops.stays_a_loop(loop.count):
             raise current().run.unroll(loop.rounds.count)
         present = [made(child).at for child in _children(module).values()]

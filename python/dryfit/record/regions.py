@@ -32,6 +32,12 @@ MASKS = {
 }
 OVERLAYS = ("or_mask_function", "and_mask_function", "block_sequence_ids")
 SKIPS = ("allow_is_causal_skip", "allow_is_bidirectional_skip")
+# Kernels whose fallback only returns None, so that the model goes the long way. For each, the
+# dimension of its input that has the positions, and its last weight.
+WHOLE_MIXERS = {
+    "mamba_split_conv1d_scan_combined": (1, "outproj_weight"),
+    "mamba_inner_fn": (2, "out_proj_weight"),
+}
 FROM_CONFIG = ("vision_feature_layer", "vision_feature_select_strategy", "vision_aspect_ratio")
 
 
@@ -184,11 +190,9 @@ def kernel(name: str, fallback: Callable[..., Any]) -> Callable[..., Any]:
         given = signature.bind(*args, **kwargs).arguments
         named = {k: v for k, v in given.items() if v is not None and not isinstance(v, dict)}
         fused = call_text(name, (), named, reads_floats=False)
-        # Its fallback only returns None, and the model then goes the long way.
-        if name == "mamba_split_conv1d_scan_combined" and Symbol("job.hybrid_kernels", False):
-            result = Traced.of(
-                (*args[0].sizes[:2], given["outproj_weight"].sizes[0]), torch.float32
-            )
+        if name in WHOLE_MIXERS and Symbol("job.hybrid_kernels", False):
+            sizes, (positions, weight) = args[0].sizes, WHOLE_MIXERS[name]
+            result = Traced.of((sizes[0], sizes[positions], given[weight].sizes[0]), torch.float32)
             tensors.assign(fused, [result])
             return result
         call = calls.invoke(current().module, fallback, args, kwargs, name)

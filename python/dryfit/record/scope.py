@@ -70,6 +70,7 @@ class Run:
     unrolled: set[str]  # the counts of loops that must be spelled out
     rounds: dict[int, list[int]]  # by a loop's count, the indices that are worth running
     read_masks: set[str] = field(default_factory=set)
+    unrolled_in_forward: set[str] = field(default_factory=set)  # and not in constructors
     scopes: list[Scope] = field(default_factory=list)
     loops: dict[str, str] = field(default_factory=dict)  # from the index's token to the count
     found: dict[int, set[int]] = field(default_factory=dict)  # for `rounds`, once it is built

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy
 
-from dryfit.record import configs, loops
+from dryfit.record import configs, loops, tensors
 from dryfit.record.scope import tokens_in
 from dryfit.record.symbols import Items, called, is_symbol
 
@@ -62,6 +62,8 @@ def _set(*args: Any) -> set[Any]:
 def _len(value: Any) -> Any:
     if is_symbol(value):
         return called("len", len, value)
+    if tensors.is_gathered(value):
+        return value[0].rounds
     return value.symbolic_length() if hasattr(type(value), "symbolic_length") else len(value)
 
 

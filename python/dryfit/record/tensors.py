@@ -81,6 +81,7 @@ class Traced(torch.Tensor):
     origin: str  # the operator that made it
     owner: tuple[Any, str] | None  # the module that has it under that name
     trains: bool
+    rounds: Any  # where it stands for all that a loop put into a list, their count
     measured: dict[tuple[int, str], list[str]]
     locate: Callable[[Any], str]  # modules.py has it
 
@@ -94,6 +95,7 @@ class Traced(torch.Tensor):
             origin=origin,
             owner=None,
             trains=False,
+            rounds=None,
             measured={},
         )
         return made
@@ -245,6 +247,12 @@ def is_traced(value: Any) -> bool:
     return type(value) is Traced
 
 
+def is_gathered(value: Any) -> bool:
+    """Whether it is a list to which each round of a loop added a tensor."""
+    is_single = type(value) is list and len(value) == 1 and is_traced(value[0])
+    return is_single and value[0].rounds is not None
+
+
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """What containers hold, with the keys that lead there. An empty container is a leaf."""
     kind = type(value)
@@ -268,6 +276,8 @@ def operand(tensor: Traced) -> str:
 def argument(value: Any, *, reads_floats: bool = True) -> str:
     if is_traced(value):
         return operand(value)
+    if is_gathered(value):
+        return operand(value[0])
     if is_symbol(value) and isinstance(value, float) and not reads_floats:
         return str(ANY_FLOAT)
     if isinstance(value, torch.memory_format):
@@ -284,6 +294,8 @@ def call_text(name: str, args: Any, kwargs: dict[str, Any], *, reads_floats: boo
 def _stand_ins(value: Any, tensor: Callable[[Traced], Any]) -> Any:
     if is_traced(value):
         return tensor(value)
+    if is_gathered(value):
+        return [tensor(value[0])] * plain(value[0].rounds)
     if is_symbol(value) or isinstance(value, slice):
         return plain(value)
     if isinstance(value, (list, tuple)):

@@ -22,6 +22,7 @@ Rules image_rules();
 Rules attention_rules();
 Rules gated_delta_rules();
 Rules mamba_rules();
+Rules selective_scan_rules();
 
 Rules view_rules();
 Rules copy_rules();
@@ -31,10 +32,10 @@ Rules gather_rules();
 Rules sort_rules();
 
 inline constexpr std::array kRuleFamilies = {
-    unary_rules, arithmetic_rules,  selection_rules, reduction_rules, loss_rules,
-    layer_rules, product_rules,     einsum_rules,    image_rules,     attention_rules,
-    view_rules,  copy_rules,        factory_rules,   subscript_rules, gather_rules,
-    sort_rules,  gated_delta_rules, mamba_rules,
+    unary_rules, arithmetic_rules,  selection_rules, reduction_rules,      loss_rules,
+    layer_rules, product_rules,     einsum_rules,    image_rules,          attention_rules,
+    view_rules,  copy_rules,        factory_rules,   subscript_rules,      gather_rules,
+    sort_rules,  gated_delta_rules, mamba_rules,     selective_scan_rules,
 };
 
 }  // namespace dryfit::sim

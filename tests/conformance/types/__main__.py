@@ -10,10 +10,12 @@ from pathlib import Path
 from conformance.types import (
     judging,
     measuring,
+    on_the_spot,
     settings,
     shipping,
     stored,
     with_images,
+    with_kernels,
     with_levers,
 )
 from oracle.client import Oracle
@@ -27,7 +29,8 @@ def parse_arguments():
         choices=ACTIONS,
         help="compare: plan against the stored results. measure: run the real libraries again. "
         "seeds: write the recorder's seeds. record: record programs from those. "
-        "images, levers: measure those further jobs. "
+        "images, levers, kernels: measure those further jobs. "
+        "spot: record each job of the types that would be left out from its own config. "
         "ship: put the programs that conform in data/programs. all: each but the first, measuring "
         "only if Transformers has changed",
     )
@@ -37,6 +40,11 @@ def parse_arguments():
     parser.add_argument("--seeds", type=Path, default=BUILD / "seeds")
     parser.add_argument(
         "--programs", type=Path, default=BUILD / "recorded", help="to record or ship"
+    )
+    parser.add_argument(
+        "--packages",
+        type=Path,
+        help="for kernels: where tests/requirements-hybrid.txt is installed",
     )
     parser.add_argument("--round", type=int, default=0, help="another one draws other jobs")
     return parser.parse_intermixed_args()
@@ -78,11 +86,14 @@ def measure(arguments):
     return True
 
 
-def measure_further(source, names, arguments):
+def measure_further(source, names, arguments, packages=None):
     """Replaces the jobs that the module `source` draws."""
     releases, by_type = stored.read(arguments.results)
     arguments.keep.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as scratch, Oracle(Path(scratch)) as oracle:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        Oracle(Path(scratch), packages=packages) as oracle,
+    ):
         for name in arguments.types or names:
             kept = [row for row in by_type[name] if not source.has_them(row)]
             rows = [
@@ -96,10 +107,19 @@ def measure_further(source, names, arguments):
     return True
 
 
+def types_for(source, programs):
+    return [x.stem for x in sorted(programs.glob("*.txt")) if source.are_recorded(x.read_text())]
+
+
 def measure_images(arguments):
-    programs = sorted(arguments.programs.glob("*.txt"))
-    names = [path.stem for path in programs if with_images.are_recorded(path.read_text())]
-    return measure_further(with_images, names, arguments)
+    return measure_further(with_images, types_for(with_images, arguments.programs), arguments)
+
+
+def measure_kernels(arguments):
+    if not arguments.packages:
+        sys.exit("give the folder of the fused packages with --packages")
+    names = types_for(with_kernels, arguments.programs)
+    return measure_further(with_kernels, names, arguments, arguments.packages.resolve())
 
 
 def measure_levers(arguments):
@@ -127,6 +147,19 @@ def record(arguments):
     return any((arguments.programs / f"{name}.txt").exists() for name in names)
 
 
+def record_on_the_spot(arguments):
+    releases, by_type = stored.read(arguments.results)
+    programs = arguments.programs.resolve()
+    with tempfile.TemporaryDirectory() as scratch:
+        names = arguments.types or [
+            name
+            for name, rows in by_type.items()
+            if shipping.verdict(name, rows, releases, programs, Path(scratch)).why_not
+        ]
+    on_the_spot.record([row for name in names for row in by_type[name]], programs)
+    return True
+
+
 def ship(arguments):
     programs = arguments.programs.resolve()
     if not any(programs.glob("*.txt")) or programs == shipping.PROGRAMS.resolve():
@@ -143,16 +176,16 @@ def regenerate(arguments):
         releases.get(name, "").split("+")[0] != metadata.version(name).split("+")[0]
         for name in ("transformers", "torch")
     )
-    steps = (
-        [measure, measure_levers, write_seeds, record, measure_images]
-        if is_stale
-        else [write_seeds, record]
-    )
-    return all(step(arguments) for step in [*steps, ship])
+    steps = [write_seeds, record]
+    if is_stale:
+        steps = [measure, measure_levers, *steps, measure_images]
+        steps += [measure_kernels] if arguments.packages else []
+    return all(step(arguments) for step in [*steps, record_on_the_spot, ship])
 
 
 ACTIONS = {"compare": compare, "measure": measure, "seeds": write_seeds, "record": record}
-ACTIONS |= {"images": measure_images, "levers": measure_levers, "ship": ship, "all": regenerate}
+ACTIONS |= {"images": measure_images, "levers": measure_levers, "kernels": measure_kernels}
+ACTIONS |= {"spot": record_on_the_spot, "ship": ship, "all": regenerate}
 
 if __name__ == "__main__":
     arguments = parse_arguments()

@@ -1,15 +1,17 @@
-"""Copies the programs that conform into data/programs/, and writes the table of types."""
+"""Copies the programs that conform into data/programs/, and says what is known of the rest."""
 
+import json
 import os
 import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from unittest import mock
 
-from conformance.types import judging, stored, with_images
+from conformance.types import judging, on_the_spot, stored, with_images
 from program import ROOT
 
 PROGRAMS = ROOT / "data" / "programs"
+MISSES = ROOT / "data" / "known_misses.json"
 PAGE = ROOT / "docs" / "model-types.md"
 FEWEST = 2  # jobs that must conform
 
@@ -33,10 +35,12 @@ The errors are the largest in peak allocated memory.
 LEFT_OUT = """
 ## Left out
 
-A config of one of these is [recorded on the spot](recording.md), if that can be done.
+A config of one of these is [recorded on the spot](recording.md), if that can be done. The last
+column has the type's jobs that could be planned in that way. If any job of a type was planned
+wrongly, its plans are [unsure](unsure.md).
 
-| type | why |
-|---|---|
+| type | why | on the spot |
+|---|---|---|
 """
 
 
@@ -46,15 +50,21 @@ class Verdict:
     outcomes: list[judging.Outcome]
     why_not: str = ""
     takes_images: bool = False
+    withheld: list[judging.Outcome] = field(default_factory=list)  # of images that are not shipped
+    on_the_spot: list[judging.Outcome] = field(default_factory=list)
 
     @property
     def conforming(self):
         return [outcome for outcome in self.outcomes if outcome.conforms]
 
 
+def wrong(outcomes):
+    return [x for x in outcomes if x.result and not x.conforms]
+
+
 def objection(outcomes):
     """A refusal is no wrong answer, so there may be some. One miss is too many."""
-    failed = [x for x in outcomes if x.result and not x.conforms]
+    failed = wrong(outcomes)
     if not failed and sum(x.conforms for x in outcomes) < FEWEST:
         failed = [x for x in outcomes if not x.conforms]
         if not failed:
@@ -62,19 +72,45 @@ def objection(outcomes):
     return f"job `{failed[0].row['name']}`: {failed[0]}" if failed else ""
 
 
+def judged_with(programs, row, releases, scratch):
+    with mock.patch.dict(os.environ, DRYFIT_PROGRAMS=str(programs)):
+        return judging.judge(row, releases, scratch)
+
+
 def verdict(name, rows, releases, programs, scratch):
     if not stored.jobs(rows):
         return Verdict(name, [], f"no job on text ran with its default config: {rows[0]['why']}")
     if not (programs / f"{name}.txt").exists():
         return Verdict(name, [], "the recorder cannot follow it")
-    with mock.patch.dict(os.environ, DRYFIT_PROGRAMS=str(programs)):
-        outcomes = [judging.judge(row, releases, scratch) for row in stored.jobs(rows)]
+    outcomes = [judged_with(programs, row, releases, scratch) for row in stored.jobs(rows)]
     of_images = [x for x in outcomes if with_images.has_them(x.row)]
     of_text = [x for x in outcomes if not with_images.has_them(x.row)]
     why_not = objection(of_text).replace(f"{scratch}/", "").replace(str(scratch), "MODEL")
     why_not = why_not.replace("dryfit: ", "").partition(" It is not recorded again")[0]
     takes_images = not objection(of_images)
-    return Verdict(name, outcomes if takes_images else of_text, why_not, takes_images)
+    if takes_images:
+        return Verdict(name, outcomes, why_not, takes_images)
+    return Verdict(name, of_text, why_not, withheld=of_images)
+
+
+def try_on_the_spot(judged, rows, releases, programs, scratch):
+    for row in stored.jobs(rows):
+        folder = on_the_spot.folder_of(row, programs)
+        if (folder / f"{judged.name}.txt").exists():
+            judged.on_the_spot.append(judged_with(folder, row, releases, scratch))
+
+
+def misses_of(judged):
+    """The worst for each kind of job. A config outside a shipped program's guards is recorded too,
+    and then has the images that were withheld."""
+    missed = wrong(judged.outcomes + judged.withheld + judged.on_the_spot)
+    found = {}
+    for outcome in sorted(missed, key=lambda x: abs(x.result.error("allocated"))):
+        text = f"the peak was off by {outcome.result.error('allocated'):+.1%}"
+        if "allocated" not in outcome.result.misses:
+            text = "the count of parameters differed"
+        found["images" if with_images.has_them(outcome.row) else "text"] = text
+    return found
 
 
 def worst(outcomes):
@@ -94,7 +130,10 @@ def shipped_row(judged):
 
 def left_out_row(judged):
     why = re.sub(r"([|<\[*])", r"\\\1", judged.why_not)
-    return f"| `{judged.name}` | {why[:150].rstrip(chr(92))}{'…' * (len(why) > 150)} |\n"
+    why = why[:150].rstrip("\\") + "…" * (len(why) > 150)
+    tried = judged.on_the_spot
+    spot = f"{sum(x.conforms for x in tried)} of {len(tried)} conform" if tried else ""
+    return f"| `{judged.name}` | {why} | {'unsure' if misses_of(judged) else spot} |\n"
 
 
 def page(verdicts, releases):
@@ -117,6 +156,11 @@ def page(verdicts, releases):
 
 def ship(programs, releases, by_type, scratch):
     verdicts = [verdict(name, rows, releases, programs, scratch) for name, rows in by_type.items()]
+    for judged in verdicts:
+        if judged.why_not:
+            try_on_the_spot(judged, by_type[judged.name], releases, programs, scratch)
+    misses = {judged.name: found for judged in verdicts if (found := misses_of(judged))}
+    MISSES.write_text(json.dumps(misses, indent=1) + "\n")
     shutil.rmtree(PROGRAMS, ignore_errors=True)
     PROGRAMS.mkdir()
     shipped = [judged for judged in verdicts if not judged.why_not]

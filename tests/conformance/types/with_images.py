@@ -47,6 +47,11 @@ def with_working_tower(config):
     if tower.get("deepstack_visual_indexes") and "layer_types" not in text:
         tower |= {"depth": 8, "deepstack_visual_indexes": [2, 4, 6]}
         text["num_hidden_layers"] = 5
+    if "intermediate_layers_indices" in tower:  # its program holds for the real depth alone
+        usual = seeds.repaired(config["model_type"])["vision_config"]
+        tower |= {key: x for key, x in usual.items() if "layers" in key}
+        taken = 1 + len(tower["intermediate_layers_indices"])
+        tower["vision_output_dim"] = taken * tower["hidden_size"]
     return config
 
 

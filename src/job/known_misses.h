@@ -1,0 +1,13 @@
+#pragma once
+
+// Types that can be recorded, and whose programs are known to plan some job wrongly. What ships the
+// others writes them into data/known_misses.json.
+
+#include "job/job.h"
+
+namespace dryfit {
+
+// The doubt about a job on such a type.
+Diagnostics known_misses(const Job& job);
+
+}  // namespace dryfit
