@@ -1,13 +1,14 @@
 """The shipped programs against what the real libraries did with each type's seeded jobs."""
 
+import json
 import os
 import re
 from unittest import mock
 
 import pytest
 
-from conformance.types import judging, settings, shipping, stored, with_images
-from program import report
+from conformance.types import judging, settings, shipping, stored, with_images, with_kernels
+from program import ROOT, plan, report
 
 RELEASES, ROWS = stored.read()
 SHIPPED = {path.stem: path.read_text() for path in sorted(shipping.PROGRAMS.glob("*.txt"))}
@@ -36,5 +37,41 @@ def test_no_job_of_a_shipped_type_is_planned_wrongly(name, conforming, tmp_path)
     assert sum(x.conforms for x in outcomes) == int(conforming)
 
 
+def test_the_fused_kernels_ran_in_whole_models():
+    fused = [
+        row for rows in ROWS.values() for row in stored.jobs(rows) if with_kernels.has_them(row)
+    ]
+    scans = {scan for row in fused for scan in with_kernels.SCANS.findall(SHIPPED[row["type"]])}
+    assert len(scans) == 3
+
+
+MISSES = json.loads(shipping.MISSES.read_text())
+
+
+def test_the_table_lists_the_known_misses():
+    unsure = re.findall(r"^\| `(\S+)` \|.*\| unsure \|$", shipping.PAGE.read_text(), re.MULTILINE)
+    assert unsure == sorted(MISSES.keys() - SHIPPED.keys())
+
+
+@pytest.mark.parametrize("name", sorted(name for name in MISSES if "text" in MISSES[name]))
+def test_a_type_that_is_known_to_miss_is_never_said_to_fit(name, tmp_path):
+    # Any program will do under its name.
+    (tmp_path / f"{name}.txt").write_text(SHIPPED["llama"].replace("type llama", f"type {name}", 1))
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": name, "num_hidden_layers": 1}))
+    job = {"model": tmp_path, "gpu": "h100", "max_length": 64}
+    with mock.patch.dict(os.environ, DRYFIT_PROGRAMS=str(tmp_path)):
+        doubted, vouched = plan(**job), plan(**job, ignore="model_type")
+    assert (doubted["verdict"], vouched["verdict"]) == ("tight", "fits")
+    assert MISSES[name]["text"] in doubted["unsure"][0]["why"]
+
+
 def test_the_programs_are_compiled_in():
     assert SHIPPED.keys() <= set(report("models")["model_types"])
+
+
+@pytest.mark.parametrize("levers", ["", "--gradient_checkpointing --attn_implementation eager"])
+def test_the_fuzzers_seed_runs(levers, tmp_path):
+    (tmp_path / "toy.txt").write_text((ROOT / "tests" / "fuzz" / "toy_program.txt").read_text())
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "toy", "num_hidden_layers": 2}))
+    with mock.patch.dict(os.environ, DRYFIT_PROGRAMS=str(tmp_path)):
+        assert plan(levers, model=tmp_path, gpu="h100", max_length=8)["verdict"] == "fits"

@@ -11,8 +11,12 @@ namespace {
 
 using nlohmann::json;
 
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+constexpr std::int64_t kMostSteps = 20'000;  // or each endless loop would take a minute
+#else
 // A hybrid model's scan of 131,072 tokens, in chunks, takes a few million steps a pass.
 constexpr std::int64_t kMostSteps = 40'000'000;
+#endif
 constexpr std::int64_t kMostGathered = 1 << 20;
 constexpr int kDeepestCall = 32;
 

@@ -7,10 +7,17 @@
 #include <sstream>
 
 #include "core/text.h"
+#include "sim/ops/table.h"
 
 namespace dryfit {
 
-// Changes a program's lines, words and numbers. Random bytes seldom get past the parser.
+inline std::string any_operator(std::mt19937& random) {
+  static const std::vector<const sim::Rule*> kRules = sim::all_rules();
+  const std::vector<std::string> names = split(kRules[random() % kRules.size()]->names, " ");
+  return names[random() % names.size()];
+}
+
+// Changes a program's lines, words, numbers and operators. Random bytes seldom get past the parser.
 inline std::string mutate_program(const std::string& text, std::uint32_t seed) {
   static constexpr std::string_view kExtremes[] = {
       "0",    "1",  "-1",  "7",   "-9",   "65536", "4294967296", "9223372036854775807",
@@ -37,7 +44,7 @@ inline std::string mutate_program(const std::string& text, std::uint32_t seed) {
     const auto [start, size] = any_word(line);
     const auto [other_start, other_size] = any_word(other);
     const std::string indent(std::min(line.find_first_not_of(' '), line.size()), ' ');
-    switch (random() % 6) {
+    switch (random() % 8) {
       case 0:
         if (lines.size() > 1) lines.erase(lines.begin() + static_cast<std::ptrdiff_t>(at));
         break;
@@ -53,6 +60,15 @@ inline std::string mutate_program(const std::string& text, std::uint32_t seed) {
         break;
       case 4:
         line.replace(start, size, kExtremes[random() % std::size(kExtremes)]);
+        break;
+      case 5:
+        if (const std::size_t from = line.find(" = "), to = line.find('(');
+            from < to && to < line.size())
+          line.replace(from + 3, to - from - 3, any_operator(random));
+        break;
+      case 6:
+        if (const std::size_t end = line.rfind(')'); end < line.size())
+          line.insert(end, fmt::format(", {}", kExtremes[random() % std::size(kExtremes)]));
         break;
       default:
         // The last argument of a call, or all that follow one.

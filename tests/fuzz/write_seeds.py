@@ -29,7 +29,9 @@ for protocol in (2, 4):
     snapshot = {"segments": segments, "device_traces": [history]}
     (folder / "snapshot" / f"seed{protocol}").write_bytes(pickle.dumps(snapshot, protocol))
 
-# Small programs mutate fastest.
+# Most lines of a shipped program never run in one job, so a change to it seldom shows. The toy has
+# each kind of statement on its path.
+shutil.copy(Path(__file__).with_name("toy_program.txt"), folder / "program")
 programs = (Path(__file__).parents[2] / "data" / "programs").glob("*.txt")
-for program in sorted(programs, key=lambda file: file.stat().st_size)[:60]:
+for program in sorted(programs, key=lambda file: file.stat().st_size)[:4]:
     shutil.copy(program, folder / "program")

@@ -22,6 +22,7 @@ CANDIDATES = {
     r"(_act|activation|_function|_fn)$": ACTIVATIONS,
 }
 MOST_OPERATORS = 200_000  # work is counted, not timed, so that every machine writes the same
+KERNELS = "truth job.hybrid_kernels"
 OF_A_JOB = re.compile(r"job\.|\bn\d+\b|num_labels")
 NOT_FORCED = re.compile(
     r"is_(list|bool)\(|\.model_type$|output_router_logits|none\(.*(eps|problem_type)"
@@ -175,6 +176,13 @@ class Exploration:
         self.take_other_ways(most_runs)
         self.branches = of_images
         self.take_other_ways(self.runs + most_runs // 2)
+        self.take_kernels(of_text)
+
+    def take_kernels(self, branches: list[tuple[paths.Branch, Start]]) -> None:
+        """However many runs are spent: a config that is covered needs its fused kernels too."""
+        for branch, start in branches:
+            if branch.first.key == KERNELS and "True" not in branch.arms:
+                self.attempt(replace(start, forced=start.forced | {KERNELS: True}))
 
     def do_without_masks(self, start: Start) -> None:
         """As unpadded batches do. Each seed needs it, since a loop's state says which are there."""
