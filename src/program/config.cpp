@@ -236,8 +236,7 @@ class Derivation final : Interpreter {
 
 json derive_config(const Program& program, const json& config) {
   for (const json& pair : program.code->known) {
-    if (pair[0] != config) continue;
-    return pair[1];
+    if (pair[0] == json::parse(config.dump())) return pair[1];  // infinities print as null
   }
   json derived = config;
   Machine machine = {program};

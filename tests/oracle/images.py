@@ -8,8 +8,15 @@ import transformers
 from dryfit.record.conventions import RELATIVES, TYPE_IDS
 
 OF_TEXT = {"input_ids", "attention_mask", "labels", "cross_attention_mask", *TYPE_IDS}
-TOWERS = {"vision_tower", "visual", "vision_model", "audio_tower"}
-PROJECTORS = {"multi_modal_projector", "merger", "connector", "embed_vision", "embed_audio"}
+TOWERS = {"vision_tower", "visual", "vision_model", "vision_encoder", "audio_tower"}
+PROJECTORS = {
+    "multi_modal_projector",
+    "merger",
+    "connector",
+    "vision_projection",
+    "embed_vision",
+    "embed_audio",
+}
 LEADING_TOKENS = 4
 
 

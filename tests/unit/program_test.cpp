@@ -78,6 +78,14 @@ TEST(Program, APropertyThatWasNotRecordedIsNotTakenForNone) {
   EXPECT_THROW(derived(property + " .x = none(.experts)", {{"n", 2}}), OutsideGuards);
 }
 
+TEST(Program, KnowsItsOwnConfigThoughThatHasAnInfinity) {
+  std::string text = with_config(" refuse");
+  text.insert(text.find("config ToyConfig"), R"(known [{"limit": null}, {"x": 1}])"
+                                             "\n");
+  const json config = {{"limit", std::numeric_limits<double>::infinity()}};
+  EXPECT_EQ(derive_config(*parse_program(text, "toy.txt"), config).at("x"), 1);
+}
+
 TEST(Program, ADamagedTextIsRefusedWithItsLine) {
   const std::string whole = with_config(" .x = 1");
   for (std::size_t size = 0; size < whole.size(); ++size)

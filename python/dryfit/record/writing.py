@@ -13,6 +13,7 @@ from dryfit.record import configs, derivation, paths
 from dryfit.record.exploration import Exploration
 
 FORMAT = 1
+FINITE = {"Infinity": 1e308, "-Infinity": -1e308, "NaN": 0.0}  # as in the rest of a program
 
 
 def _config_sections(seeds: list[Any]) -> Iterator[str]:
@@ -69,11 +70,17 @@ def _known(written: dict[str, Any], config: Any) -> str:
         found = {
             name: values[name] if name in values else getattr(part, name, None) for name in names
         }
+        if spec := vars(part).get("_heterogeneity_spec"):  # as program/config.cpp lists them
+            own = spec.per_layer_overrides
+            found["per_layer_config"] = [own.get(at) for at in range(max(own, default=-1) + 1)]
         return {
             k: attributes(getattr(part, k)) if configs.is_config(v) else v for k, v in found.items()
         }
 
-    return f"known {json.dumps([written, attributes(config)], default=str)}"
+    # JSON has no infinities. The file's become null, as they do when C++ prints it.
+    given = json.loads(json.dumps(written), parse_constant=lambda _: None)
+    made = json.loads(json.dumps(attributes(config), default=str), parse_constant=FINITE.get)
+    return f"known {json.dumps([given, made])}"
 
 
 def program_text(found: Exploration, written: list[dict[str, Any]]) -> str:

@@ -16,7 +16,9 @@ def folder_of(row, programs):
 
 
 def record(rows, programs):
-    from dryfit.record import __main__ as recorder  # it imports Transformers
+    from transformers import PreTrainedConfig
+
+    from dryfit.record import __main__ as recorder
 
     recorder.install()
     gc.freeze()
@@ -24,7 +26,7 @@ def record(rows, programs):
         folder = folder_of(row, programs)
         folder.mkdir(parents=True, exist_ok=True)
         config, program = folder / "config.json", folder / f"{row['type']}.txt"
-        config.write_text(json.dumps(row["config"]))
+        config.write_text(json.dumps(PreTrainedConfig._decode_special_floats(row["config"])))
         program.unlink(missing_ok=True)
         options = {"runs": recorder.MOST_RUNS, "trust_remote_code": False, "verbose": False}
         if os.fork() == 0:
