@@ -3,11 +3,21 @@
 import json
 import os
 import re
+import subprocess
+import sys
 from unittest import mock
 
 import pytest
 
-from conformance.types import judging, settings, shipping, stored, with_images, with_kernels
+from conformance.types import (
+    judging,
+    on_the_spot,
+    settings,
+    shipping,
+    stored,
+    with_images,
+    with_kernels,
+)
 from program import ROOT, plan, report
 
 RELEASES, ROWS = stored.read()
@@ -75,3 +85,15 @@ def test_the_fuzzers_seed_runs(levers, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "toy", "num_hidden_layers": 2}))
     with mock.patch.dict(os.environ, DRYFIT_PROGRAMS=str(tmp_path)):
         assert plan(levers, model=tmp_path, gpu="h100", max_length=8)["verdict"] == "fits"
+
+
+@pytest.mark.slow
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", ["gemma4_text", "falcon_h1"])  # sizes by layer; an infinity
+def test_a_recording_from_a_jobs_own_config_conforms(name, tmp_path):
+    command = [sys.executable, "-m", "conformance.types", "spot", name, "--programs", tmp_path]
+    subprocess.run(command, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}, check=True)
+    row = stored.jobs(ROWS[name])[0]
+    folder = on_the_spot.folder_of(row, tmp_path)
+    assert (folder / f"{name}.txt").exists()
+    assert shipping.judged_with(folder, row, RELEASES, tmp_path / "job").conforms

@@ -31,6 +31,19 @@ class _AllKeywords(ast.NodeTransformer):
         return node
 
 
+class _VisibleIdentity(ast.NodeTransformer):
+    """A stand-in cannot see `x is False`, so that becomes a call."""
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        (test, *more), other = node.ops, node.comparators[0]
+        is_truth = isinstance(other, ast.Constant) and isinstance(other.value, bool)
+        if more or not is_truth or not isinstance(test, (ast.Is, ast.IsNot)):
+            return node
+        call = ast.Call(ast.Name("is_exactly", ast.Load()), [node.left, other], [])
+        made = call if isinstance(test, ast.Is) else ast.UnaryOp(ast.Not(), call)
+        return ast.fix_missing_locations(ast.copy_location(made, node))
+
+
 def _variables(statements: list[ast.stmt], use: type) -> set[str]:
     nodes = [node for statement in statements for node in ast.walk(statement)]
     local = {id(name) for n in nodes if isinstance(n, ast.comprehension) for name in ast.walk(n)}
@@ -41,7 +54,7 @@ def _variables(statements: list[ast.stmt], use: type) -> set[str]:
 def parts_of(function: Any) -> Iterator[tuple[Callable[..., Any], str]]:
     """The function and its source, cut wherever no variable and no `return` reaches across."""
     tree = _AllKeywords().visit(ast.parse(textwrap.dedent(inspect.getsource(function))))
-    definition = tree.body[0]
+    definition = _VisibleIdentity().visit(tree).body[0]
     body, start = definition.body, 0
     given = inspect.signature(function).parameters.values()
     defaults = {each.name: each.default for each in given if each.default is not each.empty}

@@ -260,6 +260,12 @@ def _is_instance(value: Any, kinds: Any) -> bool:
     return any(_truth(f"{test}({value.text})") for test in dict.fromkeys(tests))
 
 
+def _is_exactly(value: Any, truth: bool) -> bool:
+    if not is_symbol(value):
+        return value is truth
+    return _truth(f"is_bool({value.text})") and _truth(value.text) == truth
+
+
 def _attribute(owner: Any, name: str, *default: Any) -> Any:
     return owner.get(name, *default) if is_symbol(owner) else getattr(owner, name, *default)
 
@@ -270,6 +276,7 @@ def _has(owner: Any, name: str) -> bool:
 
 def globals_for(function: Any) -> dict[str, Any]:
     own = {"isinstance": _is_instance, "getattr": _attribute, "hasattr": _has, "super": Parent}
+    own["is_exactly"] = _is_exactly
     own["remap_legacy_layer_types"] = lambda values: called("renamed_layers", len, values)
     found: dict[str, Any] = function.__globals__
     return found | shadows.shadowing(found, shadows.FOR_CONFIGS) | own
