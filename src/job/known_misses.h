@@ -1,7 +1,7 @@
 #pragma once
 
-// Types that can be recorded, and whose programs are known to plan some job wrongly. What ships the
-// others writes them into data/known_misses.json.
+// Types that can be recorded, and whose programs are known to plan some job wrongly.
+// `python -m conformance.types ship` lists them in data/known_misses.json.
 
 #include "job/job.h"
 

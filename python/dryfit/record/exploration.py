@@ -51,7 +51,7 @@ class Exploration:
     def __init__(self, seeds: list[Any], classes: list[Entry], *, any_config: bool) -> None:
         self.seeds, self.entries = seeds, classes
         self.any_config = any_config  # or else only the ways that a job can take with the seeds
-        kinds = {type(part) for seed in seeds for _, part in configs.with_parts(seed)}
+        kinds: set[type] = {type(part) for seed in seeds for _, part in configs.with_parts(seed)}
         self.derived = {kind: set(derivation.properties(kind)) for kind in kinds}
         self.unrolled: set[str] = set()
         self.unrolled_for_images: set[str] = set()

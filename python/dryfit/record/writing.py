@@ -65,7 +65,7 @@ def _known(written: dict[str, Any], config: Any) -> str:
 
     def attributes(part: Any) -> dict[str, Any]:
         names = [name for name in vars(part) if name[0] != "_" and name != "dtype"]
-        names += [*derivation.properties(type(part)), *type(part).attribute_map, "model_type"]
+        names += [*derivation.properties(part.__class__), *type(part).attribute_map, "model_type"]
         values = vars(configs.traced(part, {}))
         found = {
             name: values[name] if name in values else getattr(part, name, None) for name in names
