@@ -5,12 +5,18 @@ import inspect
 import torch
 import transformers
 
-# These types' checkpoints name the processor of their relative.
-RELATIVES = {"qwen3_vl_moe": "qwen3_vl", "glm4v_moe": "glm4v", "glm_ocr": "glm46v"}
-TYPE_IDS = ("mm_token_type_ids", "token_type_ids")
+from dryfit.record.conventions import RELATIVES, TYPE_IDS
+
 OF_TEXT = {"input_ids", "attention_mask", "labels", "cross_attention_mask", *TYPE_IDS}
-TOWERS = {"vision_tower", "visual", "vision_model", "audio_tower"}
-PROJECTORS = {"multi_modal_projector", "merger", "connector", "embed_vision", "embed_audio"}
+TOWERS = {"vision_tower", "visual", "vision_model", "vision_encoder", "audio_tower"}
+PROJECTORS = {
+    "multi_modal_projector",
+    "merger",
+    "connector",
+    "vision_projection",
+    "embed_vision",
+    "embed_audio",
+}
 LEADING_TOKENS = 4
 
 

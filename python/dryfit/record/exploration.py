@@ -22,6 +22,7 @@ CANDIDATES = {
     r"(_act|activation|_function|_fn)$": ACTIVATIONS,
 }
 MOST_OPERATORS = 200_000  # work is counted, not timed, so that every machine writes the same
+KERNELS = "truth job.hybrid_kernels"
 OF_A_JOB = re.compile(r"job\.|\bn\d+\b|num_labels")
 NOT_FORCED = re.compile(
     r"is_(list|bool)\(|\.model_type$|output_router_logits|none\(.*(eps|problem_type)"
@@ -50,10 +51,11 @@ class Exploration:
     def __init__(self, seeds: list[Any], classes: list[Entry], *, any_config: bool) -> None:
         self.seeds, self.entries = seeds, classes
         self.any_config = any_config  # or else only the ways that a job can take with the seeds
-        kinds = {type(part) for seed in seeds for _, part in configs.with_parts(seed)}
+        kinds: set[type] = {type(part) for seed in seeds for _, part in configs.with_parts(seed)}
         self.derived = {kind: set(derivation.properties(kind)) for kind in kinds}
         self.unrolled: set[str] = set()
         self.unrolled_for_images: set[str] = set()
+        self.unrolled_in_towers: set[str] = set()
         self.read_masks: set[str] = set()
         self.files: set[str] = set()  # of the modules' classes
         self.forget()
@@ -106,6 +108,7 @@ class Exploration:
             unrolled,
             start.rounds,
             self.read_masks,
+            self.unrolled_in_towers if start.processor else set(),
         )
         run.depths = configs.depths(start.config)
         run.attention = "sdpa" if start.entry.cls._supports_sdpa else "eager"
@@ -173,6 +176,13 @@ class Exploration:
         self.take_other_ways(most_runs)
         self.branches = of_images
         self.take_other_ways(self.runs + most_runs // 2)
+        self.take_kernels(of_text)
+
+    def take_kernels(self, branches: list[tuple[paths.Branch, Start]]) -> None:
+        """However many runs are spent: a config that is covered needs its fused kernels too."""
+        for branch, start in branches:
+            if branch.first.key == KERNELS and "True" not in branch.arms:
+                self.attempt(replace(start, forced=start.forced | {KERNELS: True}))
 
     def do_without_masks(self, start: Start) -> None:
         """As unpadded batches do. Each seed needs it, since a loop's state says which are there."""
@@ -191,7 +201,7 @@ class Exploration:
             return
 
     def show_images(self, start: Start) -> None:
-        """A loop over layers is never spelled out for their sake, since texts need it as it is."""
+        """Of loops over layers, only the tower's are spelled out for them: texts need the rest."""
         if not (processor := images.processor_of(start.entry.cls, start.config)):
             return
         rounds, masks = images.add_rounds(start.config, start.rounds), len(self.read_masks)
@@ -201,10 +211,13 @@ class Exploration:
         except Again as again:
             if len(self.read_masks) > masks:
                 raise
-            if "." not in again.args[0] and again.args[0] not in self.unrolled_for_images:
-                self.unrolled_for_images.add(again.args[0])
+            count = again.args[0]
+            is_towers = count.startswith(".vision_config.")
+            unrolled = self.unrolled_in_towers if is_towers else self.unrolled_for_images
+            if (is_towers or "." not in count) and count not in unrolled:
+                unrolled.add(count)
                 raise
-            lost = Unrecordable(f"with images, the loop over {again.args[0]} cannot be followed")
+            lost = Unrecordable(f"with images, the loop over {count} cannot be followed")
             self.failures.append(lost.with_traceback(again.__traceback__))
         except Exception as error:
             self.failures.append(error)
