@@ -90,6 +90,7 @@ sanitize:
 	cmake --build build-sanitize --target unit_tests
 	UBSAN_OPTIONS=halt_on_error=1 ctest --test-dir build-sanitize --output-on-failure
 
+# The entropic schedule is off: with so many counters it takes most of the time.
 FUZZ_SECONDS := 120
 fuzz:
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) clang libclang-rt-dev
@@ -97,7 +98,7 @@ fuzz:
 	cmake --build build-fuzz --target log_fuzz program_fuzz snapshot_fuzz
 	python3 tests/fuzz/write_seeds.py build-fuzz/corpus
 	cd build-fuzz && for target in log program snapshot; do \
-	  tests/$${target}_fuzz -max_total_time=$(FUZZ_SECONDS) -timeout=10 corpus/$$target || exit 1; done
+	  tests/$${target}_fuzz -max_total_time=$(FUZZ_SECONDS) -timeout=10 -entropic=0 corpus/$$target || exit 1; done
 
 docs: test-build
 	$(PYTHON) -m manual

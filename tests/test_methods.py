@@ -128,7 +128,7 @@ def test_prompts_of_unknown_length_are_a_doubt_only_where_longer_ones_would_not_
 @pytest.mark.parametrize(
     "command, method",
     [
-        *((f"trl {name}", name) for name in "sft dpo kto reward grpo rloo".split()),
+        *((f"trl {name}", name) for name in ["sft", "dpo", "kto", "reward", "grpo", "rloo"]),
         ("python -m trl.scripts.kto", "kto"),
         ("accelerate launch examples/scripts/orpo.py", "orpo"),
         ("python examples/scripts/gspo.py", "grpo"),

@@ -8,6 +8,7 @@
 #include "job/attention_kernel.h"
 #include "job/defaults.h"
 #include "job/failures.h"
+#include "job/known_misses.h"
 #include "job/peft_rules.h"
 #include "job/stored_quantisation.h"
 #include "job/vllm.h"
@@ -116,6 +117,7 @@ Job resolve_job(const Settings& settings, ModelConfig model, Device device, std:
     job.assumptions.push_back({"routing", "even", "tokens spread evenly over the experts"});
   std::ranges::move(foreseeable_failures(job), std::back_inserter(job.diagnostics));
   std::ranges::move(peft_failures(job), std::back_inserter(job.diagnostics));
+  std::ranges::move(known_misses(job), std::back_inserter(job.diagnostics));
   gather_diagnostics(defaults.settings, job);
   return job;
 }

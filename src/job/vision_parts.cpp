@@ -9,7 +9,8 @@ namespace {
 
 // Qwen's projector is inside its tower.
 constexpr std::string_view kProjectorNames =
-    "multi_modal_projector merger connector embed_vision embed_audio projector aligner";
+    "multi_modal_projector merger connector embed_vision embed_audio projector aligner "
+    "vision_projection";
 constexpr std::string_view kTowerNames =
     "vision_tower visual vision_model vision_encoder image_tower audio_tower audio_model";
 

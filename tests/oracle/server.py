@@ -21,6 +21,7 @@ import transformers
 
 from dryfit import values
 from dryfit.run.host import SkippingHostWork
+from operators import packages
 from oracle import loading, ranks, train
 
 LIBRARIES = {
@@ -43,6 +44,8 @@ def measure(folder):
     os.environ.update(request["card"])
     is_long = "varied" in request["job"]  # too long to keep its history
     values.install(SkippingHostWork() if "num_processes" in request["job"] else None)
+    if request["job"].get("hybrid_kernels"):
+        packages.skip_kernels()
     if "alloc_conf" in request["job"]:
         torch._C._accelerator_setAllocatorSettings(request["job"]["alloc_conf"])
     if not is_long:
@@ -68,8 +71,10 @@ def warm_up(folder):
     if module := LIBRARIES.get("trl" if "method" in job else job.get("framework")):
         importlib.import_module(module)
     config = transformers.AutoConfig.from_pretrained(folder)
-    with contextlib.suppress(ModuleNotFoundError):  # some types use another's classes
-        importlib.import_module(type(config).__module__.replace(".configuration_", ".modeling_"))
+    models = type(config).__module__.replace(".configuration_", ".modeling_")
+    if not job.get("hybrid_kernels"):  # those packages would start CUDA, which forbids the fork
+        with contextlib.suppress(ModuleNotFoundError):  # some types use another's classes
+            importlib.import_module(models)
     if loading.IS_V5:
         mapping = importlib.import_module("transformers.conversion_mapping")
         mapping.get_checkpoint_conversion_mapping(config.model_type)
