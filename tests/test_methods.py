@@ -228,9 +228,9 @@ def test_every_argument_of_its_config_is_decided(method, tmp_path):
     [
         ({"method": "dpo", "per_device_train_batch_size": 1}, 0.9, "precompute_ref_log_probs"),
         ({"method": "dpo", "trl_version": "1.14", "lora_r": 8}, 0.1, "use_liger_kernel"),
-        ({"method": "grpo", "lora_r": 8, "gradient_accumulation_steps": 32}, 0.3, "generation_batch_size"),
+        (GRPO | {"lora_r": 8, "gradient_accumulation_steps": 32}, 0.3, "generation_batch_size"),
     ],
-)  # fmt: skip
+)
 def test_fit_keeps_the_training_the_same_with_a_lever_of_the_method(job, capacity, lever):
     job = JOB | job | {"outside_memory": 0}
     room = int(capacity * plan(**job)["peak"]["allocated_bytes"])
@@ -264,6 +264,18 @@ def test_a_fix_is_spelled_in_the_launch_line():
     ]
     fix = json.loads(dryfit(*words).stdout)["fixes"][0]
     assert "--vllm_max_model_length" in fix["how"]
+
+
+def test_a_share_is_a_number_wherever_a_fix_is_written(tmp_path):
+    recipe = tmp_path / "grpo.yaml"
+    recipe.write_text("use_vllm: true\nuse_peft: true\nlearning_rate: 1e-6\n")
+    job = JOB | {"model": "Qwen/Qwen3-14B", "vllm_max_model_length": 1024}
+    flags = {"method": "grpo", "use_vllm": True, "lora_r": 8}
+    for source, form in (({"recipe": recipe}, "utilization: {}"), (flags, "utilization={}")):
+        fix = report("fit", "--lock gpu", **job, **source)["fixes"][0]
+        share = changes(fix)["vllm_gpu_memory_utilization"]
+        assert 0.3 < share < 1
+        assert form.format(share) in fix["how"]
 
 
 def test_explain_knows_a_failure_in_generation(tmp_path):

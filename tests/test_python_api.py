@@ -200,11 +200,18 @@ def test_the_callback_counts_evaluation(tmp_path):
     assert [doubt.setting for doubt in plan.unsure] == ["eval_dataset"]
 
 
-def test_another_method_is_unsure(tmp_path):
+def test_a_config_of_trl_names_its_method_and_one_that_is_not_modelled_is_unsure(tmp_path):
     import trl
+    from trl.experimental.online_dpo import OnlineDPOConfig
 
     options = {"bf16": False, "max_length": 64}
     planned = dryfit.plan(MODEL, trl.DPOConfig(tmp_path, **options), gpu="b200", lora_r=8)
+    assert (planned.method, planned.verdict) == ("dpo", "fits")
+    generating = trl.GRPOConfig(tmp_path, bf16=False, max_completion_length=100, beta=0.1)
+    planned = dryfit.plan(MODEL, generating, gpu="b200", lora_r=8)
+    assert (planned.method, planned.verdict) == ("grpo", "fits")
+    assert {"generation", "scoring"} < planned.phases.keys()
+    planned = dryfit.plan(MODEL, OnlineDPOConfig(tmp_path, bf16=False), gpu="b200", lora_r=8)
     assert (planned.verdict, planned.unsure[0].setting) == ("tight", "method")
     assert dryfit.plan(MODEL, trl.SFTConfig(tmp_path, **options), gpu="b200", lora_r=8).fits
 

@@ -171,15 +171,14 @@ def test_fit_promises_no_fix_of_a_job_that_it_is_unsure_of(job):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        (LINE.replace("train.py", "-m trl.scripts.dpo"), "preference training"),
-        (LINE.replace("train.py", "examples/grpo/train.py"), "reinforcement training"),
-        (LINE.replace("train.py", "Reward_Modeling.py"), "a reward model"),
+        (LINE.replace("train.py", "-m trl.scripts.bco"), "preference training"),
+        (LINE.replace("train.py", "examples/rlhf/train.py"), "reinforcement training"),
+        (LINE.replace("train.py", "PRM_Modeling.py"), "a process reward model"),
         (LINE.replace("train.py", "train_dreambooth_lora.py"), "a diffusion model"),
         (LINE.replace("train.py", "-m openrlhf.cli.train_sft"), "the framework openrlhf"),
         (f"{LINE} --training_type kto", "preference training"),
-        (f"{LINE} --teacher_model_name_or_path big", "a second model"),
-        (f"{LINE} --use_vllm", "reinforcement training"),
-        (f"trl grpo --model_name_or_path {MODEL}", "`trl grpo` is not modelled"),
+        (f"{LINE} --num_ppo_epochs 2", "reinforcement training"),
+        (f"trl ppo --model_name_or_path {MODEL}", "`trl ppo` is not modelled"),
         (AXOLOTL + "kd_trainer: true\n", "distillation"),
         ("train:\n  micro_batch_size: 1\n", "LitGPT"),
     ],
@@ -193,7 +192,7 @@ def test_another_kind_of_training_is_refused(job, text, said):
 @pytest.mark.parametrize(
     ("source", "status"),
     [
-        ("from trl import DPOTrainer\ntrainer=DPOTrainer(model)\n", 2),
+        ("from trl import PPOTrainer\ntrainer=PPOTrainer(model)\n", 2),
         ("from unsloth import FastLanguageModel\r\n", 2),
         ("import torch  # not DPOTrainer(\ntrainer = Trainer(model)\n", 0),
     ],

@@ -19,11 +19,8 @@ EVALUATION = (
     "per_device_eval_batch_size eval_accumulation_steps batch_eval_metrics prediction_loss_only"
 )
 # TRL's configs of other methods than SFT, and the arguments that only they have.
-METHODS = {
-    f"{name}Config": name.lower()
-    for name in ["DPO", "KTO", "ORPO", "CPO", "Reward", "GRPO", "RLOO"]
-}
-METHODS["DistillationConfig"] = "distillation"
+TRAINERS = ["DPO", "KTO", "ORPO", "CPO", "Reward", "GRPO", "RLOO", "Distillation"]
+METHODS = {f"{name}Config": name.lower() for name in TRAINERS}
 OF_METHODS = """beta cpo_alpha disable_dropout precompute_ref_log_probs precompute_ref_batch_size
 sync_ref_model max_prompt_length max_completion_length num_generations steps_per_generation
 num_iterations top_p ds3_gather_for_generation use_vllm vllm_mode vllm_gpu_memory_utilization

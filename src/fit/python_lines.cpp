@@ -150,7 +150,7 @@ const LineRow* row_for(const Change& change, const Job& job) {
 
 std::string literal(const Change& change) {
   if (change.to == "true" || change.to == "false") return change.to == "true" ? "True" : "False";
-  return parse_integer(change.to) || change.to.starts_with('{') ? change.to : '"' + change.to + '"';
+  return parse_number(change.to) || change.to.starts_with('{') ? change.to : '"' + change.to + '"';
 }
 
 std::string torch_name(DType dtype) {

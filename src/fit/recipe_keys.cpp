@@ -222,6 +222,7 @@ Json typed_value(SettingKey setting, const std::string& text) {
   if (const auto number = parse_integer(text);
       number && (type == Integer || type == Tokens || type == Count))
     return *number;
+  if (const auto number = parse_number(text); number && type == Number) return *number;
   return text;
 }
 

@@ -207,7 +207,10 @@ Lever length(const Start& start) {
   if (!reads_text(start.job.model)) return lever;
   // Eight round lengths between one power of two and the next.
   const std::optional<Rollouts>& rollouts = start.job.objective.generation;
-  for (std::int64_t tokens = rollouts ? rollouts->completion : start.job.length;
+  // The job's own may have padding, or what GKD generates.
+  const std::int64_t given =
+      parse_integer(start.change("max_length", "").from).value_or(start.job.length);
+  for (std::int64_t tokens = rollouts ? rollouts->completion : std::min(start.job.length, given);
        tokens > kShortest;) {
     const auto step = std::max<std::int64_t>(
         static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(tokens - 1))) / 8,

@@ -67,7 +67,8 @@ std::optional<Method> method_named(std::string_view word) {
       {"grpo gspo dapo", Method::Grpo},
       {"rloo", Method::Rloo},
       {"reward rm", Method::Reward},
-      {"distill distillation", Method::Distillation}};
+      {"distill distillation", Method::Distillation},
+      {"gkd", Method::Gkd}};
   for (const auto& [words, method] : kNames) {
     if (is_among(word, words)) return method;
   }

@@ -10,6 +10,7 @@ namespace {
 
 // The first row that has a key of the document names its method.
 constexpr std::pair<Method, std::string_view> kSignsOfMethods[] = {
+    {Method::Gkd, "lmbda seq_kd"},
     {Method::Distillation, "teacher_model*"},
     {Method::Rloo, "normalize_advantages reward_clip_range rloo_k"},
     {Method::Grpo, "num_generations reward_funcs use_vllm"},
@@ -105,6 +106,11 @@ void read_method(Reader& reader) {
   if (const auto revision = reader.take("teacher_model_revision");
       revision && revision->text != "main")
     reader.doubt(*revision, "chooses another config than the one read");
+  static constexpr SettingKey kOfGkd[] = {"max_new_tokens", "lmbda", "seq_kd"};
+  for (const SettingKey setting : kOfGkd) {
+    if (const auto key = method == Method::Gkd ? reader.take(setting.name()) : std::nullopt)
+      reader.set(setting, key->text, *key);
+  }
   reader.doubt_all(kOfMethodsAndNotModelled);
   document.drop(kOfTheLossAlone);
 }

@@ -5,7 +5,7 @@
 namespace dryfit {
 namespace {
 
-constexpr std::array<std::array<std::string_view, 2>, 11> kMethodNames = {{
+constexpr std::array<std::array<std::string_view, 2>, 12> kMethodNames = {{
     {"sft", "SFT"},
     {"dpo", "DPO"},
     {"kto", "KTO"},
@@ -16,6 +16,7 @@ constexpr std::array<std::array<std::string_view, 2>, 11> kMethodNames = {{
     {"grpo", "GRPO"},
     {"rloo", "RLOO"},
     {"distillation", "distillation"},
+    {"gkd", "GKD"},
     {"ppo", "PPO"},
 }};
 

@@ -23,6 +23,7 @@ enum class Method : std::uint8_t {
   Grpo,
   Rloo,
   Distillation,
+  Gkd,
   Ppo,  // which no Job has
 };
 
@@ -38,6 +39,9 @@ constexpr bool generates(Method method) {
 constexpr bool is_experimental(Method method) {
   return method == Method::Orpo || method == Method::Cpo || method == Method::Simpo;
 }
+constexpr bool has_teacher(Method method) {
+  return method == Method::Distillation || method == Method::Gkd;
+}
 constexpr bool compares_pairs(Method method) {
   return method == Method::Dpo || method == Method::Reward || is_experimental(method);
 }
@@ -47,13 +51,17 @@ enum class Reference : std::uint8_t { None, Model, WithoutAdapters };
 
 // How TRL gets from hidden states to the log-probabilities of the labels.
 enum class LogProbs : std::uint8_t {
-  Eager,    // selective_log_softmax in PyTorch, over all logits
-  Kernel,   // the same in Triton
-  Chunked,  // under use_liger_kernel, small tiles in PyTorch
-  Tiled,    // a fused head
+  Eager,     // selective_log_softmax in PyTorch, over all logits
+  Kernel,    // the same in Triton
+  Chunked,   // under use_liger_kernel, small tiles in PyTorch
+  LigerDpo,  // before that, Liger's own loss
+  Tiled,     // a fused head
 };
 // These never hold all logits.
 constexpr bool is_fused(LogProbs way) { return way == LogProbs::Chunked || way == LogProbs::Tiled; }
+
+// GKD's, for a beta of 0, of 1, and between.
+enum class Divergence : std::uint8_t { Forward, Reverse, Mixed };
 
 struct Vllm {
   bool on_server = false;
@@ -94,6 +102,7 @@ struct ObjectiveOptions {
   bool drops_reference = false;       // then
   bool with_kl = false;               // KTO's second batch, of mismatched completions
   bool with_nll = false;              // the language model's own loss on the chosen texts
+  Divergence divergence = Divergence::Mixed;
   bool disables_dropout = false;
   std::optional<Rollouts> generation;
 

@@ -76,6 +76,7 @@ inline constexpr Version kChunkedLoss = {1, 7};
 inline constexpr Version kKtoLikeDpo = {1, 8};
 inline constexpr Version kDividesLogitsApart = {1, 10};
 inline constexpr Version kLongerCompletions = {1, 10};
+inline constexpr Version kDropsLigerLosses = {1, 13};
 inline constexpr Version kLogProbKernel = {1, 14};
 inline constexpr Version kFusedHead = {1, 15};
 inline constexpr Version kPadsForCudnn = {1, 17};  // 1.16 does not, and 1.20 does

@@ -103,6 +103,16 @@ void room_for_images(Defaults& defaults) {
   job.length = needed + kTextBesideImages;
 }
 
+// GKD trains on what it has generated. That generation needs far less than the loss.
+void room_for_new_tokens(Defaults& defaults) {
+  if (defaults.job.objective.method != Method::Gkd ||
+      (defaults.value<double>("lmbda") == 0 && !defaults.value<bool>("seq_kd")))
+    return;
+  defaults.job.length +=
+      defaults.value<std::int64_t>("max_new_tokens", "they follow a prompt of up to max_length") -
+      1;
+}
+
 void padding(Defaults& defaults) {
   Job& job = defaults.job;
   if (!reads_text(job.model)) return;
@@ -130,8 +140,8 @@ bool pads_for_cudnn(const Job& job, const Settings& settings) {
   const ModelClass* loaded = class_for(job.model, job.task);
   const Attention usual = loaded == nullptr || loaded->sdpa ? Attention::Sdpa : Attention::Eager;
   return job.framework == Framework::Trl && job.trl >= trl_since::kPadsForCudnn &&
-         !is_experimental(job.objective.method) && job.device.runtime == Runtime::Cuda &&
-         (major == 9 || major == 10) &&
+         !is_experimental(job.objective.method) && job.objective.method != Method::Gkd &&
+         job.device.runtime == Runtime::Cuda && (major == 9 || major == 10) &&
          settings.get<Attention>("attn_implementation").value_or(usual) == Attention::Sdpa;
 }
 
@@ -225,6 +235,7 @@ void resolve_data(Defaults& defaults) {
   } else {
     lengths(defaults);
     room_for_images(defaults);
+    room_for_new_tokens(defaults);
   }
   padding(defaults);
   variation(defaults);

@@ -73,7 +73,9 @@ LogProbs choose_log_probs(Defaults& defaults) {
   const Job& job = defaults.job;
   const Method method = job.objective.method;
   const bool has_kernel = job.trl >= trl_since::kLogProbKernel;
-  if (is_experimental(method) || method == Method::Reward)
+  if (method == Method::Gkd && job.liger)
+    defaults.settings.doubt("use_liger_kernel", "Liger's loss for GKD is not modelled.");
+  if (is_experimental(method) || method == Method::Reward || method == Method::Gkd)
     return has_kernel ? LogProbs::Kernel : LogProbs::Eager;
   if (job.trl >= trl_since::kFusedHead) return LogProbs::Tiled;
   if (method == Method::Distillation) {
@@ -84,14 +86,18 @@ LogProbs choose_log_probs(Defaults& defaults) {
     return LogProbs::Tiled;
   }
   if (!job.liger || method == Method::Rloo) return has_kernel ? LogProbs::Kernel : LogProbs::Eager;
+  const bool is_plain_dpo = method == Method::Dpo && !defaults.settings.has("lora_r") &&
+                            defaults.settings.get<bool>("precompute_ref_log_probs") != true &&
+                            job.parallel.as<Replicated>() != nullptr;
+  if (is_plain_dpo && job.trl >= trl_since::kNewDpo && job.trl < trl_since::kDropsLigerLosses)
+    return LogProbs::LigerDpo;
   if (!has_kernel) {
-    defaults.settings.doubt(
-        "use_liger_kernel",
-        fmt::format(
-            "In TRL {}, Liger's {} loss is not modelled, and is planned as a later release's "
-            "chunks.",
-            job.trl.text(), title_of(method)),
-        Code::StandIn);
+    defaults.settings.doubt("use_liger_kernel",
+                            fmt::format("In TRL {}, Liger's {} loss is not modelled for this job, "
+                                        "and is planned as a later release's "
+                                        "chunks.",
+                                        job.trl.text(), title_of(method)),
+                            Code::StandIn);
   }
   return LogProbs::Chunked;
 }
@@ -118,7 +124,8 @@ void refuse_stray_flags(const Defaults& defaults) {
          "grpo or rloo");
   refuse(can_precompute(method), "precompute_ref_log_probs precompute_ref_batch_size ref_model",
          "dpo or kto");
-  refuse(method == Method::Distillation, "teacher_model", "distillation");
+  refuse(has_teacher(method), "teacher_model", "distillation or gkd");
+  refuse(method == Method::Gkd, "max_new_tokens lmbda seq_kd", "gkd");
   refuse(method != Method::Sft, "beta max_prompt_length max_completion_length", "dpo and the like");
   refuse(method == Method::Sft, "packing compute_metrics eval_samples chunked_loss", "sft");
 }
@@ -192,6 +199,11 @@ void choose_reference(Defaults& defaults) {
   // Before it is trained, the model is its own reference. FSDP has not yet sharded it then.
   const bool own = objective.drops_reference && job.parallel.as<Fsdp>() == nullptr;
   if (named == nullptr && (job.lora || own)) {
+    if (own && job.parallel.shards_weights()) {
+      defaults.settings.doubt("precompute_ref_log_probs",
+                              "To precompute under ZeRO-3, TRL puts a second engine's hooks on the "
+                              "model, and they may keep some weights gathered.");
+    }
     objective.reference = Reference::WithoutAdapters;
     return;
   }
@@ -209,10 +221,12 @@ void choose_teacher_and_reward(Defaults& defaults) {
     frozen.images = {};
     objective.reward_model = placed(std::move(frozen), false);
   }
-  if (objective.method != Method::Distillation) return;
+  if (!has_teacher(objective.method)) return;
   const ModelConfig* teacher = companion(job, "teacher_model");
   if (teacher == nullptr) throw Error("distillation needs a teacher. Give --teacher_model.");
-  objective.teacher_model = placed(frozen_job(defaults, *teacher, Task::CausalLm), false);
+  Job frozen = frozen_job(defaults, *teacher, Task::CausalLm);
+  frozen.use_cache = objective.method == Method::Gkd && teacher->use_cache;
+  objective.teacher_model = placed(std::move(frozen), false);
 }
 
 // disable_dropout_in_model. Attention's dropout is a module only in GPT-2 and the encoders.
@@ -285,7 +299,7 @@ void suggest_for_method(Defaults& defaults) {
   const auto suggest = [&](SettingKey key, const char* value) {
     settings.suggest(key, value, "TRL's default");
   };
-  settings.suggest("use_cache", "false", "TRL turns it off");
+  if (method != Method::Gkd) settings.suggest("use_cache", "false", "TRL turns it off");
   if (!generates(method)) {
     suggest("disable_dropout", "true");
     const auto prompt = settings.get<std::int64_t>("max_prompt_length");
@@ -294,6 +308,7 @@ void suggest_for_method(Defaults& defaults) {
       settings.suggest("max_length", std::to_string(*prompt + *completion),
                        "a prompt and its completion");
   }
+  if (method == Method::Gkd) suggest("beta", "0.5");
   if (method == Method::Simpo) suggest("cpo_alpha", "0");
   if (method == Method::Rloo) suggest("beta", "0.05");
   if (method == Method::Grpo) suggest("beta", job.trl >= trl_since::kNoKlInGrpo ? "0" : "0.04");
@@ -305,6 +320,12 @@ void resolve_loss(Defaults& defaults) {
   const Names types = loss_types(defaults);
   if (method == Method::Sft) return choose_supervised_loss(defaults, types.front());
   objective.log_probs = choose_log_probs(defaults);
+  if (method == Method::Gkd) {
+    const auto beta = defaults.value<double>("beta");
+    objective.divergence = beta == 0   ? Divergence::Forward
+                           : beta == 1 ? Divergence::Reverse
+                                       : Divergence::Mixed;
+  }
   objective.with_kl = method == Method::Kto && types.front() == "kto";
   objective.with_nll =
       method == Method::Dpo ? std::ranges::count(types, "sft") > 0

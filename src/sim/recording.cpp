@@ -34,7 +34,9 @@ void Recording::repeat() const {
   std::vector<Tensor> incoming(gradients_.size());
 
   const auto copy = [&](Event event) {
-    const std::int32_t role = roles_.at(event.tensor - first_tensor_);
+    const std::int32_t role = event.kind == Event::Kind::EmptyCache
+                                  ? kTransient
+                                  : roles_.at(event.tensor - first_tensor_);
     if (role == kTransient) {
       event.step = simulation.step;
       events.push_back(event);

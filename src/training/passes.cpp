@@ -72,11 +72,20 @@ Tensor forward_to(const Runner& runner, const models::Batch& batch, const HeadFu
   return ending_with(runner, batch, end, false).loss;
 }
 
-Tensor forward_to_logits(const Runner& runner, const models::Batch& batch, std::int64_t kept) {
+BeforeHead forward_to_head(const Runner& runner, const models::Batch& batch) {
+  BeforeHead found;
+  found.hidden = forward_to(runner, batch, [&](const Tensor& hidden, const models::Module& head) {
+    found.head = &head;
+    return hidden;
+  });
+  return found;
+}
+
+Output forward_with_no_labels(const Runner& runner, const models::Batch& batch, std::int64_t kept) {
   const auto logits = [&](const Tensor& hidden, const models::Module& head) {
     return models::adjust_logits(runner.job().model, head(slice(hidden, 1, kept)));
   };
-  return ending_with(runner, batch, logits, true).logits.front();
+  return ending_with(runner, batch, logits, true);
 }
 
 void backward_from(Engine& engine, const Tensor& loss) {

@@ -23,6 +23,13 @@ using HeadFunction =
     std::function<sim::Tensor(const sim::Tensor& hidden, const models::Module& head)>;
 sim::Tensor forward_to(const Runner& runner, const models::Batch& batch, const HeadFunction& end);
 
+// The last hidden states, and the head that would read them.
+struct BeforeHead {
+  sim::Tensor hidden;
+  const models::Module* head = nullptr;
+};
+BeforeHead forward_to_head(const Runner& runner, const models::Batch& batch);
+
 // The scores of a reward model, or its loss where it goes on to one.
 inline sim::Tensor forward_to_scores(const Runner& runner, const models::Batch& batch) {
   return forward_to(runner, batch, [](const sim::Tensor& hidden, const models::Module& head) {
@@ -30,8 +37,13 @@ inline sim::Tensor forward_to_scores(const Runner& runner, const models::Batch& 
   });
 }
 
-// model(...).logits with no labels, of the last `kept` tokens.
-sim::Tensor forward_to_logits(const Runner& runner, const models::Batch& batch, std::int64_t kept);
+// With the logits of the last `kept` tokens.
+models::Output forward_with_no_labels(const Runner& runner, const models::Batch& batch,
+                                      std::int64_t kept);
+inline sim::Tensor forward_to_logits(const Runner& runner, const models::Batch& batch,
+                                     std::int64_t kept) {
+  return forward_with_no_labels(runner, batch, kept).logits.front();
+}
 
 // For what the trainer computes from a model's output.
 struct InLoss {

@@ -23,7 +23,7 @@ MAKERS = [
 ]
 MAKERS_OF_METHODS = [method_jobs.SETS[name][0] for name in ("preference", "reinforcement")]
 FIRST_OF_METHODS = 1000
-SEEDS = [*range(80), *range(FIRST_OF_METHODS, FIRST_OF_METHODS + 36)]
+SEEDS = [*range(80), *range(FIRST_OF_METHODS, FIRST_OF_METHODS + 48)]
 
 
 def find_fix(seed, folder):

@@ -127,6 +127,15 @@ def with_long_completions(seed):
     return Case(f"{seed}-grpo-{model.split('/')[1]}", config, "a100-80gb", settings, False)
 
 
+def with_gkd(seed):
+    case = make_case("gkd", seed, ["gkd"])
+    model = next(name for name in MODELS if case.name.endswith(name.split("/")[1]))
+    case.settings["max_length"] = min(case.settings["max_length"], 500)
+    case.settings["teacher_model"] = json.dumps(catalog_config(model, layers=3))
+    case.settings.update(beta=[0.5, 0.0, 0.5, 1.0][seed % 4], lmbda=0.0)
+    return Case(case.name, case.config, "a100-80gb", case.settings, False)
+
+
 def with_release(release):
     def make(seed):
         case = make_case(release, seed, ["dpo", "grpo", "orpo", "dpo", "rloo", "kto"])
@@ -138,12 +147,24 @@ def with_release(release):
     return make
 
 
+def with_liger_dpo(seed):
+    """In TRL 1.0, whose trainer has Liger's own loss, and refuses it for adapters."""
+    case = make_case("liger", seed, ["dpo"])
+    unwanted = ("lora_", "load_in", "precompute", "loss_type", "per_device_eval")
+    kept = {name: x for name, x in case.settings.items() if not name.startswith(unwanted)}
+    kept |= {"trl_version": "1.0", "use_liger_kernel": True, "dtype": ["bf16", "fp32"][seed % 2]}
+    return Case(case.name, case.config, "a100-80gb", kept, False)
+
+
 SETS = {
     "preference": (lambda seed: make_case("preference", seed, OFFLINE), 35),
     "reinforcement": (lambda seed: make_case("reinforcement", seed, ONLINE), 25),
+    "gkd": (with_gkd, 8),
     "long-completions": (with_long_completions, 3),
     "trl-1.14": (with_release("1.14"), 12),
     "trl-1.0": (with_release("1.0"), 12),
+    "trl-1.0-liger": (with_liger_dpo, 4),
     "trl-0.24": (with_release("0.24"), 12),
 }
-NEED_PACKAGES = ["trl-1.14", "trl-1.0", "trl-0.24"]  # docs/methods.md says what --packages holds
+# docs/methods.md says what --packages holds.
+NEED_PACKAGES = [name for name in SETS if name.startswith("trl-")]

@@ -21,9 +21,11 @@ TRAINERS = {
     "reward": ("trl", "Reward"),
     "grpo": ("trl", "GRPO"),
     "rloo": ("trl", "RLOO"),
+    "gkd": ("trl.experimental.gkd", "GKD"),
     "distillation": ("trl", "Distillation"),
 }
-PASSED_ON = """max_length beta cpo_alpha disable_dropout precompute_ref_log_probs top_p num_iterations
+PASSED_ON = """max_length beta cpo_alpha disable_dropout precompute_ref_log_probs top_p
+num_iterations lmbda
 precompute_ref_batch_size max_completion_length num_generations generation_batch_size use_vllm
 steps_per_generation ds3_gather_for_generation vllm_mode vllm_gpu_memory_utilization
 vllm_enable_sleep_mode vllm_max_model_length activation_offloading"""
@@ -46,6 +48,8 @@ def rows_of(job):
     if "max_prompt_length" in job:
         return [{"prompt": words(job["max_prompt_length"])}] * 2
     length = job["max_length"]
+    if job["method"] == "gkd":  # its collator takes ids as they are
+        return [{"input_ids": [10] * (length - row), "prompt": words(1)} for row in (0, 1)]
     if job["method"] == "reward":
         return [{"chosen": words(length - 1), "rejected": words(length - 2)}] * 2
     if job["method"] == "kto":
@@ -100,7 +104,7 @@ def run(folder, job, options, count_parameters):
     # As TRL's scripts pass it, so that a reward model is not quantised too.
     if "quantization_config" in loaded.keys() & inspect.signature(trainer_class).parameters:
         others["quantization_config"] = loaded.pop("quantization_config")
-    if method == "distillation":
+    if "teacher_model" in job:
         others["teacher_model"] = write_companion(folder, job, "teacher_model")
         options["teacher_model_init_kwargs"] = {"dtype": str(loaded["dtype"]).split(".")[1]}
     elif "reward_model" in job:
@@ -116,7 +120,7 @@ def run(folder, job, options, count_parameters):
         lasts = job.get("steps_per_generation", each_step) * job.get("num_iterations", 1)
         options["max_steps"] = max(samples.STEPS, 2 * lasts // each_step + 1)
     count = (ROWS if generates else samples.STEPS + 1) * samples.step_size(job)
-    count = max(count, job.get("generation_batch_size", 0))
+    count = max(count, job.get("generation_batch_size", 0), samples.evaluation_size(job))
     data = datasets.Dataset.from_list(rows_of(job) * count).select(range(count))
     trainer = trainer_class(
         str(folder),
@@ -128,8 +132,8 @@ def run(folder, job, options, count_parameters):
         ),
         **others,
     )
+    sample_one_word()
     if generates:
-        sample_one_word()
         pad_prompts(trainer)
     loading.with_levers(trainer.model, job)
     counts = count_parameters(trainer.model)  # before FSDP shards them

@@ -92,4 +92,9 @@ Value Binding::call(std::span<Value> given) const {
   return rule_->run(arguments);
 }
 
+Value call_rule(std::string_view name, List positional) {
+  const std::vector<std::string_view> keywords(positional.size());
+  return Binding(*find_rule(name), keywords).call(positional);
+}
+
 }  // namespace dryfit::sim

@@ -29,6 +29,9 @@ const Rule* find_rule(std::string_view name);
 
 std::vector<const Rule*> all_rules();
 
+// A call by name, for code that is written by hand.
+Value call_rule(std::string_view name, List positional);
+
 // Where each argument of a call goes among a rule's parameters.
 class Binding {
  public:

@@ -23,6 +23,13 @@ FrozenModel::FrozenModel(const Job& job, Category category) : model_(job) {
   }
 }
 
+bool place_unless_sharded(const models::Model& model) {
+  const Parallelism& parallel = model.parts.job.parallel;
+  if (parallel.as<Zero>() != nullptr || parallel.as<Fsdp>() != nullptr) return false;
+  move_to_device(model.parts.modules);
+  return true;
+}
+
 ReferencePolicy::ReferencePolicy(const Job& job) {
   if (job.objective.reference_model)
     copy_.emplace(*job.objective.reference_model, Category::ReferenceModel);

@@ -18,6 +18,10 @@ class FrozenModel {
   std::unique_ptr<Engine> engine_;
 };
 
+// The Trainer moves the model to its device before the others are loaded, unless its engine will.
+// Returns whether it did.
+bool place_unless_sharded(const models::Model& model);
+
 // torch.no_grad(), for a pass of such a model or of the trained one in its place.
 struct InScoring {
   sim::Scoped<bool> recording = sim::no_grad();

@@ -3,12 +3,15 @@
 #include <algorithm>
 
 #include "sim/ops.h"
+#include "sim/ops/table.h"
 #include "training/fused_head.h"
 
 namespace dryfit::training {
 namespace {
 
 using namespace sim;
+
+constexpr std::int64_t kLast = -1;
 
 Tensor one_number(const Tensor& from) {
   return compute("log-probabilities", {}, DType::Float32, {&from});
@@ -34,35 +37,18 @@ Tensor at_labels(const Tensor& scores) {
                  [](Node& node) { node.input_grads[0] = gradient_of_input(node); });
 }
 
-Tensor log_sum_exp(const Tensor& x) {
-  Op op(x);
-  op.save(x);
-  return op.done(one_number(pointwise("sub", x)), [](Node& node) {
-    const Tensor shifted = pointwise("sub", node.saved[0]);
-    const Tensor exponentials = pointwise("exp", shifted);
-    node.input_grads[0] = pointwise("grad", exponentials);
-  });
-}
-
-Tensor log_softmax_of_rows(const Tensor& x) {
-  Op op(x);
-  Tensor result = pointwise("log_softmax", x);
-  op.save_result(result);
-  return op.done(std::move(result),
-                 [](Node& node) { node.input_grads[0] = gradient_of_input(node); });
-}
-
 // A text at a time.
 Tensor in_pytorch(const Tensor& logits) {
   const bool is_wide = logits.dtype() == DType::Float32;
   Tensor sum = is_wide ? at_labels(logits) : Tensor();
   Tensor normalised;
   for (const Tensor& text : unbind(logits, 0)) {
-    if (!is_wide) normalised = log_softmax_of_rows(text);
-    const Tensor part = is_wide ? log_sum_exp(text) : at_labels(normalised);
+    if (!is_wide) normalised = call_rule("log_softmax", {text, kLast}).tensor();
+    const Tensor part =
+        is_wide ? call_rule("logsumexp", {text, kLast}).tensor() : at_labels(normalised);
     sum = sum ? sum + part : part;
   }
-  return sum;
+  return is_wide ? sum_over(sum, 0, sum.dtype()) : sum;
 }
 
 }  // namespace

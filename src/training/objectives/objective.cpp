@@ -50,6 +50,7 @@ std::unique_ptr<Objective> make_objective(models::Model& model) {
   if (job.task == Task::Embedding) return make_contrastive(model);
   if (method == Method::Sft) return std::make_unique<Supervised>(model);
   if (method == Method::Reward) return std::make_unique<PairwiseReward>(model);
+  if (method == Method::Gkd) return make_gkd(model);
   return generates(method) ? make_on_policy(model) : make_preference(model);
 }
 

@@ -9,7 +9,6 @@
 #include "training/objectives/generator.h"
 #include "training/objectives/log_probs.h"
 #include "training/objectives/objective.h"
-#include "training/shards.h"
 
 namespace dryfit::training {
 namespace {
@@ -17,20 +16,13 @@ namespace {
 using namespace sim;
 using models::Batch;
 
-// The last hidden states of the completions, with the weight of the head that would read them.
-struct BeforeHead {
-  Tensor hidden;
-  const models::Module* head = nullptr;
-};
-
 class OnPolicy final : public Objective {
  public:
   explicit OnPolicy(models::Model& model)
       : Objective(model), options_(job_.objective), generation_(*options_.generation) {}
 
   void set_up(const std::function<Engine&()>& make_engine) override {
-    if (job_.parallel.as<Zero>() == nullptr && job_.parallel.as<Fsdp>() == nullptr)
-      move_to_device(model_.parts.modules);
+    place_unless_sharded(model_);
     if (options_.reference != Reference::None) offloaded += reference_.emplace(job_).offloaded();
     if (options_.teacher_model)
       offloaded += teacher_.emplace(*options_.teacher_model, Category::TeacherModel).offloaded();
@@ -120,11 +112,8 @@ class OnPolicy final : public Objective {
   }
 
   BeforeHead before_head(const Runner& runner, const Batch& batch) const {
-    BeforeHead found;
-    found.hidden = forward_to(runner, batch, [&](const Tensor& hidden, const models::Module& head) {
-      found.head = &head;
-      return slice(hidden, 1, completion());
-    });
+    BeforeHead found = forward_to_head(runner, batch);
+    found.hidden = slice(found.hidden, 1, completion());
     return found;
   }
 

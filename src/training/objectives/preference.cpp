@@ -1,11 +1,12 @@
 // TRL's DPO, KTO, ORPO and CPO. Any token but a text's first may belong to its completion.
 
 #include "job/releases.h"
+#include "sim/autocast.h"
 #include "sim/ops.h"
 #include "training/objectives/frozen_model.h"
+#include "training/objectives/liger_dpo.h"
 #include "training/objectives/log_probs.h"
 #include "training/objectives/objective.h"
-#include "training/shards.h"
 
 namespace dryfit::training {
 namespace {
@@ -40,9 +41,7 @@ class Preference final : public Objective {
   explicit Preference(models::Model& model) : Objective(model), options_(job_.objective) {}
 
   void set_up(const std::function<Engine&()>& make_engine) override {
-    const bool is_whole =
-        job_.parallel.as<Zero>() == nullptr && job_.parallel.as<Fsdp>() == nullptr;
-    if (is_whole) move_to_device(model_.parts.modules);
+    const bool is_whole = place_unless_sharded(model_);
     if (options_.reference != Reference::None) reference_.emplace(job_);
     if (options_.precompute_batch > 0 && (is_whole || options_.reference_model)) {
       Unwrapped unwrapped;
@@ -55,6 +54,7 @@ class Preference final : public Objective {
 
   Tensor loss(const Batch& batch) override {
     if (is_experimental(options_.method)) return loss_with_no_reference(batch);
+    if (options_.log_probs == LogProbs::LigerDpo) return loss_by_liger(batch);
     if (options_.with_kl) {
       const InScoring scope;
       score(policy(), batch, true);
@@ -124,8 +124,24 @@ class Preference final : public Objective {
     masked_rows(texts, batch);
   }
 
+  // DPOTrainer._compute_loss_liger, which calls the decoders and so has no autocast.
+  Tensor loss_by_liger(const Batch& batch) {
+    const auto states = [&](const Runner& runner) {
+      return forward_to_head({runner.model, runner.engine, false}, batch);
+    };
+    const BeforeHead own = states(policy());
+    const Tensor shifted = contiguous(without_last_token(own.hidden));
+    const BeforeHead reference = reference_->score(policy(), states);
+    const InLoss scope;
+    return liger_dpo_loss(shifted, own.head->weight().tensor,
+                          contiguous(without_last_token(reference.hidden)));
+  }
+
   // concatenated_forward of ORPOTrainer and CPOTrainer.
   Tensor loss_with_no_reference(const Batch& batch) const {
+    // For 4 bits they add an autocast of their own, which shows only where DeepSpeed has none.
+    const bool autocasts = job_.upcast == Upcast::Norms && job_.parallel.as<Zero>() != nullptr;
+    const Autocast autocast(autocasts ? std::optional(DType::Float16) : std::nullopt);
     const Tensor logits = forward_to_logits(policy(), batch, batch.inputs.size(1));
     const InLoss scope;
     Tensor nll;

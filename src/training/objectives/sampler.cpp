@@ -3,6 +3,7 @@
 // blocks that are each too small for the next, and the time is the same for any length.
 
 #include "sim/ops.h"
+#include "sim/ops/table.h"
 #include "sim/recording.h"
 #include "training/objectives/generator.h"
 #include "training/shards.h"
@@ -26,15 +27,8 @@ struct Sampled {
 
 // TopPLogitsWarper.
 Tensor cut_to_top_p(const Tensor& scores) {
-  const Tensor sorted = pointwise("sort", scores);
-  const Tensor order = pointwise("sort", scores, DType::Int64);
-  {
-    // The segmented sort of CUB: its input's indices, and a second buffer of keys and values.
-    const Tensor indices = pointwise("sort", order);
-    const Tensor buffers =
-        empty("sort", scores.shape().with(0, 3 * scores.size(0)), scores.dtype());
-  }
-  const Tensor cumulative = pointwise("cumsum", pointwise("softmax", sorted));
+  const Value sorted = call_rule("sort", {scores});
+  const Tensor cumulative = pointwise("cumsum", pointwise("softmax", sorted.list()[0].tensor()));
   const Tensor removed = pointwise("le", cumulative, DType::Bool);
   return pointwise("masked_fill", scores, pointwise("scatter", removed), scores.dtype());
 }
