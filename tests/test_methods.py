@@ -70,6 +70,13 @@ def test_a_teacher_and_a_reward_model_are_parts_of_their_own():
     assert "--teacher_model" in refusal("--method", "distillation")
 
 
+def test_a_head_inside_the_language_model_is_reached_too():
+    job = JOB | {"model": "meta-llama/Llama-4-Scout-17B-16E-Instruct", "lora_r": 8}
+    job |= {"per_device_train_batch_size": 1, "max_length": 8192, "suggest_fix": False}
+    fused, whole = (parts(plan(**job, method=method)) for method in ("dpo", "orpo"))
+    assert whole["logits"] > 2 * 8192 * 202_048 * 4 > 10 * fused.get("logits", 0)
+
+
 def test_the_largest_phase_is_the_peak():
     for method in ("sft", "orpo", "grpo"):
         planned = plan(**JOB, method=method)

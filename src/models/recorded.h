@@ -61,7 +61,8 @@ class RecordedModel {
   std::optional<Tensor> layer_input_;  // of the latest block, while a tower's caller wants it
   const Invocation* through_layer_ = nullptr;  // what a recorded Layer is to run
   bool offered_loss_ = false;                  // to Hooks::head_and_loss
-  int form_ = program::Statement::kUnused;     // of the results that were returned last
+  bool ended_at_head_ = false;              // it took the offer, and all callers return its result
+  int form_ = program::Statement::kUnused;  // of the results that were returned last
 };
 
 // What a constructor and a forward pass share: paths of modules, and what the job decides.

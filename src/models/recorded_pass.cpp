@@ -175,7 +175,8 @@ class RecordedModel::Pass final : Reader {
       };
       results_ = module.call(prepared.inputs, forward, prepared.function->positional);
     }
-    finish_call(statement);
+    has_returned_ = model_.batch_ != nullptr && model_.ended_at_head_;
+    if (!has_returned_) finish_call(statement);
   }
 
   // What a block stores is no output of a reentrant checkpoint, and so gets no gradient.
@@ -207,14 +208,16 @@ class RecordedModel::Pass final : Reader {
     if (simulation.phase == Phase::Forward) simulation.phase = Phase::Loss;
     simulation.site = {head.id, Category::Logits};
     const auto& fused = model_.parts_.hooks.head_and_loss;
-    if (!fused || &self_ != &model_.instances_.front()) return false;
+    // A classifier's head may have several layers, in a module of its own.
+    if (!fused || (job_.task != Task::CausalLm && &self_ != &model_.instances_.front()))
+      return false;
     model_.offered_loss_ = true;
     const Tensor hidden = argument(statement, 0).tensor();
     const Tensor loss = fused(job_.task == Task::CausalLm ? of_rank(hidden, 3) : hidden, head,
                               model_.batch_->labels);
     if (!loss) return false;
     results_ = {loss};
-    return has_returned_ = true;
+    return has_returned_ = model_.ended_at_head_ = true;
   }
 
   // What replaces a recorded function has no form, and is taken to give the one that is expected.
@@ -365,6 +368,7 @@ void RecordedModel::forward(const Batch& batch, Output& output) {
   const sim::Scoped cache(cache_, parts_.cache_in(output));
   const sim::Scoped phase(state().phase, state().phase);
   machine_.steps = 0;
+  ended_at_head_ = false;
   Tensors given_inputs = {batch.inputs, batch.attention_mask, batch.labels};
   if (has_images) {
     for (const std::string& name : start_.image_inputs)
