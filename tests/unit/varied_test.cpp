@@ -114,7 +114,7 @@ TEST(VariedLengths, ATrialAgreesWithThePlanAndTheRangeHoldsNearTheLimit) {
         roomy.needs_at_least + (roomy.needs_at_most - roomy.needs_at_least) * percent / 100;
     job.device.capacity = capacity;
 
-    const auto [assessment, only_variation_fails] = assess_job(job, trace, capacity);
+    const auto [assessment, only_variation_fails, by_cache] = assess_job(job, trace, capacity);
     const bool fits = assessment.verdict == Verdict::Fits;
     RC_ASSERT(job_fits(job, trace) == fits);
     RC_ASSERT(fits == (assessment.peak.needs_at_most <= capacity));
