@@ -85,9 +85,9 @@ struct Job {
   std::int64_t accumulation = 0;
   std::int64_t length = 0;  // where completions are generated, of a prompt and one together
   std::int64_t target_length = 0;
+  Images images;
   bool padded = false;
   bool varied_lengths = false;  // `length` and `target_length` are only the longest
-  Images images;
 
   DType loaded_dtype = DType::Float32;
   DType dtype = DType::Float32;  // of the weights on the device, which DeepSpeed may have cast
@@ -100,21 +100,21 @@ struct Job {
   Checkpointing checkpointing = Checkpointing::Off;
   bool liger = false;
   Kernels kernels;
+  bool use_cache = false;
   bool hybrid_kernels = false;  // gated-delta and Mamba layers run their packages' fused kernels
   Loss loss = Loss::Whole;
   Applied applied;
   Contrastive contrastive;
   std::optional<Evaluation> evaluation;
   Parallelism parallel;
-  bool use_cache = false;
 
   std::optional<Lora> lora;
   std::vector<std::string> trainable_modules;
   FrozenParts frozen;
   Optimizer optimizer = Optimizer::AdamW;
-  OptimizerOptions optimizer_options;
   bool measures_grad_norm = false;
   bool steps_in_backward = false;  // an optimizer for each parameter
+  OptimizerOptions optimizer_options;
 
   std::string alloc_conf;
   std::string program;  // what builds on the framework, such as Axolotl; else empty
