@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "memory/caching_allocator.h"
+
 namespace dryfit {
 namespace {
 
@@ -78,7 +80,6 @@ class Trials {
 }  // namespace
 
 std::vector<PhasePeak> peaks_by_phase(const Trace& trace) {
-  constexpr Bytes kSmallestBlock = 512;
   std::array<Bytes, kPhaseCount> most{};
   std::vector<bool> is_live(trace.tensors.size());
   Bytes live = 0;
@@ -87,7 +88,7 @@ std::vector<PhasePeak> peaks_by_phase(const Trace& trace) {
     const bool arrives = event.kind == Event::Kind::Alloc;
     if (!arrives && !is_live[event.tensor]) continue;
     is_live[event.tensor] = arrives;
-    live += (arrives ? 1 : -1) * round_up(trace.tensors[event.tensor].bytes, kSmallestBlock);
+    live += (arrives ? 1 : -1) * round_up(trace.tensors[event.tensor].bytes, kBlockUnit);
     Bytes& peak = most.at(static_cast<std::size_t>(event.phase));
     if (arrives) peak = std::max(peak, live);
   }

@@ -23,8 +23,7 @@ Batch texts_like(const Batch& batch, std::int64_t rows) {
 Tensor normalised(const Tensor& x) { return x * rsqrt(mean_last(x)); }
 
 Tensor ranking_loss(const Tensor& queries, const Tensor& documents, const Tensor& labels) {
-  const Scoped phase(state().phase, Phase::Loss);
-  const Scoped site(state().site, {0, Category::Logits});
+  const InLoss scope;
   const Tensor rows = normalised(clone(queries));
   const Tensor columns = normalised(clone(documents));
   Tensor scores = linear(rows, columns);

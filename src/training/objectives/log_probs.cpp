@@ -13,28 +13,14 @@ using namespace sim;
 
 constexpr std::int64_t kLast = -1;
 
-Tensor one_number(const Tensor& from) {
-  return compute("log-probabilities", {}, DType::Float32, {&from});
-}
-
-Tensor gradient_of_input(const Node& node) {
-  return compute("grad", node.input(0).shape, node.input(0).dtype, {});
-}
-
-// _LogProbEntropyFunction.
-Tensor in_triton(const Tensor& logits) {
-  Op op(logits);
-  op.save(logits);
-  return op.done(one_number(logits),
-                 [](Node& node) { node.input_grads[0] = gradient_of_input(node); });
-}
-
-// torch.gather, whose gradient is scattered into zeros.
+// torch.gather and _LogProbEntropyFunction alike keep the scores, and make a gradient of their
+// size.
 Tensor at_labels(const Tensor& scores) {
   Op op(scores);
   op.save(scores);
-  return op.done(one_number(scores),
-                 [](Node& node) { node.input_grads[0] = gradient_of_input(node); });
+  return op.done(compute("log-probabilities", {}, DType::Float32, {&scores}), [](Node& node) {
+    node.input_grads[0] = compute("grad", node.input(0).shape, node.input(0).dtype, {});
+  });
 }
 
 // A text at a time.
@@ -61,7 +47,7 @@ Tensor fused_log_probs(const Runner& runner, const models::Batch& batch, std::in
 }
 
 Tensor selective_log_softmax(const Tensor& logits, LogProbs way) {
-  return way == LogProbs::Kernel ? in_triton(logits) : in_pytorch(logits);
+  return way == LogProbs::Kernel ? at_labels(logits) : in_pytorch(logits);
 }
 
 void measure_entropy(const Tensor& logits, LogProbs way) {
