@@ -4,7 +4,7 @@
 #include "cli/output.h"
 #include "core/error.h"
 #include "core/text.h"
-#include "input/job_sources.h"
+#include "sources/job_sources.h"
 
 namespace dryfit::cli {
 namespace {

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "job/change.h"
 #include "job/job.h"
-#include "job/settings.h"
 #include "job/vllm.h"
 #include "training/checkpointing.h"
 
@@ -12,15 +12,6 @@ namespace dryfit {
 
 // What a change costs the user, from the least.
 enum class Effect : std::uint8_t { SameTraining, Precision, DifferentTraining, Hardware };
-
-struct Change {
-  SettingKey setting;
-  std::string from;  // empty where it was not set
-  std::string to;
-
-  bool operator==(const Change&) const = default;
-};
-using Changes = std::vector<Change>;
 
 struct Option {
   Changes changes;

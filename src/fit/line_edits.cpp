@@ -11,7 +11,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "fit/text_edits.h"
-#include "input/launch_line.h"
+#include "sources/launch_line.h"
 
 namespace dryfit {
 namespace {

@@ -8,7 +8,6 @@
 #include "core/secrets.h"
 #include "core/text.h"
 #include "fit/python_lines.h"
-#include "fit/recipe_keys.h"
 #include "fit/sharding_levers.h"
 #include "fit/text_edits.h"
 #include "program/program.h"
@@ -32,7 +31,7 @@ bool is_of_fsdp(const Change& change) { return change.setting.name().starts_with
 std::string with_zero_changes(std::string config, const Changes& changes, const Job& job) {
   for (const Change& change : changes) {
     if (!is_of_zero(change)) continue;
-    const Assignment first = assignments_for(change, Dialect::DeepSpeed, {}, job).front();
+    const Assignment first = deepspeed_dialect().assignments_for(change, {}, job).front();
     config = set_key(std::move(config), first.key, first.value);
   }
   return config;
@@ -110,8 +109,20 @@ Speller::Speller(const Trials& trials)
   has_script_ = trials.start().settings.program.empty();
 }
 
+bool Speller::has(Dialect::Role role) const {
+  return std::ranges::any_of(recipes_,
+                             [&](const JobSources::Recipe& recipe) { return recipe.is(role); });
+}
+
+// --framework names it, and none of its files is given.
+bool Speller::is_implied(const JobSources::Recipe& recipe) const {
+  return recipe.describes_training() && recipe.path.empty() && launch_ == nullptr;
+}
+
 bool Speller::has_files() const {
-  return std::ranges::any_of(recipes_, describes_training, &JobSources::Recipe::dialect);
+  return std::ranges::any_of(recipes_, [&](const JobSources::Recipe& recipe) {
+    return recipe.describes_training() && !is_implied(recipe);
+  });
 }
 
 Names Speller::paths() const {
@@ -124,26 +135,24 @@ Names Speller::paths() const {
 // A setting that several files hold changes in all of them. `is_said` is whether one of those is
 // where it belongs.
 std::vector<Speller::Edit> Speller::edits_for(const Change& change, bool& is_said) const {
-  const auto has = [&](Dialect dialect) {
-    return std::ranges::count(recipes_, dialect, &JobSources::Recipe::dialect) > 0;
-  };
-  const bool accelerate_shards = has(Dialect::Accelerate) && job_.parallel.as<Fsdp>() != nullptr;
+  using enum Dialect::Role;
+  const bool accelerate_shards = has(Accelerate) && job_.parallel.as<Fsdp>() != nullptr;
   std::vector<Edit> edits;
   is_said = false;
   for (const JobSources::Recipe& recipe : recipes_) {
-    if (recipe.dialect == Dialect::Accelerate ? is_of_zero(change) && has(Dialect::DeepSpeed)
-                                              : is_of_fsdp(change) && accelerate_shards)
+    if (recipe.is(Accelerate) ? is_of_zero(change) && has(DeepSpeed)
+                              : is_of_fsdp(change) && accelerate_shards)
       continue;
     for (const Assignment& assignment :
-         assignments_for(change, recipe.dialect, recipe.document, job_)) {
+         recipe.dialect->assignments_for(change, recipe.document, job_)) {
+      const bool only_if_there = assignment.when == Assignment::When::IfThere;
       const Document::Key* old = recipe.document.find(assignment.key);
-      if (assignment.only_if_there && (old == nullptr || to_lower(old->text) == "auto")) continue;
-      const bool on_line = old != nullptr
-                               ? old->origin.kind == Origin::Kind::Launch
-                               : recipe.path.empty() && describes_training(recipe.dialect);
+      if (only_if_there && (old == nullptr || to_lower(old->text) == "auto")) continue;
+      const bool on_line = old != nullptr ? old->origin.kind == Origin::Kind::Launch
+                                          : recipe.path.empty() && recipe.describes_training();
       if (!on_line && recipe.path.empty()) continue;
-      edits.push_back({on_line ? nullptr : &recipe, assignment});
-      is_said |= !assignment.only_if_there || (on_line && is_of_zero(change));
+      edits.push_back({on_line && !is_implied(recipe) ? nullptr : &recipe, assignment});
+      is_said |= !only_if_there || (on_line && is_of_zero(change));
     }
   }
   return edits;
@@ -167,9 +176,7 @@ Place Speller::place_of(const Change& change) const {
   bool is_said = false;
   edits_for(change, is_said);
   if (is_said) return Place::File;
-  const bool accelerate =
-      std::ranges::count(recipes_, Dialect::Accelerate, &JobSources::Recipe::dialect) > 0;
-  if (accelerate &&
+  if (has(Dialect::Role::Accelerate) &&
       (is_of_zero(change) || (is_of_fsdp(change) && job_.parallel.as<Fsdp>() != nullptr)))
     return Place::Nowhere;
   return is_of_zero(change) || (has_script_ && has_python(change, job_)) ? Place::Code
@@ -191,7 +198,12 @@ PatchedFile& Speller::launch_in(Spelled& spelled) const {
 }
 
 void Speller::make(const Edit& edit, Spelled& spelled) const {
-  const auto& [key, value, only_if_there] = edit.assignment;
+  const auto& [key, value, when] = edit.assignment;
+  if (edit.file != nullptr && is_implied(*edit.file)) {
+    spelled.python.push_back(
+        fmt::format("# For {}: {} = {}", edit.file->dialect->title, key, value.dump()));
+    return;
+  }
   if (edit.file == nullptr) {
     PatchedFile& line = launch_in(spelled);
     line.after = set_argument(std::move(line.after), key, value, line.path);

@@ -41,6 +41,8 @@ class Speller {
  private:
   struct Edit;
 
+  bool has(Dialect::Role role) const;
+  bool is_implied(const JobSources::Recipe& recipe) const;
   std::vector<Edit> edits_for(const Change& change, bool& is_said) const;
   bool is_swept(const Change& change) const;
   bool starts_zero(const Change& change) const;

@@ -4,8 +4,8 @@
 #include <mutex>
 
 #include "fit/lever.h"
-#include "input/job_sources.h"
 #include "plan/plan.h"
+#include "sources/job_sources.h"
 
 namespace dryfit {
 

@@ -37,7 +37,7 @@ void refuse_original(const fs::path& path, const Names& originals) {
 
 bool is_deepspeed(const PatchedFile& file) {
   return !file.is_launch &&
-         recognise(Document::parse(file.before, {}), file.path) == Dialect::DeepSpeed;
+         recognise(Document::parse(file.before, {}), file.path).role == Dialect::Role::DeepSpeed;
 }
 
 // The launch line, or else the recipe, comes before the configs that it names.

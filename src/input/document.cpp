@@ -137,6 +137,7 @@ void Document::override_with(Document other) {
   for (const auto& [name, origin] : other.nulls) keys.erase(name);
   for (const auto& [name, key] : other.keys) nulls.erase(name);
   nulls.merge(other.nulls);
+  if (!other.command.empty()) command = other.command;
   other.keys.merge(keys);
   keys = std::move(other.keys);
 }

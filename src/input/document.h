@@ -41,6 +41,7 @@ class Document {
 
   std::map<std::string, Key> keys;
   std::map<std::string, Origin> nulls;  // which may mean "no limit"
+  std::string command;                  // the framework's subcommand, such as "sft"
 };
 
 }  // namespace dryfit

@@ -40,10 +40,6 @@ struct Setting {
   std::string_view choices;
   double least = 0;
   double most = 0;
-  // "dialect:key", apart by spaces: the keys that give it as they are in a framework's files.
-  // "trainer" alone stands for its own name and aliases in the Trainer's and TRL's arguments.
-  // "script:key" is a name that people's own scripts often have for it.
-  std::string_view keys;
 
   Names choice_names() const;
 };

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "input/job_sources.h"
 #include "job/model_config.h"
+#include "sources/job_sources.h"
 
 namespace dryfit {
 

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include <cmath>
-#include "fit/recipe_keys.h"
+#include "frameworks/key_table.h"
 #include "report/phrases.h"
 
 namespace dryfit {

@@ -61,11 +61,11 @@ class Comparison:
         return not {*self.misses} - {"reserved", "trace"}
 
 
-def large_events(*arguments):
+def large_events(*arguments, cwd=None):
     """(key, line) for each event. Frees between two allocations commute, so they are sorted."""
     tool = [program.BUILD / "tests" / "list_events", *arguments]
     lines = subprocess.run(
-        tool, env=program.environment(), capture_output=True, text=True, check=True
+        tool, env=program.environment(), cwd=cwd, capture_output=True, text=True, check=True
     )
     births, ordinals, events = itertools.count(), {}, []
     for sign, tensor, size, label in (line.split(" ", 3) for line in lines.stdout.splitlines()):

@@ -34,15 +34,17 @@ UNSLOTH = Environment(
 )
 LLAMA_FACTORY = Environment(
     "llamafactory",
-    "llamafactory==0.9.5 torch==2.16.0 transformers==5.6.0 trl==0.24.0 peft==0.18.1",
+    "llamafactory==0.9.5 torch==2.16.0 transformers==5.6.0 trl==0.24.0 peft==0.18.1 "
+    "bitsandbytes==0.50.2 liger-kernel==0.8.7 deepspeed==0.18.4",
     "llamafactory.train.tuner",
 )
 AXOLOTL = Environment(
-    "axolotl", "axolotl==0.19.0 torch==2.13.0", "axolotl.cli.main axolotl.cli.train"
+    "axolotl", "axolotl[deepspeed]==0.19.0 torch==2.13.0", "axolotl.cli.main axolotl.cli.train"
 )
 SWIFT = Environment(
     "ms-swift",
-    "ms-swift==4.6.0 torch==2.14.1 transformers==5.19.0 trl==0.29.1 peft==0.20.0",
+    "ms-swift==4.6.0 torch==2.14.1 transformers==5.19.0 trl==0.29.1 peft==0.20.0 "
+    "bitsandbytes==0.51.0 deepspeed==0.20.3 liger-kernel==0.8.7 torchvision qwen-vl-utils",
     "swift.pipelines.train.sft",
 )
 ULTRALYTICS = Environment(

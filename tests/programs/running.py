@@ -30,7 +30,7 @@ class Outcome:
     cpu_seconds: float
 
 
-def _variables(prefix, home):
+def variables(prefix, home):
     path = f"{prefix / 'bin'}{os.pathsep}{os.defpath}"
     return {"PATH": path, "HOME": str(home), "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
 
@@ -47,7 +47,7 @@ def install(environment, prefix):
     subprocess.run(
         [*OFFLINE, prefix / "bin/python", "-c", IMPORT, *environment.modules.split()],
         cwd=prefix,
-        env=_variables(prefix, prefix),
+        env=variables(prefix, prefix),
         capture_output=True,
         check=True,
     )
@@ -68,7 +68,7 @@ def run(program, prefix, inputs, logs):
         done = subprocess.run(
             [*OFFLINE, BUILD / "dryfit", "run", *flags, "--", *shlex.split(program.command)],
             cwd=inputs,
-            env=_variables(prefix, inputs),
+            env=variables(prefix, inputs),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=log,

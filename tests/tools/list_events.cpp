@@ -4,8 +4,8 @@
 #include <fmt/ranges.h>
 
 #include "core/error.h"
-#include "input/job_sources.h"
 #include "plan/plan.h"
+#include "sources/job_sources.h"
 #include "trace/cycles.h"
 #include "trace/snapshot.h"
 #include "training/simulate.h"

@@ -10,7 +10,7 @@
 #include "core/error.h"
 #include "fit/text_edits.h"
 #include "input/files.h"
-#include "input/launch_line.h"
+#include "sources/launch_line.h"
 
 namespace {
 

@@ -6,10 +6,10 @@
 #include <iterator>
 #include <sstream>
 
-#include "input/job_sources.h"
 #include "memory/varied_replay.h"
 #include "plan/plan.h"
 #include "plan/variation.h"
+#include "sources/job_sources.h"
 
 using namespace dryfit;
 

@@ -5,8 +5,8 @@
 #include <rapidcheck.h>
 
 #include "core/text.h"
-#include "input/launch_line.h"
 #include "refusal.h"
+#include "sources/launch_line.h"
 
 namespace dryfit {
 namespace {

@@ -1,0 +1,1 @@
+"""The real training frameworks, as the oracle of how dryfit reads their jobs."""

@@ -1,0 +1,60 @@
+"""`plan` against what the real frameworks did, as `python -m frameworks --record` kept it."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from frameworks import recorded
+from frameworks.job import miss_of
+
+JOBS = [(name, job) for name in recorded.NAMES for job in recorded.framework(name).jobs()]
+
+
+def check(name, kind, job, folder):
+    releases, rows = recorded.read(name, kind)
+    assert releases == recorded.framework(name).environment.requirements, "record it again"
+    assert rows[job.name]["job"] == job.digest, "record it again"
+    planned = job.report("plan", folder)
+    known = recorded.known_misses(name).get(job.name, "")
+    assert miss_of(job, planned, rows[job.name]) == known.partition(". ")[0]
+    assert known or planned["parameters"]["trainable"] == rows[job.name]["parameters"]["trainable"]
+
+
+@pytest.mark.parametrize(("name", "job"), JOBS, ids=[f"{name}-{job.name}" for name, job in JOBS])
+def test_a_plan_has_the_peak_of_the_real_framework(name, job, tmp_path):
+    check(name, "jobs", job, tmp_path)
+
+
+@pytest.mark.parametrize("name", recorded.NAMES)
+def test_so_have_its_own_examples(name, tmp_path):
+    framework = recorded.framework(name)
+    checkout = Path(os.environ.get("DRYFIT_CHECKOUTS", os.devnull)) / framework.repository
+    if not checkout.is_dir():
+        pytest.skip(f"DRYFIT_CHECKOUTS has no {framework.repository}")
+    for job in framework.examples(checkout):
+        check(name, "examples", job, tmp_path / job.name)
+
+
+def unknown_keys(framework, keys, folder):
+    """A refusal hides what the other keys would give, so they are then tried in halves."""
+    try:
+        return framework.with_keys(keys).report("plan", folder)["unknown_settings"]
+    except ValueError as error:
+        if len(keys) == 1:
+            return [] if str(error).lower().count(*map(str.lower, keys)) else [str(error)]
+    items = list(keys.items())
+    halves = items[: len(items) // 2], items[len(items) // 2 :]
+    return [key for half in halves for key in unknown_keys(framework, dict(half), folder)]
+
+
+@pytest.mark.parametrize("name", recorded.NAMES)
+def test_every_key_of_the_framework_is_modelled_harmless_unsure_or_refused(name, tmp_path):
+    keys = {key: row["value"] for key, row in recorded.read(name, "keys")[1].items()}
+    assert len(keys) > 20
+    assert unknown_keys(recorded.framework(name), keys, tmp_path) == []
+
+
+@pytest.mark.parametrize("name", recorded.NAMES)
+def test_a_key_that_it_lacks_is_unknown(name, tmp_path):
+    assert unknown_keys(recorded.framework(name), {"no_such_key": 3}, tmp_path) != []
