@@ -29,7 +29,10 @@ def jobs():
 
 def write_data(job, folder):
     """Some texts are longer than any limit, and the rest make padding."""
-    rows = [{"instruction": "word", "output": " word" * (9000 if n % 2 else 50)} for n in range(64)]
+    rows = [
+        {"instruction": "word", "input": "", "output": " word" * (9000 if n % 2 else 50)}
+        for n in range(64)
+    ]
     (folder / "texts.json").write_text(json.dumps(rows))
     (folder / "dataset_info.json").write_text(json.dumps({"texts": {"file_name": "texts.json"}}))
 
