@@ -32,6 +32,7 @@ def add(name, kind, rows):
     merged = (old if earlier == releases else {}) | {row["name"]: row for row in rows}
     lines = [{"format": FORMAT, "releases": releases}, *merged.values()]
     path = HERE / "recorded" / f"{name}-{kind}.jsonl"
+    path.parent.mkdir(exist_ok=True)
     path.write_text("".join(json.dumps(line) + "\n" for line in lines))
 
 
