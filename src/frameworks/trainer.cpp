@@ -258,7 +258,7 @@ const KeyTable& training_arguments() {
     {"use_reentrant", "gradient_checkpointing_kwargs.use_reentrant activation_checkpointing_kwargs.use_reentrant"},
     {"use_liger_kernel"}, {"liger_kernel_config"},
     {"optim"}, {"optim_args"}, {"optim_target_modules"}, {"max_grad_norm"},
-    {"deepspeed"}, {"fsdp_config"}, {.setting = "fsdp", .use = Write},
+    {"ddp_find_unused_parameters"}, {"deepspeed"}, {"fsdp_config"}, {.setting = "fsdp", .use = Write},
   },
                                   // clang-format on
                                   .unsure = kNotModelled,

@@ -94,10 +94,13 @@ struct Job {
   std::optional<DType> autocast;
   Quantisation quantisation = Quantisation::None;
   Upcast upcast = Upcast::None;
+  bool loads_on_device = false;
+  bool upcasts_trainable = false;
 
   Attention attention = Attention::Sdpa;
   std::optional<AttentionKernel> sdpa_backend;
   Checkpointing checkpointing = Checkpointing::Off;
+  bool checkpoints_only_trainable = false;
   bool liger = false;
   Kernels kernels;
   bool use_cache = false;

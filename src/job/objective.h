@@ -60,6 +60,12 @@ enum class LogProbs : std::uint8_t {
 // These never hold all logits.
 constexpr bool is_fused(LogProbs way) { return way == LogProbs::Chunked || way == LogProbs::Tiled; }
 
+// Whose compute_loss runs. Each framework with one of its own has a file in training/objectives/.
+enum class LossCode : std::uint8_t {
+  Usual,  // the Trainer's or TRL's
+  LlamaFactory,
+};
+
 // GKD's, for a beta of 0, of 1, and between.
 enum class Divergence : std::uint8_t { Forward, Reverse, Mixed };
 
@@ -96,6 +102,7 @@ struct Rollouts {
 
 struct ObjectiveOptions {
   Method method = Method::Sft;
+  LossCode code = LossCode::Usual;
   LogProbs log_probs = LogProbs::Tiled;
   Reference reference = Reference::None;
   std::int64_t precompute_batch = 0;  // where the reference is needed only before training

@@ -15,6 +15,7 @@ struct Replicated {};
 
 struct Ddp {
   bool gradient_as_bucket_view = false;
+  bool finds_unused_parameters = false;
 };
 
 // DeepSpeed's zero_optimization. Sizes count elements.

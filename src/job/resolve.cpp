@@ -84,6 +84,7 @@ std::optional<Assumption> settle_outside_memory(const Settings& settings, std::i
 Job resolve_job(const Settings& settings, ModelConfig model, Device device, std::int64_t ranks) {
   Job job{.model = std::move(model), .device = std::move(device), .parallel = {.ranks = ranks}};
   job.program = settings.program;
+  job.objective.code = settings.loss_code;
   Defaults defaults(settings, job);
   adopt_stored_bitsandbytes(defaults);
   resolve_framework(defaults);

@@ -90,7 +90,8 @@ void choose_loop(Defaults& defaults) {
         "loop. Change --task or --framework.");
   }
   const Method method = job.objective.method;
-  if (method != Method::Sft && job.framework != Framework::Trl) {
+  if (method != Method::Sft && job.framework != Framework::Trl &&
+      job.objective.code == LossCode::Usual) {
     throw Error("{} is modelled as TRL runs it. Give --framework trl, or use `dryfit run`.",
                 title_of(method));
   }

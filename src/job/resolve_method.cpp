@@ -43,6 +43,7 @@ void checkpointing(Defaults& defaults) {
     const bool reentrant =
         defaults.flag_or("use_reentrant", !is_version_5(job), "this Transformers' default");
     job.checkpointing = reentrant ? Checkpointing::Reentrant : Checkpointing::NonReentrant;
+    job.checkpoints_only_trainable = defaults.value<bool>("checkpoint_only_trainable");
   } else if (job.model.decoder.layers == 0 && !job.model.decoder_only) {
     job.use_cache = false;
   } else if (job.uses_trainer() && is_version_5(job) && !has_decoder_config(job)) {
@@ -104,6 +105,7 @@ void precision(Defaults& defaults) {
     job.autocast = DType::BFloat16;
 
   job.loaded_dtype = job.dtype;
+  job.upcasts_trainable = defaults.value<bool>("upcast_trainable");
   // DeepSpeed casts the model instead.
   if (job.parallel.as<Zero>() != nullptr)
     job.dtype = std::exchange(job.autocast, {}).value_or(DType::Float32);
@@ -235,6 +237,29 @@ void adapters(Defaults& defaults) {
   job.lora = std::move(lora);
 }
 
+void loading(Defaults& defaults) {
+  Job& job = defaults.job;
+  const bool is_alone = job.parallel.ranks == 1 && job.parallel.as<Replicated>() != nullptr &&
+                        job.device.runtime != Runtime::Xla;
+  // create_model_from_path.
+  const bool has_device_map = job.framework == Framework::Trl && job.trl >= trl_since::kDeviceMap &&
+                              !is_experimental(job.objective.method);
+  // Transformers refuses a device_map under ZeRO-3, and FSDP's launchers leave it out.
+  const bool is_whole = job.parallel.as<Fsdp>() == nullptr && !job.parallel.shards_weights();
+  job.loads_on_device =
+      is_whole && defaults.flag_or("load_on_device", is_alone && has_device_map, "");
+}
+
+// The Trainer has DDP look for them, unless a bare model is checkpointed.
+void unused_parameters(Defaults& defaults) {
+  Job& job = defaults.job;
+  auto* ddp = std::get_if<Ddp>(&job.parallel.strategy);
+  if (ddp == nullptr) return;
+  ddp->finds_unused_parameters = defaults.flag_or(
+      "ddp_find_unused_parameters",
+      job.uses_trainer() && (job.checkpointing == Checkpointing::Off || job.lora), "");
+}
+
 void applied(Defaults& defaults) {
   Job& job = defaults.job;
   const auto blocks = defaults.value<std::int64_t>("checkpoint_blocks");
@@ -278,6 +303,8 @@ void resolve_method(Defaults& defaults) {
   resolve_cut_cross_entropy(defaults);
   resolve_padding_free(defaults);
   adapters(defaults);
+  loading(defaults);
+  unused_parameters(defaults);
   applied(defaults);
   resolve_activation_offloading(defaults);
   resolve_optimizer(defaults);

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "job/diagnostic.h"
+#include "job/objective.h"
 #include "job/setting_table.h"
 
 namespace dryfit {
@@ -105,6 +106,7 @@ class Settings {
   Names unknown;  // keys of files and launch lines that mean nothing to dryfit
   Diagnostics diagnostics;
   std::string program;  // see Job
+  LossCode loss_code = LossCode::Usual;
 
  private:
   std::map<std::string_view, Entry> entries_;

@@ -94,7 +94,7 @@ void Parameter::move_to_device() {
 void Parameter::cast(DType to_dtype) {
   const Scoped site(state().site, {module, Category::Weights});
   dtype = to_dtype;
-  tensor = to(tensor, dtype);
+  if (tensor) tensor = to(tensor, dtype);
 }
 
 Tensors Call::proceed(const Tensors& given) const {

@@ -153,6 +153,10 @@ void select_trainable(models::Model& model) {
     for (const auto& parameter : module.layer->parameters) parameter->trainable = false;
   }
   for (const std::string& part : job.trainable_modules) make_trainable(modules, part);
+  if (!job.upcasts_trainable) return;
+  for (Parameter* parameter : modules.parameters()) {
+    if (parameter->trainable && is_half(parameter->dtype)) parameter->cast(DType::Float32);
+  }
 }
 
 }  // namespace dryfit::training

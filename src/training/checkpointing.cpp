@@ -74,9 +74,16 @@ Tensors run_checkpointed(const Call& call, Checkpointing kind) {
 // enable_input_require_grads. Transformers 4 leaves it to the script, whose adapters get no
 // gradient without it.
 bool inputs_require_grad(const Job& job) {
+  if (job.checkpoints_only_trainable) return false;
   return job.checkpointing == Checkpointing::Reentrant ||
          (job.checkpointing == Checkpointing::NonReentrant &&
           job.transformers >= transformers_since::kVersion5 && reads_text(job.model));
+}
+
+bool has_trainable(const Module& module) {
+  return std::ranges::any_of(module.layer->parameters, &models::Parameter::trainable) ||
+         std::ranges::any_of(module.children,
+                             [](const Module* child) { return has_trainable(*child); });
 }
 
 Tensors with_result_requiring_grad(const Call& call) {
@@ -106,10 +113,12 @@ void apply_checkpointing(models::Model& model, BlockCount& count) {
   if (!flagged) return;
   const bool inside_hooks = job.transformers >= transformers_since::kCheckpointsInsideBlocks;
   for (Module& module : model.parts.modules) {
-    if (module.checkpointed) {
-      module.add_hook(
-          {inside_hooks ? Hook::Level::Forward : Hook::Level::Call,
-           [&job](const Call& call) { return run_checkpointed(call, job.checkpointing); }});
+    if (module.checkpointed && (!job.checkpoints_only_trainable || has_trainable(module))) {
+      const auto run = [&job](const Call& call) {
+        if (job.checkpoints_only_trainable) require_grad(call.inputs.front());
+        return run_checkpointed(call, job.checkpointing);
+      };
+      module.add_hook({inside_hooks ? Hook::Level::Forward : Hook::Level::Call, run});
     }
     if (module.embeds_input && inputs_require_grad(job))
       module.add_hook({Hook::Level::Registered, with_result_requiring_grad});

@@ -22,11 +22,10 @@ Output converted_to_fp32(const Job& job, const Output& output) {
   return converted;
 }
 
-// The Trainer has DDP look for unused parameters, unless a bare model is checkpointed. DDP then
-// returns copies.
+// _DDPSink, where DDP looks for unused parameters.
 bool copies_outputs(const Job& job) {
-  return job.parallel.as<Ddp>() != nullptr && job.uses_trainer() && state().grad_enabled &&
-         (job.checkpointing == Checkpointing::Off || job.lora);
+  const auto* ddp = job.parallel.as<Ddp>();
+  return ddp != nullptr && ddp->finds_unused_parameters && state().grad_enabled;
 }
 
 Output copied(Output output) {

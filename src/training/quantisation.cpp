@@ -221,11 +221,8 @@ void load_checkpoint(models::Model& model) {
   // Several ranks load with no device_map, and so dequantise on the host.
   const bool is_alone = job.parallel.ranks == 1 && job.parallel.as<Replicated>() != nullptr &&
                         job.device.runtime != Runtime::Xla;
-  // create_model_from_path.
-  const bool has_device_map = job.framework == Framework::Trl && job.trl >= trl_since::kDeviceMap &&
-                              !is_experimental(job.objective.method);
-  if (job.quantisation != Quantisation::None ||
-      (is_alone && (job.model.quantised || has_device_map)))
+  if (job.quantisation != Quantisation::None || job.loads_on_device ||
+      (is_alone && job.model.quantised))
     CheckpointLoader(model).load();
 }
 

@@ -13,6 +13,7 @@ inline constexpr Setting kEngineRows[] = {
   {.name = "rank", .type = Integer, .help = "the device to plan; they differ under ZeRO 1 and 2, and with cp_size", .fallback = "(the fullest)", .most = 65535},
   {.name = "ddp", .type = Boolean, .help = "wrap the model in DDP even on one device", .fallback = "false"},
   {.name = "gradient_as_bucket_view", .type = Boolean, .help = "DDP keeps a reduced gradient only in its bucket", .fallback = "false"},
+  {.name = "ddp_find_unused_parameters", .type = Boolean, .help = "DDP looks for them, and returns a copy of the logits", .fallback = "(true in the Trainer, unless a model with no adapters is checkpointed)"},
   {.name = "no_sync", .type = Boolean, .help = "DDP and FSDP reduce only in a step's last micro-batch, and hold whole gradients until then; the opposite of Accelerate's sync_each_batch", .fallback = "(true, but for a plain loop)"},
   {.name = "deepspeed", .type = Text, .help = "DeepSpeed's JSON config, as a file or as text, which gives the settings below"},
   {.name = "zero_stage", .type = Integer, .help = "turns DeepSpeed on", .most = 3},

@@ -54,6 +54,7 @@ inline constexpr Setting kJobRows[] = {
   {.name = "packing", .type = Boolean, .help = "texts are joined into full sequences, with no mask between them", .fallback = "false"},
   {.name = "dtype", .type = Choice, .help = "the weights as loaded; auto is the checkpoint's own", .fallback = "(auto; fp32 in Transformers 4)", .aliases = "torch_dtype",
    .choices = "fp32=float32=torch.float32=float bf16=bfloat16=torch.bfloat16 fp16=float16=torch.float16=half auto"},
+  {.name = "load_on_device", .type = Boolean, .help = "the weights go from the file straight to the card, as with a device_map", .fallback = "(true for quantised weights, and in TRL on one card)"},
   {.name = "bf16", .type = Boolean, .help = "autocast to bf16", .fallback = "false"},
   {.name = "fp16", .type = Boolean, .help = "autocast to fp16", .fallback = "false"},
   {.name = "attn_implementation", .type = Choice, .help = "the attention code", .fallback = "(sdpa where the model has it)",

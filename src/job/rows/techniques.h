@@ -10,6 +10,7 @@ namespace dryfit::setting_table {
 inline constexpr Setting kTechniqueRows[] = {
   {.name = "gradient_checkpointing", .type = Boolean, .help = "recompute each block in backward", .fallback = "false", .aliases = "activation_checkpointing"},
   {.name = "use_reentrant", .type = Boolean, .help = "the kind of checkpointing", .fallback = "(false; true in Transformers 4)"},
+  {.name = "checkpoint_only_trainable", .type = Boolean, .help = "blocks with nothing to train are not checkpointed, and backward stops at the first that has something", .fallback = "false"},
   {.name = "use_cache", .type = Boolean, .help = "build a KV cache while training", .fallback = "(false in the Trainer of Transformers 5; else the config's)"},
   {.name = "use_liger_kernel", .type = Boolean, .help = "Liger's fused loss, norms, rotation and gate", .fallback = "false"},
   {.name = "liger_kernel_config", .type = Text, .help = "Liger's kernels one by one, as JSON or as swiglu=false,rope=false: rope, rms_norm, layer_norm, swiglu, geglu, fused_linear_cross_entropy and cross_entropy"},
@@ -43,6 +44,7 @@ inline constexpr Setting kTechniqueRows[] = {
   {.name = "lora_dtype", .type = Choice, .help = "the adapters: in fp32, as get_peft_model makes them, or in the dtype that the model computes in", .fallback = "fp32", .choices = "fp32=float32 model"},
   {.name = "lora_modules_to_save", .type = List, .help = "modules that PEFT copies and trains in full"},
   {.name = "trainable_modules", .type = List, .help = "train in place the parameters whose names contain one of these, and freeze the rest"},
+  {.name = "upcast_trainable", .type = Boolean, .help = "whatever is trained is cast to fp32 once it is loaded", .fallback = "false"},
   {.name = "freeze_vision_tower", .type = Boolean, .help = "a vision-language model's tower is not trained, and gets no adapters", .fallback = "false", .aliases = "freeze_vit"},
   {.name = "freeze_multi_modal_projector", .type = Boolean, .help = "likewise the layers between the tower and the language model", .fallback = "false", .aliases = "freeze_aligner"},
   {.name = "freeze_language_model", .type = Boolean, .help = "likewise the language model and its head", .fallback = "false", .aliases = "freeze_llm"},
