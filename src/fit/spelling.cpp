@@ -140,6 +140,7 @@ std::vector<Speller::Edit> Speller::edits_for(const Change& change, bool& is_sai
   std::vector<Edit> edits;
   is_said = false;
   for (const JobSources::Recipe& recipe : recipes_) {
+    if (recipe.python) continue;
     if (recipe.is(Accelerate) ? is_of_zero(change) && has(DeepSpeed)
                               : is_of_fsdp(change) && accelerate_shards)
       continue;

@@ -88,6 +88,13 @@ void plan_nvme_as_host(Reader& reader);
 enum class FsdpSpelling : std::uint8_t { Trainer, Accelerate };
 void read_fsdp(Reader& reader, FsdpSpelling spelling);
 
+// python_script.cpp, which lists the keys that a script becomes.
+const Dialect& python_dialect();
+// All that is common to scripts, the Trainer's arguments included. It leaves the keys that it does
+// not know under from_pretrained., get_peft_model., autoconfig. and trainer.
+void read_python_script(Reader& reader);
+Assignments write_python_script(const Change& change, const Document& document, const Job& job);
+
 // peft.cpp
 const Dialect& peft_dialect();
 // init_lora_weights, under this name.

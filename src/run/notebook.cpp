@@ -3,13 +3,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstring>
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
 #include "core/system.h"
 #include "core/text.h"
-#include "run/cells.h"
+#include "script/cells.h"
+#include "script/notebook_file.h"
 
 namespace dryfit {
 namespace {
@@ -17,7 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 using nlohmann::json;
 
-constexpr Bytes kLargestNotebook = 256 * kMiB;
 // Whose release moves memory.
 constexpr std::string_view kTrainingPackages =
     "torch transformers trl peft accelerate bitsandbytes deepspeed diffusers unsloth unsloth-zoo "
@@ -69,86 +68,27 @@ fs::path write_stand_ins(const fs::path& scratch) {
   return folder;
 }
 
-json parse_notebook(const fs::path& file, const std::string& name) {
-  const std::optional<std::string> text = read_start(file, kLargestNotebook);
-  if (!text)
-    throw Error("cannot read the notebook {}: {}. Check the path.", name, std::strerror(errno));
-  if (std::ssize(*text) > kLargestNotebook) {
-    throw Error("{} is larger than {}. Clear its outputs, and save it again.", name,
-                format_bytes(kLargestNotebook));
-  }
-  try {
-    return json::parse(*text, [&](int depth, json::parse_event_t event, const json& parsed) {
-      constexpr int kDeepest = 500;
-      if (depth > kDeepest) throw Error("{} is nested deeper than any notebook.", name);
-      return event != json::parse_event_t::key || (parsed != "outputs" && parsed != "widgets");
-    });
-  } catch (const json::parse_error& error) {
-    const std::string_view read = std::string_view(*text).substr(0, error.byte - 1);
-    throw Error(
-        "{} is not a notebook: line {} is not JSON in UTF-8. Save or download it again as .ipynb.",
-        name, std::ranges::count(read, '\n') + 1);
-  }
-}
-
-std::string source_of(const json& cell) {
-  const json& source = cell.at("source");
-  if (source.is_string()) return source;
-  return fmt::format("{}", fmt::join(source.get<std::vector<std::string>>(), ""));
-}
-
-bool has_tag(const json& cell, std::string_view tag) {
-  const json tags = cell.value(json::json_pointer("/metadata/tags"), json::array());
-  return std::find(tags.begin(), tags.end(), tag) != tags.end();
-}
-
-// Cells are numbered from 1 and with the text cells, as editors and Ruff do.
-json cells_to_run(const json& notebook, const NotebookCommand& command) {
+json read_cells(const NotebookCommand& command) {
   json cells = json::array();
   std::size_t parameters_at = 0;
-  std::size_t number = 0;
-  for (const json& cell : notebook.at("cells").get_ref<const json::array_t&>()) {
-    ++number;
-    if (cell.at("cell_type") != "code" || has_tag(cell, "skip-execution")) continue;
-    if (!command.parameters.empty() && has_tag(cell, "injected-parameters")) continue;
-    if (const std::string source = source_of(cell); !trim(source).empty()) {
-      cells.push_back({{"name", fmt::format("cell {}", number)},
-                       {"source", python_of_cell(source)},
-                       {"may_fail", command.allows_errors || has_tag(cell, "raises-exception")}});
+  for (const CodeCell& cell : read_code_cells(command.file)) {
+    if (!command.parameters.empty() && cell.has_tag("injected-parameters")) continue;
+    if (!trim(cell.source).empty()) {
+      cells.push_back({{"name", fmt::format("cell {}", cell.number)},
+                       {"source", python_of_cell(cell.source)},
+                       {"may_fail", command.allows_errors || cell.has_tag("raises-exception")}});
     }
-    if (parameters_at == 0 && has_tag(cell, "parameters")) parameters_at = cells.size();
+    if (parameters_at == 0 && cell.has_tag("parameters")) parameters_at = cells.size();
   }
-  if (!command.parameters.empty() && !cells.empty()) {
+  if (cells.empty())
+    throw Error("{} has no code to run. Check the path.", printable(command.file.string()));
+  if (!command.parameters.empty()) {
     cells.insert(cells.begin() + static_cast<std::ptrdiff_t>(parameters_at),
                  json{{"name", "parameters"},
                       {"source", fmt::format("{}\n", fmt::join(command.parameters, "\n"))},
                       {"may_fail", false}});
   }
   return cells;
-}
-
-json read_cells(const NotebookCommand& command) {
-  const std::string name = printable(command.file.string());
-  const json notebook = parse_notebook(command.file, name);
-  if (notebook.contains("worksheets")) {
-    throw Error("{} is in nbformat 3. Upgrade it with `jupyter nbconvert --to notebook`.", name);
-  }
-  try {
-    const json language =
-        notebook.value(json::json_pointer("/metadata/kernelspec/language"), json());
-    if (language.is_string() && !to_lower(language.get<std::string>()).starts_with("python")) {
-      throw Error("{} is a notebook in {}, and only Python is run.", name,
-                  printable(language.get<std::string>()));
-    }
-    json cells = cells_to_run(notebook, command);
-    if (cells.empty()) throw Error("{} has no code to run. Check the path.", name);
-    return cells;
-  } catch (const json::exception&) {
-    throw Error(
-        "{} is not a notebook: it needs a list of `cells`, each with a `cell_type` and a `source`. "
-        "Save or download it again as .ipynb.",
-        name);
-  }
 }
 
 // "2.9.0+cu128" is {2, 9, 0}.

@@ -6,7 +6,7 @@
 #include "core/error.h"
 #include "core/system.h"
 #include "core/text.h"
-#include "run/cells.h"
+#include "script/cells.h"
 
 namespace dryfit {
 namespace {

@@ -27,21 +27,42 @@ std::string named_file(const std::string& name, const Origin& origin, std::strin
       printable(origin.place), printable(origin.key), printable(name), flag);
 }
 
+std::string place_of(const std::string& path) { return path.empty() ? "the launch line" : path; }
+
 // One reading of a job's documents into its settings.
 class Reading {
  public:
-  Reading(Files& files, Settings& settings) : files_(files), settings_(settings) {
+  Reading(Files& files, PythonScripts& scripts, Settings& settings)
+      : files_(files), scripts_(scripts), settings_(settings) {
     for (const std::string& path : settings.get<Names>("recipe").value_or(Names{}))
       recipes_.push_back(load_recipe(path));
   }
 
-  void add_launch(const ShellCommand& command, const std::string& place) {
+  // These return the number of trainers that the script has.
+  std::size_t add_python(const std::string& path, std::size_t trainer) {
+    const PythonScripts::Jobs jobs = scripts_.jobs_of({path}, files_, settings_);
+    if (jobs->empty()) {
+      throw Error(
+          "no trainer and no backward pass was found in {}. Give the file that trains, or use "
+          "`dryfit run`.",
+          printable(path));
+    }
+    return add_python_job(jobs, trainer);
+  }
+
+  std::size_t add_launch(const JobSources::Launch& launch, JobSources::Choice chosen) {
+    const ShellCommand& command = launch.commands[chosen.command];
+    const std::string place = place_of(launch.path);
     LaunchLine line = read_launch(command, place, settings_);
-    ScriptArguments script = read_script(line, place, files_, settings_);
+    const PythonScripts::Jobs jobs = scripts_.jobs_started_by(
+        line, {.line = place, .command = &command, .shell_script = launch.script}, files_,
+        settings_);
+    ScriptArguments script = jobs ? ScriptArguments() : read_script(line, place, files_, settings_);
     if (line.accelerate_file || !line.accelerate.keys.empty()) {
       recipe_for(line.accelerate_file, accelerate_dialect())
           .document.override_with(std::move(line.accelerate));
     }
+    if (jobs) return add_python_job(jobs, chosen.trainer);
     Recipe& recipe = recipe_for(script.recipe, trainer_dialect());
     recipe.document.override_with(std::move(script.arguments));
     if (script.dialect == nullptr) {
@@ -49,6 +70,7 @@ class Reading {
     } else if (recipe.dialect == &trainer_dialect()) {
       recipe.dialect = script.dialect;
     }
+    return 1;
   }
 
   std::vector<Recipe> finish() && {
@@ -79,6 +101,16 @@ class Reading {
   }
 
  private:
+  std::size_t add_python_job(const PythonScripts::Jobs& jobs, std::size_t trainer) {
+    // On another card the script may take another way.
+    const PythonJob& job = (*jobs)[std::min(trainer, jobs->size() - 1)];
+    recipes_.push_back(
+        {job.dialect, job.document, job.source().path, job.source().text, {jobs, &job}});
+    settings_.diagnostics.insert(settings_.diagnostics.end(), job.diagnostics.begin(),
+                                 job.diagnostics.end());
+    return jobs->size();
+  }
+
   // With --framework axolotl or the like, that framework reads the job, and chooses the loop.
   void adopt_named_framework() {
     const auto choice = settings_.get<std::int64_t>("framework");
@@ -176,6 +208,7 @@ class Reading {
   }
 
   Files& files_;
+  PythonScripts& scripts_;
   Settings& settings_;
   std::vector<Recipe> recipes_;
   std::string own_script_;  // where the line that starts one is
@@ -186,8 +219,6 @@ Settings with(Settings settings, const Settings& more) {
   for (const auto& [name, entry] : more.entries()) settings.set(find_setting(name), entry.text);
   return settings;
 }
-
-std::string place_of(const std::string& path) { return path.empty() ? "the launch line" : path; }
 
 }  // namespace
 
@@ -202,13 +233,9 @@ JobSources::JobSources(Settings flags, const std::vector<std::string>& command)
     file = command.back();
     flags_.set("launch", *file);
   }
-  if (file && (file->ends_with(".py") || file->ends_with(".ipynb"))) {
-    throw Error(
-        "{} is Python, and --launch reads a shell's launch line. Use `dryfit run -- python FILE`, "
-        "or give the line that starts it.",
-        printable(*file));
-  }
-  if (file) {
+  if (file && is_python_file(*file)) {
+    python_ = *file;
+  } else if (file) {
     find_commands(*file, files_->text(*file, "launch file"));
   } else if (line || !command.empty()) {
     find_commands("", line                  ? *line
@@ -226,21 +253,35 @@ void JobSources::find_commands(std::string path, std::string script) {
   std::vector<ShellCommand> commands = find_launches(script, place_of(path));
   launch_ = std::make_shared<const Launch>(
       Launch{std::move(path), std::move(script), std::move(commands)});
-  chosen_ = 0;
+  scripts_ = std::make_shared<PythonScripts>();
+  chosen_ = {};
 }
 
 Settings JobSources::read(const Settings& more, std::vector<Recipe>* recipes) const {
   Settings settings = with(flags_, more);
-  Reading reading(*files_, settings);
-  if (launch_) reading.add_launch(launch_->commands[chosen_], place_of(launch_->path));
+  Reading reading(*files_, *scripts_, settings);
+  if (launch_) reading.add_launch(*launch_, chosen_);
+  if (!python_.empty()) reading.add_python(python_, chosen_.trainer);
   std::vector<Recipe> all = std::move(reading).finish();
   if (recipes != nullptr) *recipes = std::move(all);
   return settings;
 }
 
+std::size_t JobSources::count_trainers(std::size_t command) const try {
+  if (!launch_ && python_.empty()) return 1;
+  Settings settings = flags_;
+  Reading reading(*files_, *scripts_, settings);
+  return launch_ ? reading.add_launch(*launch_, {command}) : reading.add_python(python_, 0);
+} catch (const Error&) {
+  return 1;  // reading it says why
+}
+
 std::vector<JobSources> JobSources::each_launch() const {
-  std::vector<JobSources> all(launch_ ? launch_->commands.size() : 1, *this);
-  for (std::size_t i = 0; i < all.size(); ++i) all[i].chosen_ = i;
+  std::vector<JobSources> all;
+  for (std::size_t command = 0; command < (launch_ ? launch_->commands.size() : 1); ++command) {
+    for (std::size_t trainer = 0, count = count_trainers(command); trainer < count; ++trainer)
+      all.emplace_back(*this).chosen_ = {command, trainer};
+  }
   return all;
 }
 
@@ -258,6 +299,7 @@ JobSources JobSources::patched(Files::Texts texts, const Settings& dropped) cons
     changed.find_commands(launch_->path, texts.at(launch_->path));
   texts.merge(files_->texts());
   changed.files_ = std::make_shared<Files>(std::move(texts));
+  changed.scripts_ = std::make_shared<PythonScripts>();
   return changed;
 }
 

@@ -6,6 +6,7 @@
 #include "frameworks/reader.h"
 #include "input/files.h"
 #include "sources/launch_line.h"
+#include "sources/python_scripts.h"
 
 namespace dryfit {
 
@@ -17,6 +18,7 @@ class JobSources {
     Document document;  // with the launch line's overrides
     std::string path;   // empty where it is no file
     std::string text;
+    std::shared_ptr<const PythonJob> python;  // where it is a script
 
     bool is(Dialect::Role role) const { return dialect->role == role; }
     // As against a config of an engine or of an adapter.
@@ -27,6 +29,12 @@ class JobSources {
     std::string path;  // likewise
     std::string script;
     std::vector<ShellCommand> commands;
+  };
+
+  // Which of the launch's commands, and of that script's trainers.
+  struct Choice {
+    std::size_t command = 0;
+    std::size_t trainer = 0;
   };
 
   // `command` is what followed "--".
@@ -51,11 +59,14 @@ class JobSources {
 
  private:
   void find_commands(std::string path, std::string script);
+  std::size_t count_trainers(std::size_t command) const;
 
   Settings flags_;
   std::shared_ptr<Files> files_ = std::make_shared<Files>();
   std::shared_ptr<const Launch> launch_;
-  std::size_t chosen_ = 0;
+  std::shared_ptr<PythonScripts> scripts_ = std::make_shared<PythonScripts>();
+  std::string python_;  // a script or a notebook that is given with no line
+  Choice chosen_;
 };
 
 // The words before "--", and those after it.

@@ -154,12 +154,6 @@ bool is_same_launch(const ShellCommand& a, const ShellCommand& b) {
 }  // namespace
 
 ShellReading read_launches(std::string_view script, const std::string& file) {
-  if (file.ends_with(".py") || file.ends_with(".ipynb")) {
-    throw Error(
-        "{} is Python, and --launch takes a shell script. Give its settings as flags, or use "
-        "`dryfit run`.",
-        printable(file));
-  }
   ShellReading reading;
   for (const Likelihood least : {Likelihood::Training, Likelihood::AnyScript, Likelihood::Helper}) {
     reading = read_as_likely_as(least, script, file);

@@ -118,17 +118,23 @@ bool find_method(const Origin& origin, const Names& parts, bool is_of_trl, Files
 }
 
 // The example scripts of Transformers, with their own defaults for the length.
+struct Example {
+  std::string_view prefix;
+  const char* task;
+  const char* length;
+};
+constexpr Example kExamples[] = {{"run_clm", "causal-lm", nullptr},
+                                 {"run_mlm", "masked-lm", nullptr},
+                                 {"run_qa", "qa", "384"},
+                                 {"run_glue", "seq-cls", "128"},
+                                 {"run_classification", "seq-cls", "128"}};
+
+bool is_among_trl_scripts(const Names& parts) {
+  return parts.size() > 2 && parts[parts.size() - 2] == "scripts" &&
+         is_among(parts[parts.size() - 3], "trl examples");
+}
+
 void suggest_for_example(const std::string& script, Settings& settings) {
-  struct Example {
-    std::string_view prefix;
-    const char* task;
-    const char* length;
-  };
-  static constexpr Example kExamples[] = {{"run_clm", "causal-lm", nullptr},
-                                          {"run_mlm", "masked-lm", nullptr},
-                                          {"run_qa", "qa", "384"},
-                                          {"run_glue", "seq-cls", "128"},
-                                          {"run_classification", "seq-cls", "128"}};
   for (const auto& [prefix, task, length] : kExamples) {
     if (!script.starts_with(prefix)) continue;
     settings.suggest("task", task, "what " + printable(script) + " trains");
@@ -150,14 +156,21 @@ const Dialect* dialect_of_command(const std::string& program) {
   return nullptr;
 }
 
+bool is_known_program(const std::string& program) {
+  const Names parts = parts_of(program);
+  return parts.empty() || dialect_of_command(program) != nullptr || is_among_trl_scripts(parts) ||
+         std::ranges::any_of(kExamples, [&](const Example& example) {
+           return parts.back().starts_with(example.prefix);
+         });
+}
+
 Program recognise_program(const Origin& origin, Files& files, Settings& settings) {
   const Names parts = parts_of(origin.key);
   if (parts.empty()) return {};
   const std::string& name = parts.back();
   if (const Dialect* own = dialect_of_command(origin.key)) return {own, own->subcommands};
 
-  const bool in_scripts = parts.size() > 2 && parts[parts.size() - 2] == "scripts" &&
-                          is_among(parts[parts.size() - 3], "trl examples");
+  const bool in_scripts = is_among_trl_scripts(parts);
   if (name == "trl" || find_method(origin, parts, in_scripts, files, settings) ||
       (in_scripts && name.starts_with("sft"))) {
     settings.program = "TRL";

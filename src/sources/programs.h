@@ -15,6 +15,9 @@ struct Program {
 // Null unless it is a framework's own command.
 const Dialect* dialect_of_command(const std::string& program);
 
+// Whether it is one of those, or a script of TRL or Transformers whose flags are known.
+bool is_known_program(const std::string& program);
+
 // `origin` has the program as its key. Throws Error for another kind of training, or a framework
 // that is not modelled.
 Program recognise_program(const Origin& origin, Files& files, Settings& settings);

@@ -160,6 +160,10 @@ class ArgumentReader {
 
 }  // namespace
 
+ScriptArguments read_flags(LaunchLine line, const std::string& place, Settings& settings) {
+  return ArgumentReader(line, place, settings).read({});
+}
+
 ScriptArguments read_script(LaunchLine& line, const std::string& place, Files& files,
                             Settings& settings) {
   const Program program =

@@ -12,6 +12,8 @@ struct ScriptArguments {
   std::optional<Document::Key> recipe;
 };
 
+// As if nothing were known of the program.
+ScriptArguments read_flags(LaunchLine line, const std::string& place, Settings& settings);
 // Moves what the program passes on to Accelerate into `line`.
 ScriptArguments read_script(LaunchLine& line, const std::string& place, Files& files,
                             Settings& settings);

@@ -1,4 +1,4 @@
-#include "run/cells.h"
+#include "script/cells.h"
 
 #include <fmt/ranges.h>
 
