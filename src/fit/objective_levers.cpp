@@ -15,7 +15,7 @@ namespace {
 Lever generation_batch(const Start& start, const Rollouts& rollouts) {
   const Job& job = start.job;
   Lever lever = {Lever::Kind::Amount};
-  if (rollouts.vllm || job.objective.method == Method::Distillation ||
+  if (rollouts.vllm || has_teacher(job.objective.method) ||
       start.settings.has("steps_per_generation"))
     return lever;
   const std::int64_t whole = job.batch * rollouts.micro_batches * job.parallel.ranks;

@@ -178,7 +178,8 @@ Lever adapters(const Start& start) {
   if (job.quantisation != Quantisation::None && job.quantisation != Quantisation::Int8)
     return lever;
   // Shards need bnb_4bit_quant_storage, which Axolotl and LLaMA-Factory choose themselves.
-  const bool names_storage = job.program.empty() || job.framework == Framework::Trl;
+  const bool names_storage = job.program.empty() || job.framework == Framework::Trl ||
+                             job.objective.code == LossCode::Swift;
   Changes changes;
   const Effect effect = job.lora ? Precision : DifferentTraining;
   if (!job.lora) {

@@ -163,8 +163,17 @@ bool Speller::is_swept(const Change& change) const {
   return std::ranges::count(swept_, change.setting.name()) > 0;
 }
 
-bool Speller::starts_zero(const Change& change) const {
-  return is_of_zero(change) && job_.parallel.as<Zero>() == nullptr;
+// Empty where the job's config is a file, or is made of other keys.
+std::string Speller::whole_deepspeed_config() const {
+  if (job_.parallel.as<Zero>() == nullptr) return kNewDeepSpeedConfig;
+  const Settings::Entry* named = trials_.start().settings.find("deepspeed");
+  const bool is_text =
+      named != nullptr && named->origin.kind != Origin::Kind::Flag && named->text.starts_with('{');
+  return is_text ? named->text : "";
+}
+
+bool Speller::replaces_deepspeed_config(const Change& change) const {
+  return is_of_zero(change) && !whole_deepspeed_config().empty();
 }
 
 Place Speller::place_of(const Change& change) const {
@@ -173,7 +182,7 @@ Place Speller::place_of(const Change& change) const {
       is_swept(change))
     return Place::Environment;
   if (change.setting == "alloc_conf") return launch_ != nullptr ? Place::File : Place::Environment;
-  if (starts_zero(change)) return place_of({"deepspeed", "", "{}"});
+  if (replaces_deepspeed_config(change)) return place_of({"deepspeed", "", "{}"});
   bool is_said = false;
   edits_for(change, is_said);
   if (is_said) return Place::File;
@@ -186,8 +195,9 @@ Place Speller::place_of(const Change& change) const {
 
 Changes Speller::with_new_deepspeed_config(const Changes& changes) const {
   Changes rest = changes;
-  if (std::erase_if(rest, [&](const Change& change) { return starts_zero(change); }) > 0)
-    rest.push_back({"deepspeed", "", with_zero_changes(kNewDeepSpeedConfig, changes, job_)});
+  if (std::erase_if(rest, [&](const Change& change) { return replaces_deepspeed_config(change); }) >
+      0)
+    rest.push_back({"deepspeed", "", with_zero_changes(whole_deepspeed_config(), changes, job_)});
   return rest;
 }
 
@@ -207,7 +217,9 @@ void Speller::make(const Edit& edit, Spelled& spelled) const {
   }
   if (edit.file == nullptr) {
     PatchedFile& line = launch_in(spelled);
-    line.after = set_argument(std::move(line.after), key, value, line.path);
+    line.after = key.starts_with("ENV.")
+                     ? set_variable(std::move(line.after), key.substr(4), value.dump(), line.path)
+                     : set_argument(std::move(line.after), key, value, line.path);
     return;
   }
   auto file = std::ranges::find(spelled.files, edit.file->path, &PatchedFile::path);

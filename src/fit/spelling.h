@@ -45,7 +45,8 @@ class Speller {
   bool is_implied(const JobSources::Recipe& recipe) const;
   std::vector<Edit> edits_for(const Change& change, bool& is_said) const;
   bool is_swept(const Change& change) const;
-  bool starts_zero(const Change& change) const;
+  std::string whole_deepspeed_config() const;
+  bool replaces_deepspeed_config(const Change& change) const;
   Changes with_new_deepspeed_config(const Changes& changes) const;
   void make(const Edit& edit, Spelled& spelled) const;
   PatchedFile& launch_in(Spelled& spelled) const;

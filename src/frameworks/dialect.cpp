@@ -13,6 +13,7 @@ namespace dryfit {
 const Dialect& axolotl_dialect();
 const Dialect& donut_dialect();
 const Dialect& llama_factory_dialect();
+const Dialect& swift_dialect();
 const Dialect& torchtune_dialect();
 
 std::span<const Dialect* const> all_dialects() {
@@ -21,6 +22,7 @@ std::span<const Dialect* const> all_dialects() {
       &peft_dialect(),
       &accelerate_dialect(),
       &deepspeed_dialect(),
+      &swift_dialect(),
       &axolotl_dialect(),
       &torchtune_dialect(),
       &donut_dialect(),

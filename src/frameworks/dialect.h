@@ -22,12 +22,14 @@ struct Dialect {
   std::string_view signs;        // keys that only its files have
   std::string_view commands;     // its programs and modules
   std::string_view subcommands;  // one of which must follow, and becomes Document::command
+  bool takes_any_file = false;   // its command's file needs no sign
   std::string_view package;      // that a Python script for it imports
   // Whether the flags of a script that has no telling name are this framework's.
   bool (*owns_flags)(const Document& flags) = nullptr;
   // For a command that starts its own processes, or reads variables of its own.
   void (*launch)(Launching& launching) = nullptr;
-  std::string_view variables;  // those that `launch` asks for
+  std::string_view variables;      // those that `launch` asks for
+  std::string_view variable_keys;  // those that its reader gets as keys under "env"
 
   KeyTable keys;
   // Its rules and defaults. It calls Reader::copy for the table's rows, where they belong among

@@ -7,6 +7,8 @@
 #include <optional>
 #include <string_view>
 
+#include "job/swift_options.h"
+
 namespace dryfit {
 
 struct Job;
@@ -64,6 +66,7 @@ constexpr bool is_fused(LogProbs way) { return way == LogProbs::Chunked || way =
 enum class LossCode : std::uint8_t {
   Usual,  // the Trainer's or TRL's
   LlamaFactory,
+  Swift,
 };
 
 // GKD's, for a beta of 0, of 1, and between.
@@ -112,13 +115,14 @@ struct ObjectiveOptions {
   Divergence divergence = Divergence::Mixed;
   bool disables_dropout = false;
   std::optional<Rollouts> generation;
+  SwiftOptions swift;
 
   // Each is a job of its own that trains nothing, or null.
   std::shared_ptr<const Job> reference_model;
   std::shared_ptr<const Job> teacher_model;
   std::shared_ptr<const Job> reward_model;
 
-  std::int64_t texts_in_sample() const { return compares_pairs(method) ? 2 : 1; }
+  std::int64_t texts_in_sample() const { return compares_pairs(method) ? 2 : swift.texts; }
 };
 
 }  // namespace dryfit

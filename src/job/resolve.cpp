@@ -10,6 +10,7 @@
 #include "job/failures.h"
 #include "job/known_misses.h"
 #include "job/peft_rules.h"
+#include "job/resolve_swift.h"
 #include "job/stored_quantisation.h"
 #include "job/vllm.h"
 
@@ -87,8 +88,10 @@ Job resolve_job(const Settings& settings, ModelConfig model, Device device, std:
   job.objective.code = settings.loss_code;
   Defaults defaults(settings, job);
   adopt_stored_bitsandbytes(defaults);
+  resolve_swift_model(defaults);
   resolve_framework(defaults);
   resolve_parallelism(defaults);
+  resolve_swift_trainer(defaults);
   resolve_data(defaults);
   resolve_method(defaults);
   resolve_objective(defaults);

@@ -230,7 +230,7 @@ void evaluation(Defaults& defaults) {
 void resolve_data(Defaults& defaults) {
   batches(defaults);
   resolve_images(defaults);
-  if (generates(defaults.job.objective.method)) {
+  if (generates(defaults.job.objective.method) || defaults.job.objective.generation) {
     resolve_generation(defaults, padding_multiple(defaults));
   } else {
     lengths(defaults);

@@ -48,7 +48,7 @@ void group_completions(Defaults& defaults, Rollouts& generation) {
   Job& job = defaults.job;
   const Settings& settings = defaults.settings;
   generation.micro_batches = job.accumulation;
-  if (job.objective.method == Method::Distillation) return;
+  if (has_teacher(job.objective.method)) return;
   const std::int64_t on_all = job.batch * job.parallel.ranks;
   const auto whole = settings.get<std::int64_t>("generation_batch_size");
   const auto steps = settings.get<std::int64_t>("steps_per_generation");

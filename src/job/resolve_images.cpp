@@ -54,24 +54,6 @@ std::string_view processor_of(const Job& job) {
   return {};
 }
 
-// A recipe can show that there are images, and not how many.
-std::int64_t count_images(Defaults& defaults) {
-  Settings& settings = defaults.settings;
-  for (const SettingKey key : kOfImages) {
-    if (settings.is_given(key))
-      settings.suggest("images", "1", settings.spelling(key) + " is given");
-  }
-  const Settings::Entry* count = settings.find("images");
-  if (count != nullptr && !settings.is_given("images") && !settings.is_flag("image_size")) {
-    settings.doubt("images",
-                   fmt::format("The job has images ({}), and is planned with one in a sample. Give "
-                               "the most that a sample has with --images, or 0 for none.",
-                               count->origin.place));
-  }
-  return defaults.value_or<std::int64_t>(
-      "images", "0", "samples are text alone, so the tower is loaded and does not run");
-}
-
 // LLaMA-Factory's BasePlugin._preprocess_image.
 ImageSize scaled_by_framework(Defaults& defaults, ImageSize size) {
   const auto scale_to = [&](std::int64_t area) {
@@ -107,19 +89,61 @@ ImageSize costliest_size(Defaults& defaults, const ImageProcessor& processor, st
   return costliest;
 }
 
+ImageProcessor processor_named(const Defaults& defaults, std::string_view name) {
+  return {name,
+          defaults.job.model,
+          {defaults.settings.get<std::int64_t>("min_pixels"),
+           defaults.settings.get<std::int64_t>("max_pixels")}};
+}
+
+// ms-swift counts a sample's images in its max_length, which so bounds them. 0 where nothing does.
+std::int64_t images_within_length(Defaults& defaults, std::string_view processor_name) {
+  constexpr std::int64_t kMostImages = 64;
+  const Settings& settings = defaults.settings;
+  if (defaults.job.objective.code != LossCode::Swift || !settings.is_given("max_length")) return 0;
+  const std::int64_t room = settings.get<std::int64_t>("max_length").value_or(0) - 1;
+  const ImageProcessor processor = processor_named(defaults, processor_name);
+  const ImageSize largest =
+      scaled_by_framework(defaults, costliest_size(defaults, processor, room));
+  const std::int64_t count = ceil_div(room, processor(largest, 1).tokens);
+  return count <= kMostImages ? count : 0;
+}
+
+// A recipe can show that there are images, and not how many.
+std::int64_t count_images(Defaults& defaults, std::string_view processor) {
+  Settings& settings = defaults.settings;
+  for (const SettingKey key : kOfImages) {
+    if (settings.is_given(key))
+      settings.suggest("images", "1", settings.spelling(key) + " is given");
+  }
+  const Settings::Entry* count = settings.find("images");
+  if (count != nullptr && !settings.is_given("images") && !settings.is_flag("image_size")) {
+    if (const std::int64_t most = images_within_length(defaults, processor); most > 0) {
+      defaults.assume("images", std::to_string(most),
+                      "not given; as many of the largest as fill max_length");
+      return most;
+    }
+    settings.doubt("images",
+                   fmt::format("The job has images ({}), and is planned with one in a sample. Give "
+                               "the most that a sample has with --images, or 0 for none.",
+                               count->origin.place));
+  }
+  return defaults.value_or<std::int64_t>(
+      "images", "0", "samples are text alone, so the tower is loaded and does not run");
+}
+
 void process_images(Defaults& defaults, std::string_view processor_name) {
   Job& job = defaults.job;
   Settings& settings = defaults.settings;
-  const PixelLimits limits = {settings.get<std::int64_t>("min_pixels"),
-                              settings.get<std::int64_t>("max_pixels")};
-  const ImageProcessor processor(processor_name, job.model, limits);
+  const ImageProcessor processor = processor_named(defaults, processor_name);
   for (const SettingKey key : {SettingKey("min_pixels"), SettingKey("max_pixels")}) {
     if (!settings.has(key) || processor.limits_area()) continue;
     job.diagnostics.push_back(note(
         Code::Unused, fmt::format("{} does nothing: the image processor of {} has no such limit.",
                                   settings.spelling(key), printable(job.model.name))));
   }
-  if (processor.needs_its_config() && job.model.image_processor == nullptr && !limits.most) {
+  if (processor.needs_its_config() && job.model.image_processor == nullptr &&
+      !settings.has("max_pixels")) {
     job.assumptions.push_back({"image_processor", processor.limits_area() ? "unlimited" : "default",
                                "the model's preprocessor_config.json was not found"});
   }
@@ -129,7 +153,7 @@ void process_images(Defaults& defaults, std::string_view processor_name) {
     size = parse_size(settings, defaults.value<std::string>("image_size"), 1);
   } else {
     const std::int64_t length = settings.get<std::int64_t>("max_length").value_or(kUsualLength);
-    size = costliest_size(defaults, processor, length / job.images.count);
+    size = costliest_size(defaults, processor, (length - 1) / job.images.count);
     defaults.assume("image_size", fmt::format("{}x{}", size.height, size.width),
                     "not given; the most that the processor and the length allow");
   }
@@ -166,7 +190,7 @@ void resolve_images(Defaults& defaults) {
 
   if (const std::string_view processor = processor_of(job);
       ImageProcessor::is_modelled(processor)) {
-    job.images.count = count_images(defaults);
+    job.images.count = count_images(defaults, processor);
     if (job.images.count > 0) process_images(defaults, processor);
   } else {
     plan_without_images(defaults, "is modelled only on text. Use `dryfit run` for images");

@@ -73,7 +73,8 @@ void liger(Defaults& defaults) {
     if (!defaults.settings.is_flag("liger_kernel_config")) return;
     throw Error("--liger_kernel_config needs --use_liger_kernel, which turns Liger on.");
   }
-  if (job.task != Task::CausalLm && job.objective.method == Method::Sft)
+  if (job.task != Task::CausalLm && job.objective.method == Method::Sft &&
+      job.objective.code != LossCode::Swift)
     throw Error("--use_liger_kernel patches only a causal-lm head. Leave it out for this task.");
   for (Diagnostic& one : liger_diagnostics(job.model)) job.diagnostics.push_back(std::move(one));
   if (const LigerPatches* patches = liger_patches(job.model)) liger_switches(defaults, *patches);
@@ -129,13 +130,15 @@ void resolve_padding_free(Defaults& defaults) {
   Job& job = defaults.job;
   const Method method = job.objective.method;
   const bool asked = defaults.value_or(kKey, "false", "");
-  if (asked && method == Method::Dpo && job.trl >= trl_since::kNewDpo) {
+  const bool flattens_any = job.objective.code == LossCode::Swift;
+  if (asked && !flattens_any && method == Method::Dpo && job.trl >= trl_since::kNewDpo) {
     job.diagnostics.push_back(note(Code::Unused, defaults.settings.spelling(kKey) +
                                                      " does nothing: DPOTrainer turns it off."));
     return;
   }
-  if (method != Method::Sft || job.task != Task::CausalLm || job.images.count > 0 ||
-      !runs_eagerly(job)) {
+  const bool is_plain_text =
+      method == Method::Sft && job.task == Task::CausalLm && job.images.count == 0;
+  if ((!is_plain_text && !flattens_any) || !runs_eagerly(job)) {
     if (asked) decline(defaults, kKey, "is modelled for SFT of a causal-lm on text, on a GPU");
     return;
   }

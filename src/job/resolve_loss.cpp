@@ -115,7 +115,8 @@ void resolve_loss(Defaults& defaults) {
   }
   objective.with_kl = method == Method::Kto && types.front() == "kto";
   objective.with_nll =
-      method == Method::Dpo ? std::ranges::count(types, "sft") > 0
+      method == Method::Dpo   ? std::ranges::count(types, "sft") > 0
+      : method == Method::Gkd ? defaults.value<double>("sft_alpha") > 0
       : method == Method::Orpo
           ? true
           : is_experimental(method) && defaults.value_or<double>("cpo_alpha", "1", "") > 0;

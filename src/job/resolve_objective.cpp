@@ -26,7 +26,8 @@ void refuse_stray_flags(const Defaults& defaults) {
                   name, methods, title_of(method));
     }
   };
-  refuse(generates(method),
+  refuse(generates(method) ||
+             (method == Method::Gkd && defaults.job.objective.code == LossCode::Swift),
          "use_vllm vllm_mode vllm_gpu_memory_utilization vllm_enable_sleep_mode "
          "vllm_max_model_length vllm_tensor_parallel_size",
          "grpo, rloo or distillation");
@@ -134,10 +135,12 @@ void choose_teacher_and_reward(Defaults& defaults) {
   }
   if (!has_teacher(objective.method)) return;
   const ModelConfig* teacher = companion(job, "teacher_model");
+  if (teacher == nullptr && objective.code == LossCode::Swift) return;  // it teaches itself
   if (teacher == nullptr) throw Error("distillation needs a teacher. Give --teacher_model.");
   Job frozen = frozen_job(defaults, *teacher, Task::CausalLm);
-  frozen.use_cache = objective.method == Method::Gkd && teacher->use_cache;
-  objective.teacher_model = placed(std::move(frozen), false);
+  const bool by_trl = objective.code == LossCode::Usual;
+  frozen.use_cache = by_trl && objective.method == Method::Gkd && teacher->use_cache;
+  objective.teacher_model = placed(std::move(frozen), !by_trl);
 }
 
 // disable_dropout_in_model. Attention's dropout is a module only in GPT-2 and the encoders.
@@ -236,7 +239,7 @@ void resolve_objective(Defaults& defaults) {
   if (job.evaluation) job.evaluation = {.batch = job.evaluation->batch, .batches = 2};
   choose_reference(defaults);
   choose_teacher_and_reward(defaults);
-  foresee_refusals(defaults);
+  if (job.objective.code == LossCode::Usual) foresee_refusals(defaults);
 }
 
 }  // namespace dryfit

@@ -154,7 +154,7 @@ std::optional<Fsdp> resolve_fsdp(Defaults& defaults) {
 void foresee_sharding_failures(Defaults& defaults) {
   Job& job = defaults.job;
   const bool has_fsdp = job.parallel.as<Fsdp>() != nullptr;
-  if (has_fsdp && job.objective.teacher_model) {
+  if (has_fsdp && job.objective.teacher_model && job.objective.code == LossCode::Usual) {
     job.diagnostics.push_back(
         {Code::TrlRefuses, Severity::Failure, "teacher_model",
          "Under FSDP, TRL leaves the teacher on the host, and its first pass fails. Use ZeRO."});

@@ -9,6 +9,7 @@
 #include "job/rows/engines.h"
 #include "job/rows/job.h"
 #include "job/rows/objective.h"
+#include "job/rows/swift.h"
 #include "job/rows/techniques.h"
 
 namespace dryfit::setting_table {
@@ -21,6 +22,7 @@ constexpr auto joined_rows(const Setting (&... parts)[kSizes]) {
   return rows;
 }
 
-inline constexpr auto kRows = joined_rows(kJobRows, kObjectiveRows, kTechniqueRows, kEngineRows);
+inline constexpr auto kRows =
+    joined_rows(kJobRows, kObjectiveRows, kTechniqueRows, kEngineRows, kSwiftRows);
 
 }  // namespace dryfit::setting_table

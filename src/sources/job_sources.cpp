@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "input/flags.h"
 #include "job/job.h"
+#include "sources/launch_variables.h"
 #include "sources/script_arguments.h"
 
 namespace dryfit {
@@ -63,7 +64,13 @@ class Reading {
           .document.override_with(std::move(line.accelerate));
     }
     if (jobs) return add_python_job(jobs, chosen.trainer);
-    Recipe& recipe = recipe_for(script.recipe, trainer_dialect());
+    const Dialect& dialect = script.dialect != nullptr ? *script.dialect : trainer_dialect();
+    for (const std::string& name : split(dialect.variable_keys, " ")) {
+      if (const ShellWord* value = variable_of(command, name))
+        script.arguments.add("env." + name, value->text, {Origin::Kind::Launch, place, name},
+                             value->unresolved);
+    }
+    Recipe& recipe = recipe_for(script.recipe, dialect);
     recipe.document.override_with(std::move(script.arguments));
     if (script.dialect == nullptr) {
       own_script_ = place;
@@ -147,8 +154,9 @@ class Reading {
                                  ? shipped_accelerate_config(*named)
                                  : std::nullopt)
       return recipes_.emplace_back(Recipe{&kind, *shipped});
-    return recipes_.emplace_back(
-        named ? load_recipe(named_file(named->text, named->origin, "--recipe")) : Recipe{&kind});
+    if (!named) return recipes_.emplace_back(Recipe{&kind});
+    const std::string path = named_file(named->text, named->origin, "--recipe");
+    return recipes_.emplace_back(kind.takes_any_file ? load_file(path, kind) : load_recipe(path));
   }
 
   // The Trainer takes these configs as a file's name, or as JSON.

@@ -72,7 +72,8 @@ bool shapes_a_launch(std::string_view variable) {
       split(fmt::format("{} {}", kAllocatorVariables, kLauncherVariables), " ");
   return matches_any(variable, kRead) || std::ranges::count(kDeviceLists, variable) > 0 ||
          unmodelled_row(variable) != nullptr ||
-         dialect_with(&Dialect::variables, variable) != nullptr;
+         dialect_with(&Dialect::variables, variable) != nullptr ||
+         dialect_with(&Dialect::variable_keys, variable) != nullptr;
 }
 
 const ShellWord* variable_of(const ShellCommand& command, const std::string& name) {

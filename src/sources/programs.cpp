@@ -168,7 +168,10 @@ Program recognise_program(const Origin& origin, Files& files, Settings& settings
   const Names parts = parts_of(origin.key);
   if (parts.empty()) return {};
   const std::string& name = parts.back();
-  if (const Dialect* own = dialect_of_command(origin.key)) return {own, own->subcommands};
+  if (const Dialect* own = dialect_of_command(origin.key)) {
+    if (!is_among(name, own->subcommands)) return {own, own->subcommands};
+    return {.dialect = own, .command = name};
+  }
 
   const bool in_scripts = is_among_trl_scripts(parts);
   if (name == "trl" || find_method(origin, parts, in_scripts, files, settings) ||

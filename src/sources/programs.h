@@ -10,6 +10,7 @@ namespace dryfit {
 struct Program {
   const Dialect* dialect = nullptr;  // of a framework's own command or script
   std::string_view subcommands;      // one of which must follow it
+  std::string command;               // the subcommand that it is itself, as swift/cli/sft.py
 };
 
 // Null unless it is a framework's own command.

@@ -56,6 +56,7 @@ class ArgumentReader {
       : line_(line), rest_(line.arguments), place_(place), settings_(settings) {}
 
   ScriptArguments read(const Program& program) {
+    result_.arguments.command = program.command;
     if (!program.subcommands.empty()) expect(program);
     // Its first word is the recipe, whatever that is called.
     if (result_.arguments.command == "train" && !rest_.empty() && !is_flag_word(rest_.front()) &&

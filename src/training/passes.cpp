@@ -71,6 +71,11 @@ Tensor forward_to(const Runner& runner, const models::Batch& batch, const HeadFu
   return ending_with(runner, batch, end, false).loss;
 }
 
+Output forward_returning(const Runner& runner, const models::Batch& batch,
+                         const HeadFunction& end) {
+  return ending_with(runner, batch, end, true);
+}
+
 BeforeHead forward_to_head(const Runner& runner, const models::Batch& batch) {
   BeforeHead found;
   found.hidden = forward_to(runner, batch, [&](const Tensor& hidden, const models::Module& head) {
@@ -84,7 +89,7 @@ Output forward_with_no_labels(const Runner& runner, const models::Batch& batch, 
   const auto logits = [&](const Tensor& hidden, const models::Module& head) {
     return models::adjust_logits(runner.job().model, head(slice(hidden, 1, kept)));
   };
-  return ending_with(runner, batch, logits, true);
+  return forward_returning(runner, batch, logits);
 }
 
 void backward_from(Engine& engine, const Tensor& loss) {

@@ -23,6 +23,10 @@ using HeadFunction =
     std::function<sim::Tensor(const sim::Tensor& hidden, const models::Module& head)>;
 sim::Tensor forward_to(const Runner& runner, const models::Batch& batch, const HeadFunction& end);
 
+// The same, where what `end` gives is returned as the model's logits.
+models::Output forward_returning(const Runner& runner, const models::Batch& batch,
+                                 const HeadFunction& end);
+
 // The last hidden states, and the head that would read them.
 struct BeforeHead {
   sim::Tensor hidden;

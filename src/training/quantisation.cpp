@@ -59,6 +59,10 @@ class Conversion {
       return false;
     if (module.layer->parameters.front().use_count() > 1) return false;  // tied
     if (job_.quantisation == Quantisation::Gptq) return is_in_text_block(module);
+    // QuantizeArguments.get_modules_to_not_convert.
+    if (job_.objective.code == LossCode::Swift && !job_.model.quantised &&
+        job_.model.has_vision_tower && !is_in_text_block(module))
+      return false;
     // A list replaces the usual exceptions, but for AWQ. A new head is in no checkpoint.
     const bool is_usual_exception = is_head || &module.weight() == last_;
     if (is_usual_exception && (listed_ == nullptr || job_.quantisation == Quantisation::Awq ||

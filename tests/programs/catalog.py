@@ -44,8 +44,9 @@ AXOLOTL = Environment(
 SWIFT = Environment(
     "ms-swift",
     "ms-swift==4.6.0 torch==2.14.1 transformers==5.19.0 trl==0.29.1 peft==0.20.0 "
-    "bitsandbytes==0.51.0 deepspeed==0.20.3 liger-kernel==0.8.7 torchvision qwen-vl-utils",
-    "swift.pipelines.train.sft",
+    "bitsandbytes==0.51.0 deepspeed==0.20.3 liger-kernel==0.8.7 torchvision qwen-vl-utils msgspec",
+    "swift.pipelines.train.sft swift.pipelines.train.rlhf swift.rlhf_trainers.grpo_trainer "
+    "swift.rlhf_trainers.dpo_trainer deepspeed liger_kernel.transformers",
 )
 ULTRALYTICS = Environment(
     "ultralytics",

@@ -22,7 +22,8 @@ class Generator {
 std::unique_ptr<Generator> make_sampler();
 
 // Absent `need` is for a server.
-std::unique_ptr<Generator> make_vllm(const Vllm& vllm, const std::optional<VllmNeed>& need);
+std::unique_ptr<Generator> make_vllm(const models::Model& model,
+                                     const std::optional<VllmNeed>& need);
 
 // What vLLM on the job's own cards takes for this model.
 VllmNeed vllm_need_of(models::Model& model);

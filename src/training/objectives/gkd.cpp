@@ -3,6 +3,7 @@
 #include "sim/ops.h"
 #include "sim/ops/table.h"
 #include "training/objectives/frozen_model.h"
+#include "training/objectives/log_probs.h"
 #include "training/objectives/objective.h"
 
 namespace dryfit::training {
@@ -19,14 +20,6 @@ Tensor kl_divergence(const Tensor& input, const Tensor& target) {
   const Tensor gap = call_rule("sub", {target, input}).tensor();
   const Tensor weights = call_rule("exp", {target}).tensor();
   return weights * gap;
-}
-
-Tensor log_of_mixture(const Tensor& student, const Tensor& teacher) {
-  Tensors parts = {add_scalar(student)};
-  parts.push_back(add_scalar(teacher));
-  const Tensor both = stack(parts, 0);
-  parts.clear();
-  return call_rule("logsumexp", {both, std::int64_t{0}}).tensor();
 }
 
 // generalized_jsd_loss.

@@ -50,6 +50,14 @@ Tensor selective_log_softmax(const Tensor& logits, LogProbs way) {
   return way == LogProbs::Kernel ? at_labels(logits) : in_pytorch(logits);
 }
 
+Tensor log_of_mixture(const Tensor& student, const Tensor& teacher) {
+  Tensors parts = {add_scalar(student)};
+  parts.push_back(add_scalar(teacher));
+  const Tensor both = stack(parts, 0);
+  parts.clear();
+  return call_rule("logsumexp", {both, std::int64_t{0}}).tensor();
+}
+
 void measure_entropy(const Tensor& logits, LogProbs way) {
   constexpr std::int64_t kRows = 128;
   if (way == LogProbs::Kernel) return;

@@ -14,6 +14,9 @@ sim::Tensor fused_log_probs(const Runner& runner, const models::Batch& batch, st
 // trl.trainer.utils.selective_log_softmax.
 sim::Tensor selective_log_softmax(const sim::Tensor& logits, LogProbs way);
 
+// The weighted mean of two distributions, each given by its logarithms.
+sim::Tensor log_of_mixture(const sim::Tensor& student, const sim::Tensor& teacher);
+
 // entropy_from_logits, for the logs. The kernel gives the entropy at no cost.
 void measure_entropy(const sim::Tensor& logits, LogProbs way);
 

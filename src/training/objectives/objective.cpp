@@ -2,6 +2,7 @@
 
 #include "job/releases.h"
 #include "sim/ops.h"
+#include "training/objectives/swift_passes.h"
 
 namespace dryfit::training {
 namespace {
@@ -48,6 +49,7 @@ std::unique_ptr<Objective> make_objective(models::Model& model) {
   const Method method = job.objective.method;
   if (job.objective.disables_dropout) disable_dropout(model.parts.modules);
   if (job.task == Task::Embedding) return make_contrastive(model);
+  if (job.objective.code == LossCode::Swift && job.task == Task::CausalLm) return make_swift(model);
   if (method == Method::Sft) return std::make_unique<Supervised>(model);
   if (method == Method::Reward) return std::make_unique<PairwiseReward>(model);
   if (method == Method::Gkd) return make_gkd(model);

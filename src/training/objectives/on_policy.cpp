@@ -27,7 +27,7 @@ class OnPolicy final : public Objective {
     if (options_.teacher_model)
       offloaded += teacher_.emplace(*options_.teacher_model, Category::TeacherModel).offloaded();
     if (has_vllm_on_card(job_)) vllm = vllm_need_of(model_);
-    generator_ = generation_.vllm ? make_vllm(*generation_.vllm, vllm) : make_sampler();
+    generator_ = generation_.vllm ? make_vllm(model_, vllm) : make_sampler();
     if (options_.reward_model)
       offloaded += reward_.emplace(*options_.reward_model, Category::RewardModel).offloaded();
     Objective::set_up(make_engine);

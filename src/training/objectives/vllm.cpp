@@ -74,10 +74,68 @@ void for_each_merged_weight(models::Model& model, Take take) {
   }
 }
 
+// The elements of the largest group in ms-swift's split_batches: some blocks, or all else.
+std::int64_t largest_group(models::Model& model, std::int64_t groups) {
+  std::int64_t in_blocks = 0;
+  std::int64_t others = 0;
+  for (const Module& module : model.parts.modules) {
+    const bool is_in_block = module.name().find(".layers.") != std::string::npos;
+    for (const auto& weight : module.layer->parameters)
+      (is_in_block ? in_blocks : others) += stored_elements(*weight, model.parts.job.dtype);
+  }
+  const std::int64_t layers = model.parts.job.model.layers;
+  return std::max(in_blocks / layers * ceil_div(layers, groups), others);
+}
+
+// Its _move_full_model_to_vllm, which merges the adapters in place. A server gets buckets of 512
+// MiB.
+void move_weights_as_swift(models::Model& model, bool to_server) {
+  const Job& job = model.parts.job;
+  const std::int64_t groups = job.objective.swift.weight_groups;
+  const Tensors gathered = !job.parallel.shards_weights() ? Tensors()
+                           : groups == 0
+                               ? gather_all(model)
+                               : Tensors{flat_buffer("gathered weights", Category::Weights,
+                                                     largest_group(model, groups), job.dtype)};
+  Bytes all = 0;
+  Bytes bucket = 512 * kMiB;
+  for (const Module* module : models::under(model.parts.modules.root())) {
+    for (const auto& weight : module->layer->parameters) {
+      const Bytes bytes = weight->shape.numel() * size_of(job.dtype);
+      all += bytes;
+      bucket = std::max(bucket, bytes);
+      const auto adapters = adapters_on(*module, *weight);
+      if (!adapters) continue;
+      const auto scope = inside(module->id);
+      const bool is_packed = weight->kind == Parameter::Kind::Quantised;
+      merged_with_adapters(is_packed ? whole_weight(*weight, "dequantised weight", job.dtype)
+                                     : placeholder(weight->shape, weight->dtype),
+                           *adapters);
+    }
+  }
+  if (to_server)
+    flat_buffer("weights for vLLM", Category::Communication, std::min(all, bucket), DType::UInt8);
+}
+
+// What its offload_model frees. A weight that an engine has put into a flat buffer stays there.
+Bytes offloaded_weights(const models::Model& model) {
+  const Job& job = model.parts.job;
+  if (!job.objective.swift.offloads_weights) return 0;
+  const Zero* zero = job.parallel.as<Zero>();
+  if (zero != nullptr && zero->offload_parameters) return 0;
+  Bytes freed = 0;
+  for (const Parameter* weight : weights_of(model.parts.modules)) {
+    if (zero == nullptr || !weight->trainable)
+      freed += stored_elements(*weight, job.dtype) * size_of(job.dtype);
+  }
+  return freed / (job.parallel.shards_weights() ? job.parallel.ranks : 1);
+}
+
 class VllmOnCard final : public Generator {
  public:
-  VllmOnCard(bool sleeps, const VllmNeed& need)
+  VllmOnCard(bool sleeps, const VllmNeed& need, Bytes freed)
       : sleeps_(sleeps),
+        freed_(sleeps ? freed : 0),
         module_(state().add_module("vLLM")),
         sizes_{need.weights, std::max(need.share - need.weights, need.sequence + need.working)} {
     wake(0);
@@ -87,19 +145,26 @@ class VllmOnCard final : public Generator {
 
   void generate(const Runner& policy, std::int64_t /*completions*/, bool updated) override {
     if (sleeps_) wake(0);
-    if (sleeps_ || updated) for_each_merged_weight(policy.model, [](const Tensor&) {});
+    if (policy.job().objective.code == LossCode::Swift) {
+      if (updated) move_weights_as_swift(policy.model, false);
+    } else if (sleeps_ || updated) {
+      for_each_merged_weight(policy.model, [](const Tensor&) {});
+    }
     if (!sleeps_) return;
     wake(1);
     sleep();
   }
 
  private:
+  // The weights stay in the trace, so what their offloading frees is taken off here.
   void wake(std::size_t part) {
     static constexpr std::array kParts = {"weights", "KV cache and working memory"};
     state().empty_cache();
     const Scoped site(state().site, {module_, Category::Vllm});
     const auto stream = on_stream(kVllmStream);
-    held_.at(part) = empty(kParts.at(part), Shape{sizes_.at(part)}, DType::UInt8);
+    held_.at(part) =
+        empty(kParts.at(part),
+              Shape{std::max<Bytes>(sizes_.at(part) - (part == 1 ? freed_ : 0), 1)}, DType::UInt8);
   }
 
   void sleep() {
@@ -108,6 +173,7 @@ class VllmOnCard final : public Generator {
   }
 
   bool sleeps_;
+  Bytes freed_;
   ModuleId module_;
   std::array<Bytes, 2> sizes_;
   std::array<Tensor, 2> held_;
@@ -118,6 +184,8 @@ class VllmOnServer final : public Generator {
  public:
   void generate(const Runner& policy, std::int64_t /*completions*/, bool updated) override {
     if (!updated) return;
+    if (policy.job().objective.code == LossCode::Swift)
+      return move_weights_as_swift(policy.model, true);
     std::array<Tensor, 2> in_flight;
     std::size_t turn = 0;
     Tensors parts;
@@ -141,8 +209,10 @@ class VllmOnServer final : public Generator {
 
 }  // namespace
 
-std::unique_ptr<Generator> make_vllm(const Vllm& vllm, const std::optional<VllmNeed>& need) {
-  if (need) return std::make_unique<VllmOnCard>(vllm.sleeps, *need);
+std::unique_ptr<Generator> make_vllm(const models::Model& model,
+                                     const std::optional<VllmNeed>& need) {
+  const bool sleeps = model.parts.job.objective.generation->vllm->sleeps;
+  if (need) return std::make_unique<VllmOnCard>(sleeps, *need, offloaded_weights(model));
   return std::make_unique<VllmOnServer>();
 }
 
