@@ -78,7 +78,8 @@ Explanation explain_snapshot(Snapshot snapshot) {
 
 // A name from a log is never fetched or opened. A path is known by its last part.
 std::optional<std::string> known_model(const std::string& name) {
-  if (is_repo_id(name) && !fs::exists(name) && (find_cached_config(name) || find_in_catalog(name)))
+  if (is_repo_id(name) && !fs::exists(name) &&
+      (find_cached_config({name}) || find_in_catalog(name)))
     return name;
   return namesake_in_catalog(name);
 }

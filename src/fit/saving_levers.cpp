@@ -159,6 +159,8 @@ Lever half_precision(const Start& start) {
   const Job& job = start.job;
   const bool bf16 = job.device.capability >= 80;
   Lever lever = {Trade};
+  if (job.upcasts_trainable && job.dtype == DType::BFloat16 && bf16)
+    lever.options.push_back({{start.change("upcast_trainable", "false")}, Precision});
   if (job.dtype != DType::Float32) return lever;
   if (!job.autocast)
     lever.options.push_back({{start.change(autocast_key(bf16), "true")}, Precision});

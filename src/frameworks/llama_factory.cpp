@@ -1,10 +1,15 @@
 // LLaMA-Factory's recipes and flags, with the defaults that its source has.
 
+#include "frameworks/llama_factory.h"
+
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
+#include "core/error.h"
 #include "core/text.h"
-#include "frameworks/reader.h"
 #include "input/key_signs.h"
+#include "job/model_config.h"
 
 namespace dryfit {
 namespace {
@@ -13,15 +18,16 @@ const KeyTable& factory_keys() {
   using enum KeyRow::Use;
   // clang-format off
   static const KeyTable kTable = {.rows = {
-    {"model"}, {"trust_remote_code"}, {"max_length", "cutoff_len"}, {"packing"},
+    {"model"}, {"model_revision"}, {"trust_remote_code"}, {"max_length", "cutoff_len"}, {"packing"},
     {"image_max_pixels"}, {"image_min_pixels"},
     {"freeze_vision_tower"}, {"freeze_multi_modal_projector"}, {"freeze_language_model"},
     {.setting = "attn_implementation", .keys = "flash_attn", .values = {{"fa2", "flash_attention_2"}}, .use = Write},
     {"attn_implementation", "flash_attn"},
-    {.setting = "gradient_checkpointing", .keys = "disable_gradient_checkpointing", .values = {{"false", "true"}}, .beside = {if_there("gradient_checkpointing", true)}, .use = Write},
+    {.setting = "gradient_checkpointing", .keys = "disable_gradient_checkpointing", .values = {{"false", "true"}}, .use = Write},
     {.setting = "gradient_checkpointing", .keys = "disable_gradient_checkpointing", .values = {{"true", "false"}}, .beside = {if_there("gradient_checkpointing", false)}, .use = Write},
     {"use_reentrant", "use_reentrant_gc"}, {"use_liger_kernel", "enable_liger_kernel"},
-    {.setting = "dtype", .keys = "pure_bf16", .values = {{"true", "bf16"}}, .use = Write},
+    {"upcast_norms", "upcast_layernorm"}, {"ref_model"},
+    {.setting = "upcast_trainable", .keys = "pure_bf16", .values = {{"true", "false"}}},
     {.setting = "lora_r", .keys = "lora_rank", .beside = {{"finetuning_type", "lora"}}},
     {.setting = "lora_target_modules", .keys = "lora_target", .values = {{"all", "all-linear"}}, .use = Write},
     {"lora_target_modules", "lora_target"}, {"lora_modules_to_save", "additional_target"}, {"lora_dropout"}, {"use_dora"},
@@ -30,64 +36,145 @@ const KeyTable& factory_keys() {
     {"use_bnb_nested_quant", "double_quantization"},
   },
       // clang-format on
+      .refused = {{"use_distributed_optimizer use_mca use_megatron_bridge", "Megatron"},
+                  {"use_kt", "KTransformers' experts on the CPU"}},
       .unsure =
-          "use_apollo use_badam use_adam_mini use_muon use_llama_pro use_unsloth_gc use_kt "
-          "use_hyper_parallel use_v1_kernels use_dft_loss use_asft_loss use_eaft_loss "
-          "upcast_layernorm "
-          "upcast_lmhead_output shift_attn neat_packing compute_accuracy adapter_name_or_path "
-          "mixture_of_depths pissa_init resize_vocab add_tokens add_special_tokens "
-          "new_special_tokens_config train_from_scratch quantization_device_map",
+          "use_apollo use_badam use_adam_mini use_llama_pro use_unsloth use_unsloth_gc "
+          "use_hyper_parallel upcast_lmhead_output shift_attn adapter_name_or_path "
+          "mixture_of_depths pissa_init train_from_scratch quantization_device_map "
+          "ref_model_adapters ref_model_quantization_bit image_do_pan_and_scan crop_to_patches",
       .harmless =
-          "template max_samples plot_loss val_size eval_dataset eval_on_each_dataset "
-          "eval_num_beams "
-          "train_on_prompt mask_history media_dir buffer_size mix_strategy interleave_probs "
-          "ignore_pad_token_for_loss tool_format default_system *_thinking tokenized_path "
-          "disable_shuffling early_stopping_steps include_effective_tokens_per_second rope_scaling "
-          "quantization_type loraplus_* create_new_adapter moe_aux_loss_coef max_new_tokens top_* "
-          "temperature *_hub_token print_param_status swanlab_* use_swanlab ray_* profiler_* "
-          // These do nothing unless their method is on.
-          "galore_* apollo_* badam_* pissa_* freeze_* oft_* pref_* kt_* asft_* eaft_* vllm_* "
-          "infer_*"};
+          // The data, and its order.
+      "template max_samples val_size eval_dataset eval_on_each_dataset train_on_prompt "
+      "mask_history media_dir buffer_size mix_strategy interleave_probs tool_format "
+      "ignore_pad_token_for_loss default_system *_thinking tokenized_path disable_shuffling "
+      "data_shared_file_system split_special_tokens init_special_tokens video_* "
+      "use_audio_in_video audio_sampling_rate "
+      // Constants, logs and plumbing.
+      "rope_scaling quantization_type loraplus_* create_new_adapter moe_aux_loss_coef "
+      "dpo_label_smoothing kto_* simpo_gamma ld_alpha early_stopping_steps plot_loss "
+      "include_effective_tokens_per_second *_hub_token print_param_status swanlab_* "
+      "use_swanlab ray_* master_* profiler_* profile_modules enable_torch_profiler "
+      "adapter_folder offload_folder "
+      // For its other commands.
+      "eval_num_beams max_new_tokens top_* temperature do_sample *_penalty skip_special_tokens "
+      "use_kv_cache vllm_* sglang_* infer_* export_* "
+      // These do nothing unless their method is on.
+      "galore_* apollo_* badam_* pissa_* freeze_* oft_* module_dropout pref_* kt_* asft_* "
+      "eaft_* ppo_* reward_model* fp8_* hyper_parallel_*"};
   return kTable;
 }
 
-void refuse_other_factories(Reader& reader) {
-  reader.refuse("train_dataset model_class dist_config.* peft_config.*",
-                "LLaMA-Factory's v1 trainer");
-  reader.refuse_splitting(
-      "tensor_model_parallel_size pipeline_model_parallel_size expert_model_parallel_size "
-      "context_parallel_size");
-  reader.refuse("use_distributed_optimizer use_mca use_megatron_bridge", "Megatron");
-  if (const auto stage = reader.take("stage"); stage && !is_among(as_name(stage->text), "sft pt"))
-    refuse_value(*stage, "sft and pt");
+// A fused loss would leave no logits.
+void keep_logits(Reader& reader) {
+  reader.settings.loss_code = LossCode::LlamaFactory;
+  if (reader.document.has("enable_liger_kernel"))
+    reader.suggest("LLaMA-Factory", {{"liger_kernel_config", "fused_linear_cross_entropy=false"}});
 }
 
-// Returns whether it is LoRA.
-bool read_factory_method(Reader& reader) {
+void read_factory_stage(Reader& reader) {
+  const Reader::Key stage = reader.take("stage").value_or(Reader::Key{"sft"});
+  const std::string name = as_name(stage.text);
+  if (!is_among(name, "sft pt dpo kto rm")) refuse_value(stage, "sft, pt, dpo, kto and rm");
+  const std::string loss = as_name(reader.take("pref_loss").value_or(Reader::Key{}).text);
+  if (!is_among(name, "sft pt"))
+    reader.set("method", name == "dpo" && is_among(loss, "orpo simpo") ? loss : name, stage);
+  if (name == "pt") reader.suggest("LLaMA-Factory", {{"packing", "true"}});
+  for (const std::string kind : {"dft", "eaft", "asft"}) {
+    if (const auto on = reader.take_if_on("use_" + kind + "_loss"); on && name == "sft") {
+      reader.set("loss_type", kind, *on);
+      keep_logits(reader);
+    }
+  }
+  const Method method = reader.settings.get<Method>("method").value_or(Method::Sft);
+  if (method == Method::Sft) return;
+  if (!compares_pairs(method) && method != Method::Kto)
+    throw Error("LLaMA-Factory has no {}. Change --method or --framework.", title_of(method));
+  keep_logits(reader);
+  reader.suggest(
+      "LLaMA-Factory",
+      {{"task", "causal-lm"}, {"disable_dropout", method == Method::Reward ? "false" : "true"}});
+}
+
+void read_factory_adapters(Reader& reader) {
   Document& document = reader.document;
-  const std::optional<Reader::Key> method = reader.take("finetuning_type");
-  const std::string kind = method ? as_name(method->text) : "lora";
-  const bool lora = kind == "lora" || reader.settings.is_flag("lora_r");
-  if (method && !lora && kind != "full") refuse_value(*method, "lora and full");
-  if (!lora) document.drop("lora_* additional_target");
+  const Reader::Key type = reader.take("finetuning_type").value_or(Reader::Key{"lora"});
+  const std::string kind = reader.settings.is_flag("lora_r") ? "lora" : as_name(type.text);
+  if (!is_among(kind, "lora full freeze")) refuse_value(type, "lora, full and freeze");
+  if (kind == "freeze") read_frozen_layers(reader, "");
+  // Adding tokens resizes the vocabulary, by too few rows to count.
+  const Document added =
+      document.extract("resize_vocab add_tokens add_special_tokens new_special_tokens_config");
+  if (kind != "lora") return document.drop("lora_* additional_target use_dora");
+  if (std::ranges::any_of(added.keys, [](const auto& key) { return !is_off(key.second); }))
+    reader.suggest("LLaMA-Factory", {{"lora_modules_to_save", "embed_tokens,lm_head"}});
   if (const Reader::Key* targets = document.find("lora_target");
-      targets != nullptr && trim(targets->text) == "all") {
-    reader.set("lora_target_modules", "all-linear", *targets);
+      targets != nullptr && trim(targets->text) == "all")
     document.take("lora_target");
+  reader.suggest("LLaMA-Factory", {{"lora_r", "8"}, {"lora_target_modules", "all-linear"}});
+}
+
+void read_factory_quantisation(Reader& reader) {
+  const auto how = reader.take("quantization_method");
+  const auto bits = reader.take("quantization_bit");
+  if (!bits || is_off(*bits)) return;
+  if (how && !is_among(as_name(how->text), "bnb bitsandbytes")) refuse_value(*how, "bnb");
+  read_factory_bits(reader, *bits);
+}
+
+// prepare_model_for_training. Where that leaves it off, the Trainer may still turn it on.
+void read_factory_checkpointing(Reader& reader) {
+  const auto off = reader.take_if_on("disable_gradient_checkpointing");
+  const bool by_trainer = reader.take_flag("gradient_checkpointing") == true;
+  if (off) {
+    reader.document.drop("use_reentrant_gc");
+    return reader.set("gradient_checkpointing", by_trainer ? "true" : "false", *off);
   }
-  if (const Reader::Key* saved = document.find("additional_target"))
-    reader.doubt(*saved, "is trained in fp32, and is planned in the dtype of the other weights");
-  if (const auto bits = reader.take("quantization_bit"); bits && !is_off(*bits)) {
-    if (parse_integer(bits->text) != 4 && parse_integer(bits->text) != 8)
-      refuse_value(*bits, "4 and 8");
-    reader.set(
-        parse_integer(bits->text) == 4 ? SettingKey("load_in_4bit") : SettingKey("load_in_8bit"),
-        "true", *bits);
+  reader.suggest("LLaMA-Factory",
+                 {{"gradient_checkpointing", "true"}, {"checkpoint_only_trainable", "true"}});
+}
+
+void read_factory_data(Reader& reader) {
+  reader.document.drop("max_length");  // of what it generates
+  if (const auto neat = reader.take_if_on("neat_packing")) {
+    reader.document.drop("packing");
+    reader.set("packing", "true", *neat);
+    if (const Reader::Key* flash = reader.document.find("flash_attn");
+        flash == nullptr || as_name(flash->text) != "fa2")
+      reader.settings.suggest("padded", "true", "neat_packing masks the texts from each other");
   }
-  if (const auto how = reader.take("quantization_method");
-      how && !is_among(as_name(how->text), "bnb bitsandbytes"))
-    refuse_value(*how, "bnb");
-  return lora;
+  if (const auto accuracy = reader.take_if_on("compute_accuracy")) {
+    reader.set("compute_metrics", "true", *accuracy);
+    reader.set("preprocess_logits_for_metrics", "true", *accuracy);
+  }
+  if (const Reader::Key* data = reader.document.find("dataset")) {
+    const Names words = words_in(data->text);
+    if (std::ranges::any_of(words, [](const auto& word) { return is_among(word, "video audio"); }))
+      reader.doubt(*data, "names video or sound, which is not modelled");
+  }
+}
+
+// What its patchers do for some types of model, and what depends on the engine.
+void adapt_factory_defaults(const ModelConfig& model, Settings& settings) {
+  const auto suggest = [&](SettingKey key, const char* value) {
+    settings.suggest(key, value, "LLaMA-Factory's default");
+  };
+  if (model.model_type == "gemma2") suggest("attn_implementation", "eager");
+  if (model.model_type == "gpt_oss")
+    settings.doubt("flash_attn", "For gpt-oss it loads FlashAttention-3, which is not modelled.");
+  if (model.model_type == "gemma3n" && !settings.is_given("gradient_checkpointing")) {
+    settings.erase("gradient_checkpointing");
+    suggest("gradient_checkpointing", "false");
+  }
+  suggest("use_reentrant", settings.get<std::int64_t>("fsdp_version") == 2 ? "false" : "true");
+  const bool is_quantised = settings.get<bool>("load_in_4bit") == true;
+  if (settings.get<std::int64_t>("zero_stage") != 3 || is_quantised) {
+    suggest("upcast_trainable", "true");
+  } else if (settings.get<bool>("upcast_trainable") == false) {
+    settings.diagnostics.push_back(failure(
+        Code::TechniqueRefused, "LLaMA-Factory refuses pure_bf16 under ZeRO-3. Give bf16."));
+  }
+  if (settings.has("lora_r")) suggest("ddp_find_unused_parameters", "false");
 }
 
 // _create_galore_optimizer, which takes the kind from `optim`.
@@ -120,28 +207,30 @@ void read_factory_optimizer(Reader& reader) {
 }
 
 void read_llama_factory(Reader& reader) {
-  Document& document = reader.document;
-  refuse_other_factories(reader);
   reader.settings.program = "LLaMA-Factory";
+  reader.suggest(
+      "LLaMA-Factory",
+      {{"transformers_version", "5.6"}, {"torch_version", "2.13"}, {"deepspeed_version", "0.18"}});
+  if (is_factory_v1(reader.document)) return read_factory_v1(reader);
+  reader.refuse_splitting(
+      "tensor_model_parallel_size pipeline_model_parallel_size expert_model_parallel_size "
+      "context_parallel_size");
   reader.settings.suggest("framework", "transformers", "LLaMA-Factory trains with the Trainer");
-  const bool lora = read_factory_method(reader);
-  // prepare_model_for_training asks this key alone.
-  document.take("gradient_checkpointing");
-  if (const auto off = reader.take_if_on("disable_gradient_checkpointing"))
-    reader.set("gradient_checkpointing", "false", *off);
-  document.drop("max_length");  // of what it generates
-  const bool pure = reader.take_flag("pure_bf16") == true;
+  read_factory_stage(reader);
+  read_factory_adapters(reader);
+  read_factory_quantisation(reader);
+  read_factory_checkpointing(reader);
+  read_factory_data(reader);
   read_factory_optimizer(reader);
+  if (const auto kernels = reader.take_if_on("use_v1_kernels"))
+    doubt_fused_experts(reader, *kernels);
   reader.copy(factory_keys().rows);
   read_training_arguments(reader);
-
-  // load_model keeps the checkpoint's dtype, and init_adapter casts what is trained to fp32.
-  if (lora)
-    reader.suggest("LLaMA-Factory", {{"lora_r", "8"}, {"lora_target_modules", "all-linear"}});
-  reader.suggest("LLaMA-Factory", {{"dtype", lora || pure ? "auto" : "fp32"},
+  // load_model keeps the checkpoint's dtype, whatever bf16, fp16 or pure_bf16 say.
+  reader.suggest("LLaMA-Factory", {{"dtype", "auto"},
+                                   {"load_on_device", "true"},
                                    {"max_length", "2048"},
-                                   {"gradient_checkpointing", "true"},
-                                   {"use_reentrant", "true"},
+                                   {"pad_to_multiple_of", "8"},
                                    {"use_bnb_nested_quant", "true"},
                                    {"kbit_upcast", "none"},
                                    {"use_cache", "false"},
@@ -149,10 +238,11 @@ void read_llama_factory(Reader& reader) {
                                    {"image_min_pixels", "1024"},
                                    {"freeze_vision_tower", "true"},
                                    {"freeze_multi_modal_projector", "true"}});
-  reader.doubt_all("image_* video_* audio_*", "is for media in a way that is not modelled");
+  reader.settings.for_model.emplace_back(adapt_factory_defaults);
 }
 
 Assignments write_for_factory(const Change& change, const Document& document, const Job& /*job*/) {
+  if (is_factory_v1(document)) return write_for_factory_v1(change, document);
   const Assignments own = write_change(factory_keys().rows, change, document);
   return own.empty() ? write_training_argument(change, document) : own;
 }
@@ -181,12 +271,52 @@ void launch_factory(Launching& line) {
 
 }  // namespace
 
+void read_frozen_layers(Reader& reader, const std::string& prefix) {
+  constexpr std::int64_t kMostLayers = 4096;
+  const auto names = [&](const char* name, const char* usual) {
+    return split(reader.take(prefix + name).value_or(Reader::Key{usual}).text, ", ");
+  };
+  const Reader::Key layers =
+      reader.take(prefix + "freeze_trainable_layers").value_or(Reader::Key{"2"});
+  const std::int64_t count = parse_integer(layers.text).value_or(0);
+  if (count == 0 || count < -kMostLayers || count > kMostLayers)
+    refuse_value(layers, "a number of layers other than 0");
+  reader.settings.for_model.emplace_back(
+      [count, parts = names("freeze_trainable_modules", "all"),
+       extra = names("freeze_extra_modules", "")](const ModelConfig& model, Settings& settings) {
+        Names trained = extra;
+        for (std::int64_t done = 0; done < std::min(std::abs(count), model.layers); ++done) {
+          for (const std::string& part : parts) {
+            trained.push_back(fmt::format(".{}.{}", count < 0 ? done : model.layers - 1 - done,
+                                          part == "all" ? "" : part));
+          }
+        }
+        settings.suggest("trainable_modules", fmt::format("{}", fmt::join(trained, ",")),
+                         "those of LLaMA-Factory's freeze tuning");
+      });
+}
+
+void read_factory_bits(Reader& reader, const Document::Key& bits) {
+  const std::int64_t count = parse_integer(bits.text).value_or(0);
+  if (count != 4 && count != 8) refuse_value(bits, "4 and 8");
+  reader.set(count == 4 ? SettingKey("load_in_4bit") : SettingKey("load_in_8bit"), "true", bits);
+}
+
+void doubt_fused_experts(Reader& reader, const Document::Key& key) {
+  reader.settings.for_model.emplace_back([key](const ModelConfig& model, Settings& settings) {
+    if (model.has_experts)
+      Reader{{}, settings}.doubt(key, "may fuse the experts in a way that is not modelled");
+  });
+}
+
 const Dialect& llama_factory_dialect() {
   static const Dialect kDialect = {.name = "llamafactory",
                                    .title = "LLaMA-Factory",
-                                   .signs = "finetuning_type cutoff_len lora_target template",
+                                   .signs =
+                                       "finetuning_type cutoff_len lora_target template "
+                                       "model_class dist_config.name peft_config.name",
                                    .commands = "llamafactory-cli lmf llamafactory.cli",
-                                   .subcommands = "train",
+                                   .subcommands = "train sft dpo rm",
                                    .owns_flags = are_factory_flags,
                                    .launch = launch_factory,
                                    .variables = "NPROC_PER_NODE NNODES FORCE_TORCHRUN OPTIM_TORCH",

@@ -38,6 +38,11 @@ struct Reader {
   Hardware hardware() const {
     return parse_hardware(settings.get<std::string>("gpu").value_or("a100"));
   }
+  // The devices that train, as far as the flags and the launch line say.
+  std::int64_t ranks() const {
+    const Hardware given = hardware();
+    return given.counted ? given.count : settings.get<std::int64_t>("num_processes").value_or(1);
+  }
   bool is_on(TypedKey<bool> setting) const { return settings.get<bool>(setting) == true; }
 
   // `what` follows the key's name and place.

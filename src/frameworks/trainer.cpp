@@ -79,11 +79,9 @@ void read_usual_values(Reader& reader) {
       reader.doubt(*key, fmt::format("is modelled only as {}", usual));
   }
   const auto model = reader.settings.get<std::string>("model");
-  for (const char* name : {"config_name", "model_revision"}) {
-    const auto key = reader.document.take(name);
-    if (key && key->text != "main" && key->text != model && !reader.settings.is_flag("model"))
-      reader.doubt(*key, "chooses another config than the one read. Give that one with --model");
-  }
+  if (const auto key = reader.document.take("config_name");
+      key && key->text != model && !reader.settings.is_flag("model"))
+    reader.doubt(*key, "chooses another config than the one read. Give that one with --model");
   const auto compute = reader.take("bnb_4bit_compute_dtype");
   if (compute && reader.is_on("load_in_4bit") && compute->text.ends_with("32"))
     reader.doubt(*compute, "is fp32, and only the weights' own dtype is modelled");

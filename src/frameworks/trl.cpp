@@ -84,7 +84,8 @@ const KeyRows& trl_keys() {
   // clang-format off
   static const KeyRows kRows = {
     // ModelConfig
-    {"model"},
+    {"model"}, {"model_revision", "model_revision model_init_kwargs.revision"},
+    {"model_subfolder", "model_init_kwargs.subfolder"},
     {"trust_remote_code", "trust_remote_code model_init_kwargs.trust_remote_code"},
     {.setting = "dtype", .keys = "dtype torch_dtype model_init_kwargs.dtype model_init_kwargs.torch_dtype",
      .values = {{"bfloat16", "bf16"}, {"float16", "fp16"}}, .use = Write},

@@ -36,7 +36,7 @@ std::optional<std::vector<std::string>> path_on_hub(const std::vector<std::strin
 
 }  // namespace
 
-std::optional<std::string> repo_id_in_address(std::string_view text, std::string_view endpoint) {
+std::optional<HubPlace> place_in_address(std::string_view text, std::string_view endpoint) {
   const std::vector<std::string> segments = segments_of(text);
   const std::optional<std::vector<std::string>> found = path_on_hub(segments, endpoint);
   if (!found && text.find("://") == std::string_view::npos) return std::nullopt;
@@ -55,20 +55,17 @@ std::optional<std::string> repo_id_in_address(std::string_view text, std::string
   const auto view = std::find_if(path.begin() + 1, path.end(), [](const std::string& segment) {
     return is_among(segment, kFileViews) || is_among(segment, kOtherViews);
   });
-  if (view != path.end() && is_among(*view, kFileViews) && view + 1 != path.end()) {
-    // A file's address ends in its name, and a folder's does not.
-    const bool in_root = path.end() - view <= (*view == "tree" ? 2 : 3);
-    if (view[1] != "main" || !in_root) {
-      throw Error(
-          "'{}' is in {}, and only the config.json at the top of 'main' is read. Save the one that "
-          "you mean, and give that file.",
-          shown, view[1] != "main" ? "another revision" : "a subfolder");
-    }
-  }
-  std::string id = fmt::format("{}", fmt::join(path.begin(), view, "/"));
-  if (constexpr std::string_view kClone = ".git"; id.ends_with(kClone))
-    id.resize(id.size() - kClone.size());
-  return id;
+  HubPlace place = {fmt::format("{}", fmt::join(path.begin(), view, "/"))};
+  if (constexpr std::string_view kClone = ".git"; place.repo_id.ends_with(kClone))
+    place.repo_id.resize(place.repo_id.size() - kClone.size());
+  if (view == path.end() || !is_among(*view, kFileViews) || view + 1 == path.end()) return place;
+  place.revision = view[1];
+  for (std::size_t at = 0; (at = to_lower(place.revision).find("%2f")) != std::string::npos;)
+    place.revision.replace(at, 3, "/");
+  // A file's address ends in its name, and a folder's does not.
+  const auto end = std::max(view + 2, path.end() - (*view == "tree" ? 0 : 1));
+  place.subfolder = fmt::format("{}", fmt::join(view + 2, end, "/"));
+  return place;
 }
 
 }  // namespace dryfit

@@ -26,6 +26,7 @@ struct FoundConfig {
   std::string origin;
   fs::path folder;  // where it is a file
   std::string note;
+  std::optional<HubPlace> downloaded;
 };
 
 json read_json_file(const fs::path& path) {
@@ -56,13 +57,24 @@ bool looks_like_path(std::string_view name) {
          name.ends_with(".json");
 }
 
-FoundConfig find_by_id(const std::string& id) {
-  if (const auto cached = is_repo_id(id) ? find_cached_config(id) : std::nullopt)
+FoundConfig find_by_id(const HubPlace& place) {
+  const std::string& id = place.repo_id;
+  check_hub_path(place.revision, "revision");
+  check_hub_path(place.subfolder, "subfolder");
+  if (const auto cached = is_repo_id(id) ? find_cached_config(place) : std::nullopt)
     return in_file(*cached, id, "Hub cache");
-  if (std::optional<CatalogRow> row = find_catalog_row(id))
+  if (std::optional<CatalogRow> row = place.is_usual() ? find_catalog_row(id) : std::nullopt)
     return {std::move(row->config), row->id, row->id, "built-in catalog", {}, row->note};
-  const HubDownload download = download_config(id);
-  if (download.failure.empty()) return {parse_python_json(download.config, id), id, id, "Hub"};
+  const HubDownload download = download_config(place);
+  if (download.failure.empty())
+    return {parse_python_json(download.config, id), id, id, "Hub", {}, {}, place};
+  if (!place.is_usual()) {
+    throw Error(
+        "{}'s config in '{}' is not in the Hub cache, and {}. Give that config.json, or give "
+        "--model {} for the one at the top of 'main'.",
+        printable(id), (fs::path(place.revision) / place.subfolder).string(), download.failure,
+        printable(id));
+  }
   const std::optional<std::string> meant = meant_in_catalog(id);
   throw Error(
       "model '{}' is not a file or folder, is not in the Hub cache or the built-in catalog, and "
@@ -71,7 +83,8 @@ FoundConfig find_by_id(const std::string& id) {
       meant ? fmt::format("Did you mean '{}'?", *meant) : "`dryfit models` lists those built in.");
 }
 
-FoundConfig find_config(const std::string& name) {
+// `within` has the revision and the subfolder.
+FoundConfig find_config(const std::string& name, HubPlace within) {
   if (trim(name).empty()) {
     throw Error("the model's name is empty. Give a Hub id, a folder or a config.json.");
   }
@@ -79,10 +92,13 @@ FoundConfig find_config(const std::string& name) {
     return {parse_python_json(name, "--model"), "the model", "--model", "flag"};
   std::error_code ignored;
   const fs::file_status status = fs::status(name, ignored);
-  if (fs::is_directory(status)) return in_file(config_in(name), name, "folder");
+  if (fs::is_directory(status))
+    return in_file(config_in(fs::path(name) / within.subfolder), name, "folder");
   if (fs::exists(status)) return in_file(name, name, "file");
-  if (const auto id = repo_id_in_address(trim(name), hub_endpoint())) return find_by_id(*id);
-  if (!looks_like_path(name)) return find_by_id(std::string(trim(name)));
+  const std::optional<HubPlace> address = place_in_address(trim(name), hub_endpoint());
+  within.repo_id = address ? address->repo_id : trim(name);
+  if (address || !looks_like_path(name))
+    return find_by_id(address && within.is_usual() ? *address : within);
   if (const std::optional<std::string> namesake = namesake_in_catalog(name)) {
     throw Error("there is no {} here. If it is a copy of '{}', which is built in, give --model {}.",
                 printable(name), *namesake, *namesake);
@@ -95,7 +111,7 @@ json file_beside(const FoundConfig& found, const char* file) {
   if (std::error_code ignored; !found.folder.empty())
     return fs::is_regular_file(found.folder / file, ignored) ? read_json_file(found.folder / file)
                                                              : json();
-  const auto text = found.origin == "Hub" ? download_if_there(found.name, file) : std::nullopt;
+  const auto text = found.downloaded ? download_if_there(*found.downloaded, file) : std::nullopt;
   return text ? parse_python_json(*text, fmt::format("{}/{}", found.name, file)) : json();
 }
 
@@ -118,10 +134,17 @@ std::string model_named_in(const Settings& settings) {
       "built in.");
 }
 
-}  // namespace
+// Those of a file are for the file's own model, and not for one that --model puts in its place.
+FoundConfig find_config_of(const Settings& settings) {
+  const auto part = [&](TypedKey<std::string> key, const char* usual) {
+    const bool applies = settings.is_flag(key) || !settings.is_flag("model");
+    return applies ? settings.get(key).value_or(usual) : usual;
+  };
+  return find_config(model_named_in(settings),
+                     {{}, part("model_revision", "main"), part("model_subfolder", "")});
+}
 
-ModelConfig load_model(const std::string& name, ConfigOptions options) {
-  const FoundConfig found = find_config(name);
+ModelConfig read_found(const FoundConfig& found, ConfigOptions options) {
   options.folder = found.folder;
   ModelConfig model = read_model_config(found.config, found.place, options);
   model.name = found.name;
@@ -132,9 +155,15 @@ ModelConfig load_model(const std::string& name, ConfigOptions options) {
   return model;
 }
 
+}  // namespace
+
+ModelConfig load_model(const std::string& name, const ConfigOptions& options) {
+  return read_found(find_config(name, {}), options);
+}
+
 ModelConfig load_model_of(const Settings& settings) {
   const ConfigOptions options = config_options(settings);
-  ModelConfig model = load_model(model_named_in(settings), options);
+  ModelConfig model = read_found(find_config_of(settings), options);
   static constexpr TypedKey<std::string> kCompanions[] = {"ref_model", "teacher_model",
                                                           "reward_model"};
   for (const TypedKey<std::string> key : kCompanions) {
@@ -146,7 +175,7 @@ ModelConfig load_model_of(const Settings& settings) {
 }
 
 RecordedType record_model(const Settings& settings) {
-  const FoundConfig found = find_config(model_named_in(settings));
+  const FoundConfig found = find_config_of(settings);
   ConfigOptions options = config_options(settings);
   options.folder = found.folder;
   return record_model_config(found.config, found.place, options);

@@ -56,7 +56,7 @@ RemoteCode read_remote_code(const nlohmann::json& auto_map, const fs::path& fold
     fs::path home = folder;
     if (const std::size_t dashes = reference.find("--"); dashes != std::string::npos) {
       const std::string repository = reference.substr(0, dashes);
-      const auto config = is_repo_id(repository) ? find_cached_config(repository) : std::nullopt;
+      const auto config = is_repo_id(repository) ? find_cached_config({repository}) : std::nullopt;
       home = config ? config->parent_path() : fs::path();
       reference.erase(0, dashes + 2);
     }

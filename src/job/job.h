@@ -95,6 +95,7 @@ struct Job {
   Quantisation quantisation = Quantisation::None;
   Upcast upcast = Upcast::None;
   bool loads_on_device = false;
+  bool upcasts_norms = false;
   bool upcasts_trainable = false;
 
   Attention attention = Attention::Sdpa;

@@ -67,7 +67,11 @@ enum class LossCode : std::uint8_t {
   Usual,  // the Trainer's or TRL's
   LlamaFactory,
   Swift,
+  LlamaFactoryV1,
 };
+
+// How SFT weighs each token's loss: DFT, EAFT, and ASFT with its reference.
+enum class TokenWeights : std::uint8_t { Equal, Probability, Entropy, Anchored };
 
 // GKD's, for a beta of 0, of 1, and between.
 enum class Divergence : std::uint8_t { Forward, Reverse, Mixed };
@@ -106,6 +110,7 @@ struct Rollouts {
 struct ObjectiveOptions {
   Method method = Method::Sft;
   LossCode code = LossCode::Usual;
+  TokenWeights token_weights = TokenWeights::Equal;
   LogProbs log_probs = LogProbs::Tiled;
   Reference reference = Reference::None;
   std::int64_t precompute_batch = 0;  // where the reference is needed only before training
@@ -123,6 +128,8 @@ struct ObjectiveOptions {
   std::shared_ptr<const Job> reward_model;
 
   std::int64_t texts_in_sample() const { return compares_pairs(method) ? 2 : swift.texts; }
+  // The reward model is a language model with one more head, and no classifier.
+  bool has_value_head() const { return method == Method::Reward && code == LossCode::LlamaFactory; }
 };
 
 }  // namespace dryfit

@@ -48,9 +48,12 @@ struct Fsdp {
   bool reshard_after_forward = true;
   bool reshards_root = false;
   bool wrap_blocks = true;
-  bool wrap_ends = false;  // the embedding and the head are units of their own
-  bool autocasts = true;   // or only casts the weights and inputs of each unit
-  bool casts = true;       // Accelerate's mixed precision, which from_pretrained's sharding lacks
+  bool wrap_ends = false;        // the embedding and the head are units of their own
+  bool wraps_embedding = false;  // these three, one by one
+  bool wraps_head = false;
+  bool wraps_adapters = false;
+  bool autocasts = true;  // or only casts the weights and inputs of each unit
+  bool casts = true;      // Accelerate's mixed precision, which from_pretrained's sharding lacks
   std::optional<DType> reduce_dtype;  // none for that of the gathered weights
   bool offload = false;
   bool loads_on_one_rank = false;

@@ -87,6 +87,7 @@ Job resolve_job(const Settings& settings, ModelConfig model, Device device, std:
   job.program = settings.program;
   job.objective.code = settings.loss_code;
   Defaults defaults(settings, job);
+  for (const auto& rule : settings.for_model) rule(job.model, defaults.settings);
   adopt_stored_bitsandbytes(defaults);
   resolve_swift_model(defaults);
   resolve_framework(defaults);

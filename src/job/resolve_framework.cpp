@@ -95,7 +95,9 @@ void choose_loop(Defaults& defaults) {
     throw Error("{} is modelled as TRL runs it. Give --framework trl, or use `dryfit run`.",
                 title_of(method));
   }
-  const Task expected = method == Method::Reward ? Task::SequenceClassification : Task::CausalLm;
+  const Task expected = method == Method::Reward && !job.objective.has_value_head()
+                            ? Task::SequenceClassification
+                            : Task::CausalLm;
   if (method != Method::Sft && job.task != expected) {
     throw Error("{} is modelled for the task {}, not {}. Change --task or the model.",
                 title_of(method), name_of(expected), name_of(job.task));

@@ -16,7 +16,7 @@ namespace {
 std::string_view loss_types_of(Method method) {
   switch (method) {
     case Method::Sft:
-      return "nll dft chunked_nll split_nll";
+      return "nll dft eaft asft chunked_nll split_nll";
     case Method::Dpo:
       return "sigmoid sigmoid_norm hinge ipo exo_pair nca_pair robust bco_pair sppo_hard aot "
              "aot_pair aot_unpaired apo_zero apo_down discopop udpo sft";
@@ -56,6 +56,13 @@ void choose_supervised_loss(Defaults& defaults, const std::string& name) {
   job.loss = name == "chunked_nll" ? Loss::Chunked
              : name == "split_nll" ? Loss::Split
                                    : Loss::Whole;
+  job.objective.token_weights = name == "dft"    ? TokenWeights::Probability
+                                : name == "eaft" ? TokenWeights::Entropy
+                                : name == "asft" ? TokenWeights::Anchored
+                                                 : TokenWeights::Equal;
+  if (is_among(name, "eaft asft") && job.objective.code != LossCode::LlamaFactory)
+    throw Error("{} is modelled only from LLaMA-Factory's use_{}_loss. Give its recipe.", name,
+                name);
   if (job.loss != Loss::Whole && job.task != Task::CausalLm) {
     throw Error("{} is for the task causal-lm. Leave it out for this one.",
                 defaults.settings.spelling("loss_type"));
@@ -106,7 +113,8 @@ void resolve_loss(Defaults& defaults) {
   const Method method = objective.method;
   const Names types = loss_types(defaults);
   if (method == Method::Sft) return choose_supervised_loss(defaults, types.front());
-  objective.log_probs = choose_log_probs(defaults);
+  objective.log_probs =
+      objective.code == LossCode::LlamaFactory ? LogProbs::Eager : choose_log_probs(defaults);
   if (method == Method::Gkd) {
     const auto beta = defaults.value<double>("beta");
     objective.divergence = beta == 0   ? Divergence::Forward

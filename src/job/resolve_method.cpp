@@ -105,6 +105,7 @@ void precision(Defaults& defaults) {
     job.autocast = DType::BFloat16;
 
   job.loaded_dtype = job.dtype;
+  job.upcasts_norms = defaults.value<bool>("upcast_norms");
   job.upcasts_trainable = defaults.value<bool>("upcast_trainable");
   // DeepSpeed casts the model instead.
   if (job.parallel.as<Zero>() != nullptr)
@@ -244,8 +245,9 @@ void loading(Defaults& defaults) {
   // create_model_from_path.
   const bool has_device_map = job.framework == Framework::Trl && job.trl >= trl_since::kDeviceMap &&
                               !is_experimental(job.objective.method);
-  // Transformers refuses a device_map under ZeRO-3, and FSDP's launchers leave it out.
-  const bool is_whole = job.parallel.as<Fsdp>() == nullptr && !job.parallel.shards_weights();
+  // Transformers refuses a device_map under ZeRO-3, and trainers leave it out under FSDP.
+  const bool is_whole =
+      job.parallel.as<Fsdp>() != nullptr ? !job.uses_trainer() : !job.parallel.shards_weights();
   job.loads_on_device =
       is_whole && defaults.flag_or("load_on_device", is_alone && has_device_map, "");
 }

@@ -97,10 +97,13 @@ void choose_reference(Defaults& defaults) {
   Job& job = defaults.job;
   ObjectiveOptions& objective = job.objective;
   const Method method = objective.method;
-  const bool needed = can_precompute(method) || (is_policy_gradient(method) &&
-                                                 defaults.value_or<double>("beta", "0", "") > 0);
+  const bool is_anchored = objective.token_weights == TokenWeights::Anchored;
+  const bool needed =
+      can_precompute(method) || is_anchored ||
+      (is_policy_gradient(method) && defaults.value_or<double>("beta", "0", "") > 0);
   if (!needed) return;
-  const ModelConfig* named = can_precompute(method) ? companion(job, "ref_model") : nullptr;
+  const ModelConfig* named =
+      can_precompute(method) || is_anchored ? companion(job, "ref_model") : nullptr;
   if (can_precompute(method) && defaults.value<bool>("precompute_ref_log_probs")) {
     objective.precompute_batch =
         defaults.settings.get<std::int64_t>("precompute_ref_batch_size").value_or(job.batch);
@@ -160,7 +163,7 @@ void foresee_refusals(Defaults& defaults) {
     job.diagnostics.push_back(
         {Code::TrlRefuses, Severity::Failure, std::string(key), std::move(text)});
   };
-  if (objective.with_kl && job.batch == 1) {
+  if (objective.with_kl && job.batch == 1 && job.framework == Framework::Trl) {
     refused("per_device_train_batch_size",
             "TRL refuses KTO with a batch of one, which has no other completion to mismatch.");
   }
@@ -197,7 +200,7 @@ void choose_method(Defaults& defaults) {
   if (job.device.runtime == Runtime::Xla || job.device.runtime == Runtime::Gaudi)
     throw Error("{} is modelled on GPUs only. Give another --gpu.", title_of(method));
   settings.suggest("framework", "trl", fmt::format("whose {} is modelled", title_of(method)));
-  if (method == Method::Reward) {
+  if (method == Method::Reward && !job.objective.has_value_head()) {
     if (class_for(job.model, Task::SequenceClassification) == nullptr) {
       throw Error("a reward model is a classifier, and none is modelled for {}. Use `dryfit run`.",
                   printable(job.model.name));
@@ -234,7 +237,7 @@ void suggest_for_method(Defaults& defaults) {
 
 void resolve_objective(Defaults& defaults) {
   Job& job = defaults.job;
-  if (job.objective.method == Method::Sft) return;
+  if (job.objective.method == Method::Sft) return choose_reference(defaults);
   if (defaults.flag_or("disable_dropout", false, "")) disable_dropout(job);
   if (job.evaluation) job.evaluation = {.batch = job.evaluation->batch, .batches = 2};
   choose_reference(defaults);

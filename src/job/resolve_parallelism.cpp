@@ -135,6 +135,16 @@ std::optional<Fsdp> resolve_fsdp(Defaults& defaults) {
   fsdp.wrap_blocks =
       defaults.value<std::int64_t>("fsdp_auto_wrap_policy", "a unit for each block") == 0;
   fsdp.wrap_ends = fsdp.version == 2 && defaults.flag_or("fsdp_wrap_embeddings", recent, "");
+  for (const std::string& unit : settings.get<Names>("fsdp_extra_units").value_or(Names{})) {
+    if (!is_among(unit, "embedding head adapters")) {
+      throw Error("--fsdp_extra_units cannot hold '{}'. Give embedding, head or adapters.",
+                  printable(unit));
+    }
+    (unit == "embedding" ? fsdp.wraps_embedding
+     : unit == "head"    ? fsdp.wraps_head
+                         : fsdp.wraps_adapters) = true;
+  }
+  fsdp.reshards_root = defaults.value<bool>("fsdp_reshard_root");
   // Accelerator._prepare_fsdp2.
   fsdp.autocasts =
       defaults.flag_or("fsdp_autocast", !(fsdp.version == 2 && recent && job.uses_trainer()), "");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 
@@ -8,6 +9,8 @@
 #include "job/setting_table.h"
 
 namespace dryfit {
+
+struct ModelConfig;
 
 inline std::span<const Setting> all_settings() { return setting_table::kRows; }
 
@@ -107,6 +110,8 @@ class Settings {
   Diagnostics diagnostics;
   std::string program;  // see Job
   LossCode loss_code = LossCode::Usual;
+  // A framework's rules that need the model, or all the other files. They run before resolving.
+  std::vector<std::function<void(const ModelConfig&, Settings&)>> for_model;
 
  private:
   std::map<std::string_view, Entry> entries_;

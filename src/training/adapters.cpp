@@ -87,13 +87,20 @@ bool names_parameter(const Module& module, const Parameter& parameter, const std
          (module.name() + '.' + parameter.name).find(part) != std::string::npos;
 }
 
-void make_trainable(models::Modules& modules, const std::string& part) {
+bool is_of_norm(const Parameter& parameter) {
+  const std::string& module = sim::state().trace.modules[parameter.module];
+  return parameter.kind == Parameter::Kind::Vector &&
+         (module.find("norm") != std::string::npos || module.find("ln") != std::string::npos);
+}
+
+void make_trainable(const Job& job, models::Modules& modules, const std::string& part) {
   bool matched = false;
   for (const Module& module : modules) {
     for (const auto& parameter : module.layer->parameters) {
       if (!names_parameter(module, *parameter, part)) continue;
       refuse_if_quantised(module, *parameter, "trainable_modules");
-      matched = parameter->trainable = true;
+      matched = true;
+      parameter->trainable = !is_in_frozen_part(job, module.name());
     }
   }
   if (!matched) refuse_unmatched(modules, "trainable_modules", part);
@@ -152,10 +159,11 @@ void select_trainable(models::Model& model) {
     if (job.lora || !is_in_frozen_part(job, module.name())) continue;
     for (const auto& parameter : module.layer->parameters) parameter->trainable = false;
   }
-  for (const std::string& part : job.trainable_modules) make_trainable(modules, part);
-  if (!job.upcasts_trainable) return;
+  for (const std::string& part : job.trainable_modules) make_trainable(job, modules, part);
   for (Parameter* parameter : modules.parameters()) {
-    if (parameter->trainable && is_half(parameter->dtype)) parameter->cast(DType::Float32);
+    const bool widens = (job.upcasts_trainable && parameter->trainable) ||
+                        (job.upcasts_norms && is_of_norm(*parameter));
+    if (widens && is_half(parameter->dtype)) parameter->cast(DType::Float32);
   }
 }
 

@@ -117,14 +117,15 @@ class FsdpEngine final : public Engine {
       if (!fsdp_.wrap_blocks || module->parent == nullptr) continue;
       if (module->no_split) {
         wrap({module}, true);
-      } else if (fsdp_.version == 1 && job_.lora && has_no_children(*module)) {
+      } else if ((fsdp_.version == 1 || fsdp_.wraps_adapters) && job_.lora &&
+                 has_no_children(*module)) {
         // A flat tensor trains whole or not at all, so PEFT makes a unit of each trainable layer.
         Parameters parameters;
         take(*module, parameters, /*only_trainable=*/true);
         add_unit({module}, std::move(parameters), true);
       }
     }
-    if (fsdp_.wrap_ends) wrap_ends(modules);
+    wrap_ends(modules);
     wrap({&modules.root()}, fsdp_.reshards_root);
   }
 
@@ -136,8 +137,10 @@ class FsdpEngine final : public Engine {
     };
     const bool tied =
         has_weight(head) && has_weight(embedding) && &head->weight() == &embedding->weight();
-    if (!tied) wrap({embedding}, true);
-    wrap({find_final_norm(modules.root(), job_), tied ? embedding : nullptr, head}, false);
+    if (!tied && (fsdp_.wrap_ends || fsdp_.wraps_embedding)) wrap({embedding}, true);
+    if (!tied && fsdp_.wraps_head) wrap({head}, true);
+    if (fsdp_.wrap_ends)
+      wrap({find_final_norm(modules.root(), job_), tied ? embedding : nullptr, head}, false);
   }
 
   void sort_by_module(models::Modules& modules) {

@@ -149,9 +149,8 @@ Trained run_plain_loop(Objective& objective) {
   Tensor loss;
   const auto run = [&](std::size_t /*place*/) {
     batch = objective.make_batch(job.batch);
-    output = forward(objective.policy(), batch);
-    loss = output.loss;
-    if (job.keep_outputs == KeepOutputs::No) output = {};
+    if (job.keep_outputs != KeepOutputs::No) output = forward(objective.policy(), batch);
+    loss = job.keep_outputs == KeepOutputs::No ? objective.loss(batch) : output.loss;
     backward_from(engine, loss);
     if (job.keep_outputs == KeepOutputs::Backward) output = {};
   };

@@ -63,8 +63,8 @@ SimulatedJob simulate(const Job& job, SimulationOptions options) {
   {
     models::Model model(job);
     prepare(model, result.blocks);
-    result.parameters = count(model.parts.modules.parameters());
     const std::unique_ptr<training::Objective> objective = training::make_objective(model);
+    result.parameters = count(model.parts.modules.parameters());
     std::unique_ptr<training::Engine> engine;
     objective->set_up(
         [&]() -> training::Engine& { return *(engine = training::make_engine(model)); });

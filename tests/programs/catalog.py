@@ -34,7 +34,7 @@ UNSLOTH = Environment(
 )
 LLAMA_FACTORY = Environment(
     "llamafactory",
-    "llamafactory==0.9.5 torch==2.16.0 transformers==5.6.0 trl==0.24.0 peft==0.18.1 "
+    "llamafactory==0.9.5 torch==2.13.0 transformers==5.6.0 trl==0.24.0 peft==0.18.1 "
     "bitsandbytes==0.50.2 liger-kernel==0.8.7 deepspeed==0.18.4",
     "llamafactory.train.tuner",
 )

@@ -39,6 +39,8 @@ inline constexpr Setting kEngineRows[] = {
   {.name = "fsdp_version", .type = Integer, .help = "1 or 2", .fallback = "(2 from Transformers 5.10)", .least = 1, .most = 2},
   {.name = "fsdp_auto_wrap_policy", .type = Choice, .help = "a unit for each block, or one for the model", .fallback = "transformer_based_wrap", .choices = "transformer_based_wrap no_wrap"},
   {.name = "fsdp_wrap_embeddings", .type = Boolean, .help = "under FSDP2 the embedding and the head are units of their own, not part of the root", .fallback = "(true from Transformers 5.10)"},
+  {.name = "fsdp_extra_units", .type = List, .help = "further units of a hand-written FSDP2: embedding and head, where they are not tied, and adapters"},
+  {.name = "fsdp_reshard_root", .type = Boolean, .help = "FSDP2 frees the root unit's weights after forward too", .fallback = "false"},
   {.name = "fsdp_backward_prefetch", .type = Choice, .help = "when FSDP1 gathers the next unit in backward", .fallback = "backward_pre", .choices = "backward_pre backward_post no_prefetch"},
   {.name = "fsdp_forward_prefetch", .type = Boolean, .help = "FSDP1 gathers a unit ahead in forward", .fallback = "false"},
   {.name = "fsdp_offload_params", .type = Boolean, .help = "keep shards, gradients and the optimizer on the host", .fallback = "false"},

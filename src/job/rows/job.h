@@ -9,6 +9,8 @@ namespace dryfit::setting_table {
 // clang-format off
 inline constexpr Setting kJobRows[] = {
   {.name = "model", .type = Text, .help = "Hub id, folder, config.json or its text", .aliases = "model_name_or_path"},
+  {.name = "model_revision", .type = Text, .help = "the branch, tag or commit of a model on the Hub", .fallback = "main"},
+  {.name = "model_subfolder", .type = Text, .help = "the folder within the model that has its config.json"},
   {.name = "recipe", .type = Repeated, .help = "a config file of DeepSpeed, Accelerate, TRL, Axolotl, LLaMA-Factory, torchtune, Donut or PEFT; repeatable"},
   {.name = "launch", .type = Text, .help = "a file that holds the launch line, which is read and never run"},
   {.name = "launch_line", .type = Text, .help = "the line itself, as one word; the same as giving it after --"},

@@ -44,6 +44,7 @@ inline constexpr Setting kTechniqueRows[] = {
   {.name = "lora_dtype", .type = Choice, .help = "the adapters: in fp32, as get_peft_model makes them, or in the dtype that the model computes in", .fallback = "fp32", .choices = "fp32=float32 model"},
   {.name = "lora_modules_to_save", .type = List, .help = "modules that PEFT copies and trains in full"},
   {.name = "trainable_modules", .type = List, .help = "train in place the parameters whose names contain one of these, and freeze the rest"},
+  {.name = "upcast_norms", .type = Boolean, .help = "the norms' weights are cast to fp32", .fallback = "false"},
   {.name = "upcast_trainable", .type = Boolean, .help = "whatever is trained is cast to fp32 once it is loaded", .fallback = "false"},
   {.name = "freeze_vision_tower", .type = Boolean, .help = "a vision-language model's tower is not trained, and gets no adapters", .fallback = "false", .aliases = "freeze_vit"},
   {.name = "freeze_multi_modal_projector", .type = Boolean, .help = "likewise the layers between the tower and the language model", .fallback = "false", .aliases = "freeze_aligner"},

@@ -11,10 +11,6 @@ namespace {
 
 using namespace sim;
 
-Tensor log_probabilities(const Tensor& logits) {
-  return call_rule("log_softmax", {logits, std::int64_t{-1}}).tensor();
-}
-
 // F.kl_div(input, target, reduction="none", log_target=True).
 Tensor kl_divergence(const Tensor& input, const Tensor& target) {
   const Tensor gap = call_rule("sub", {target, input}).tensor();

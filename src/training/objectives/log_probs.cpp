@@ -13,23 +13,13 @@ using namespace sim;
 
 constexpr std::int64_t kLast = -1;
 
-// torch.gather and _LogProbEntropyFunction alike keep the scores, and make a gradient of their
-// size.
-Tensor at_labels(const Tensor& scores) {
-  Op op(scores);
-  op.save(scores);
-  return op.done(compute("log-probabilities", {}, DType::Float32, {&scores}), [](Node& node) {
-    node.input_grads[0] = compute("grad", node.input(0).shape, node.input(0).dtype, {});
-  });
-}
-
 // A text at a time.
 Tensor in_pytorch(const Tensor& logits) {
   const bool is_wide = logits.dtype() == DType::Float32;
   Tensor sum = is_wide ? at_labels(logits) : Tensor();
   Tensor normalised;
   for (const Tensor& text : unbind(logits, 0)) {
-    if (!is_wide) normalised = call_rule("log_softmax", {text, kLast}).tensor();
+    if (!is_wide) normalised = log_probabilities(text);
     const Tensor part =
         is_wide ? call_rule("logsumexp", {text, kLast}).tensor() : at_labels(normalised);
     sum = sum ? sum + part : part;
@@ -38,6 +28,20 @@ Tensor in_pytorch(const Tensor& logits) {
 }
 
 }  // namespace
+
+Tensor at_labels(const Tensor& scores) {
+  Op op(scores);
+  op.save(scores);
+  return op.done(compute("log-probabilities", {}, DType::Float32, {&scores}), [](Node& node) {
+    node.input_grads[0] = compute("grad", node.input(0).shape, node.input(0).dtype, {});
+  });
+}
+
+Tensor without_last_token(const Tensor& logits) { return slice(logits, 1, logits.size(1) - 1); }
+
+Tensor log_probabilities(const Tensor& logits) {
+  return call_rule("log_softmax", {logits, kLast}).tensor();
+}
 
 Tensor fused_log_probs(const Runner& runner, const models::Batch& batch, std::int64_t tokens,
                        LogProbs way) {

@@ -7,6 +7,12 @@
 
 namespace dryfit::training {
 
+sim::Tensor without_last_token(const sim::Tensor& logits);
+sim::Tensor log_probabilities(const sim::Tensor& logits);
+// torch.gather and _LogProbEntropyFunction alike keep the scores, and make a gradient of their
+// size.
+sim::Tensor at_labels(const sim::Tensor& scores);
+
 // Through the fused head, for the last `tokens` of each text.
 sim::Tensor fused_log_probs(const Runner& runner, const models::Batch& batch, std::int64_t tokens,
                             LogProbs way);

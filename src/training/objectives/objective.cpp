@@ -50,6 +50,9 @@ std::unique_ptr<Objective> make_objective(models::Model& model) {
   if (job.objective.disables_dropout) disable_dropout(model.parts.modules);
   if (job.task == Task::Embedding) return make_contrastive(model);
   if (job.objective.code == LossCode::Swift && job.task == Task::CausalLm) return make_swift(model);
+  if (job.objective.code == LossCode::LlamaFactory ||
+      job.objective.code == LossCode::LlamaFactoryV1)
+    return make_llama_factory(model);
   if (method == Method::Sft) return std::make_unique<Supervised>(model);
   if (method == Method::Reward) return std::make_unique<PairwiseReward>(model);
   if (method == Method::Gkd) return make_gkd(model);

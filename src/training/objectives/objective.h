@@ -47,6 +47,7 @@ std::unique_ptr<Objective> make_objective(models::Model& model);
 // Each has a file of its name.
 std::unique_ptr<Objective> make_contrastive(models::Model& model);
 std::unique_ptr<Objective> make_gkd(models::Model& model);
+std::unique_ptr<Objective> make_llama_factory(models::Model& model);
 std::unique_ptr<Objective> make_preference(models::Model& model);
 std::unique_ptr<Objective> make_on_policy(models::Model& model);
 

@@ -21,7 +21,6 @@ struct Scored {
   Tensor shifted;  // all but each text's last
 };
 
-Tensor without_last_token(const Tensor& logits) { return slice(logits, 1, logits.size(1) - 1); }
 Tensor chosen_half(const Tensor& x) { return narrow(x, 0, x.size(0) / 2); }
 
 // logits[mask], with a mask that is all true.
