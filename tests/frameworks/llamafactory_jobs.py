@@ -193,7 +193,7 @@ def write_data(job, folder):
         ),
         "verdicts": (
             [ask | {"output": text, "label": n % 2 == 0} for n, text in enumerate(answers)],
-            {"columns": {"kto_tag": "label"}},
+            {"columns": {"prompt": "instruction", "response": "output", "kto_tag": "label"}},
         ),
     }
     info = {name: {"file_name": f"{name}.json"} | form for name, (_, form) in sets.items()}
