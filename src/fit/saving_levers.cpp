@@ -253,6 +253,7 @@ Lever image_size(const Start& start) {
 
 std::vector<Lever> saving_levers(const Start& start) {
   const Job& job = start.job;
+  const std::optional<Unsloth>& unsloth = job.kernels.unsloth;
   std::vector<Lever> levers = {
       allocator(start),
       one_switch(start, job.parallel.ranks == 1 && job.parallel.as<Ddp>() != nullptr, "ddp",
@@ -273,6 +274,11 @@ std::vector<Lever> saving_levers(const Start& start) {
       micro_batch(start),
       checkpointing(start),
       one_switch(start, !job.applied.offload_activations, "offload_activations", "true"),
+      one_switch(start, unsloth && !unsloth->offloads && job.checkpointing != Checkpointing::Off,
+                 "use_unsloth_gc", "true"),
+      one_switch(start,
+                 unsloth && job.lora && !unsloth->host_embedding && !job.model.tied_embeddings,
+                 "offload_embedding", "true"),
       half_precision(start),
       one_switch(start, job.images.count > 0 && !job.frozen.tower, "freeze_vision_tower", "true",
                  DifferentTraining),

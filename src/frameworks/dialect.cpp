@@ -15,6 +15,7 @@ const Dialect& donut_dialect();
 const Dialect& llama_factory_dialect();
 const Dialect& swift_dialect();
 const Dialect& torchtune_dialect();
+const Dialect& unsloth_dialect();
 
 std::span<const Dialect* const> all_dialects() {
   // clang-format off
@@ -27,6 +28,7 @@ std::span<const Dialect* const> all_dialects() {
       &torchtune_dialect(),
       &donut_dialect(),
       &llama_factory_dialect(),
+      &unsloth_dialect(),
       &trainer_dialect(),
   };
   // clang-format on

@@ -88,6 +88,8 @@ std::optional<CatalogRow> find_mirrored(std::string_view id) {
   if (!is_among(publisher, kMirrors) || std::ranges::count(name, '/') != 1) return std::nullopt;
   const bool is_four_bit = name.ends_with(kFourBit);
   if (is_four_bit) name.resize(name.size() - kFourBit.size());
+  // Which layers a dynamic checkpoint leaves in 16 bits is settled in job/unsloth_checkpoints.cpp.
+  if (is_four_bit && name.ends_with("-unsloth")) name.erase(name.rfind('-'));
   std::optional<Listed> original = find_by_name(name);
   if (!original) return std::nullopt;
   json& config = original->row.at("config");

@@ -68,6 +68,7 @@ enum class LossCode : std::uint8_t {
   LlamaFactory,
   Swift,
   LlamaFactoryV1,
+  Unsloth,
 };
 
 // How SFT weighs each token's loss: DFT, EAFT, and ASFT with its reference.

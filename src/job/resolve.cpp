@@ -11,6 +11,7 @@
 #include "job/known_misses.h"
 #include "job/peft_rules.h"
 #include "job/resolve_swift.h"
+#include "job/resolve_unsloth.h"
 #include "job/stored_quantisation.h"
 #include "job/vllm.h"
 
@@ -88,6 +89,7 @@ Job resolve_job(const Settings& settings, ModelConfig model, Device device, std:
   job.objective.code = settings.loss_code;
   Defaults defaults(settings, job);
   for (const auto& rule : settings.for_model) rule(job.model, defaults.settings);
+  suggest_for_unsloth(defaults);
   adopt_stored_bitsandbytes(defaults);
   resolve_swift_model(defaults);
   resolve_framework(defaults);
@@ -96,6 +98,7 @@ Job resolve_job(const Settings& settings, ModelConfig model, Device device, std:
   resolve_data(defaults);
   resolve_method(defaults);
   resolve_objective(defaults);
+  resolve_unsloth(defaults);
   check_parallelism(defaults);
   job.alloc_conf = defaults.value<std::string>("alloc_conf");
   const bool has_engine = job.parallel.as<Replicated>() == nullptr;
@@ -117,6 +120,10 @@ Job resolve_job(const Settings& settings, ModelConfig model, Device device, std:
                   [](const Assumption& old) { return old.setting == "outside_memory"; });
     defaults.assume("outside_memory", format_bytes(job.device.outside.high),
                     "JAX takes only three quarters of a card");
+  }
+  if (job.kernels.unsloth) {
+    job.device.outside.typical += job.kernels.unsloth->unknown_weights.typical;
+    job.device.outside.high += job.kernels.unsloth->unknown_weights.high;
   }
   if (job.model.has_experts)
     job.assumptions.push_back({"routing", "even", "tokens spread evenly over the experts"});

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/dtype.h"
+#include "job/device.h"
 
 namespace dryfit {
 
@@ -110,7 +111,19 @@ struct LigerSwitches {
   bool cross_entropy = false;
 };
 
+// How Unsloth runs a model.
+struct Unsloth {
+  bool own_layers = false;  // its hand-written forward pass, and not Transformers'
+  bool compiles = false;    // each block, with torch.compile
+  bool offloads = false;    // a checkpoint's input waits on the host
+  bool host_embedding = false;
+  bool wide_residual = false;  // the types that overflow in fp16 keep their hidden states in fp32
+  std::vector<std::string> unquantised;  // the modules that it leaves in 16 bits
+  ByteRange unknown_weights;             // what a dynamic checkpoint may hold beyond the plan's
+};
+
 struct Kernels {
+  std::optional<Unsloth> unsloth;
   LigerSwitches liger;
   bool padding_free = false;           // a batch's texts are joined into one row
   bool activation_offloading = false;  // TRL's

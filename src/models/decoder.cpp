@@ -165,8 +165,10 @@ class Decoder final : public Backbone {
         traits_.mask_per_layer_type && job.transformers >= transformers_since::kBooleanMasks;
     Positions full;
     Positions sliding;
-    if (separate) full.mask = make_mask(job, embeddings, false);
-    if (any_sliding || !separate) sliding.mask = make_mask(job, embeddings, any_sliding);
+    if (!parts_.hooks.needs_no_masks) {
+      if (separate) full.mask = make_mask(job, embeddings, false);
+      if (any_sliding || !separate) sliding.mask = make_mask(job, embeddings, any_sliding);
+    }
     if (!separate) full.mask = sliding.mask;
     const auto tables = [&] {
       const Tensors made = rotary_->call({embeddings}, [&](const Tensors& inputs) {

@@ -44,6 +44,7 @@ class Conversion {
       : job_(job), embeddings_(modules.input_embeddings) {
     if (job.model.quantised && job.model.quantised->skipped)
       listed_ = &*job.model.quantised->skipped;
+    if (job.kernels.unsloth && !job.model.quantised) listed_ = &job.kernels.unsloth->unquantised;
     const auto last = std::find_if(all.rbegin(), all.rend(), [](const Parameter* parameter) {
       return parameter->kind != Parameter::Kind::Buffer;
     });

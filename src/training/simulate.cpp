@@ -9,6 +9,7 @@
 #include "training/losses.h"
 #include "training/optimizer_targets.h"
 #include "training/quantisation.h"
+#include "training/unsloth/unsloth.h"
 
 namespace dryfit {
 namespace {
@@ -31,6 +32,7 @@ void prepare(models::Model& model, training::BlockCount& blocks) {
   training::select_optimizer_targets(model);
   if (job.liger) training::apply_liger(model);
   training::apply_loss(model);
+  if (job.kernels.unsloth) training::apply_unsloth(model);
   training::apply_checkpointing(model, blocks);
 }
 
@@ -40,6 +42,14 @@ std::int64_t copies_loaded_on_host(const Job& job) {
   if (job.quantisation != Quantisation::None || (job.parallel.shards_weights() && fsdp == nullptr))
     return 0;
   return fsdp != nullptr && fsdp->loads_on_one_rank ? 1 : job.parallel.ranks_on_host;
+}
+
+// A pass that steps the optimizer is unlike the one before it. So is one whose loss adds to the
+// head's gradient in place.
+bool passes_differ(models::Model& model) {
+  const models::Module* head = model.parts.modules.head();
+  return model.parts.job.steps_in_backward ||
+         (model.parts.job.kernels.unsloth && head != nullptr && head->weight().trainable);
 }
 
 ParameterCount count(const std::vector<Parameter*>& parameters) {
@@ -69,9 +79,8 @@ SimulatedJob simulate(const Job& job, SimulationOptions options) {
     objective->set_up(
         [&]() -> training::Engine& { return *(engine = training::make_engine(model)); });
     const auto offloading = training::offload_activations(model);
-    // A pass that steps the optimizer is unlike the one before it.
     trained = training::train(
-        *objective, job.steps_in_backward ? training::Repeats::Simulated : options.repeats);
+        *objective, passes_differ(model) ? training::Repeats::Simulated : options.repeats);
     result.vllm = objective->vllm;
     result.paged_bytes = engine->paged_bytes();
     result.sdpa = model.parts.attention.choices;

@@ -56,6 +56,8 @@ std::unique_ptr<Objective> make_objective(models::Model& model) {
   if (method == Method::Sft) return std::make_unique<Supervised>(model);
   if (method == Method::Reward) return std::make_unique<PairwiseReward>(model);
   if (method == Method::Gkd) return make_gkd(model);
+  if (job.objective.code == LossCode::Unsloth && !generates(method))
+    return make_unsloth_preference(model);
   return generates(method) ? make_on_policy(model) : make_preference(model);
 }
 

@@ -50,5 +50,6 @@ std::unique_ptr<Objective> make_gkd(models::Model& model);
 std::unique_ptr<Objective> make_llama_factory(models::Model& model);
 std::unique_ptr<Objective> make_preference(models::Model& model);
 std::unique_ptr<Objective> make_on_policy(models::Model& model);
+std::unique_ptr<Objective> make_unsloth_preference(models::Model& model);
 
 }  // namespace dryfit::training

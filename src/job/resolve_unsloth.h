@@ -1,0 +1,14 @@
+#pragma once
+
+// Unsloth's choices that depend on the model and the card. Both do nothing without use_unsloth.
+
+#include "job/defaults.h"
+
+namespace dryfit {
+
+// Before every other stage.
+void suggest_for_unsloth(Defaults& defaults);
+// Once the method and the objective are known.
+void resolve_unsloth(Defaults& defaults);
+
+}  // namespace dryfit

@@ -1,0 +1,183 @@
+"""Unsloth's jobs: scripts with the calls that its notebooks make."""
+
+import json
+
+from conformance.jobs import catalog_config
+from frameworks.job import Framework, Job
+from programs.catalog import UNSLOTH
+
+SCRIPT = """\
+from unsloth import {loader}
+import torch
+from datasets import load_dataset
+from {package} import {trainer}, {config}
+
+model, tokenizer = {loader}.from_pretrained(
+{load})
+{adapt}{before}trainer = {trainer}(
+    model = model,
+    processing_class = tokenizer,
+    train_dataset = load_dataset("json", data_files = "rows.json", split = "train"),
+{given}    args = {config}(
+{train}    ),
+)
+trainer.train()
+"""
+TRAINERS = {
+    "sft": ("trl", "SFTTrainer", "SFTConfig"),
+    "dpo": ("trl", "DPOTrainer", "DPOConfig"),
+    "kto": ("trl", "KTOTrainer", "KTOConfig"),
+    "orpo": ("trl", "ORPOTrainer", "ORPOConfig"),
+    "grpo": ("trl", "GRPOTrainer", "GRPOConfig"),
+    "pretraining": ("unsloth", "UnslothTrainer", "UnslothTrainingArguments"),
+    "plain": ("transformers", "Trainer", "TrainingArguments"),
+}
+ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
+PROJECTIONS = [*ATTENTION, "gate_proj", "up_proj", "down_proj"]
+TRAIN = {
+    "output_dir": "out",
+    "per_device_train_batch_size": 2,
+    "gradient_accumulation_steps": 2,
+    "max_steps": 3,
+    "optim": "adamw_8bit",
+    "report_to": "none",
+}
+ROWS = 24
+
+
+class Code(str):
+    """Goes into the script as it is."""
+
+    __repr__ = str.__str__
+
+
+def keywords(values, depth):
+    return "".join(f"{'    ' * depth}{key} = {value!r},\n" for key, value in values.items())
+
+
+def job_of(name, model, gpu, length=2048, *, load=(), lora=(), train=(), **more):
+    """`lora` is None for no adapters. Every text is as long as the limit."""
+    method, loader = more.get("method", "sft"), more.get("loader", "FastLanguageModel")
+    package, trainer, config = TRAINERS[method]
+    load = {"model_name": "model", "max_seq_length": length, **dict(load)}
+    adapt = ""
+    if lora is not None:
+        lora = keywords({"r": 16, **dict(lora)}, 1)
+        adapt = f"model = {loader}.get_peft_model(\n    model,\n{lora})\n"
+    script = SCRIPT.format(
+        loader=loader,
+        package=package,
+        trainer=trainer,
+        config=config,
+        load=keywords(load, 1),
+        adapt=adapt,
+        before=more.get("before", ""),
+        given=keywords(more.get("given", {}), 1),
+        train=keywords(TRAIN | dict(train), 2),
+    )
+    model = catalog_config(model, more.get("layers", 2)) | more.get("config", {})
+    data = {"method": method, "length": length}
+    facts = more.get("facts", "--fixed_length")
+    return Job(name, gpu, model, "python train.py", {"train.py": script}, facts, data)
+
+
+LLAMA, SMALL_LLAMA = "meta-llama/Llama-3.1-8B", "meta-llama/Llama-3.2-1B"
+MISTRAL, QWEN2, QWEN3 = "mistralai/Mistral-7B-v0.3", "Qwen/Qwen2.5-7B", "Qwen/Qwen3-4B"
+WHOLE = {"load_in_4bit": False}
+ROWS_OF_DATA = 'load_dataset("json", data_files = "rows.json", split = "train")'
+DYNAMIC = {
+    "quant_method": "bitsandbytes",
+    "load_in_4bit": True,
+    "bnb_4bit_quant_type": "nf4",
+    "bnb_4bit_use_double_quant": True,
+    "bnb_4bit_compute_dtype": "bfloat16",
+    "llm_int8_skip_modules": ["lm_head", "model.layers.1.mlp"],
+}
+REWARD = {"reward_funcs": Code("[lambda completions, **_: [0.0] * len(completions)]")}
+
+
+def jobs():
+    unchecked = {"use_gradient_checkpointing": False}
+    on_card, text_only = {"use_gradient_checkpointing": True}, {"finetune_vision_layers": False}
+    return [
+        job_of("llama-qlora", LLAMA, "t4", layers=3),
+        job_of("qwen3-long", QWEN3, "a100-40gb", 8192, load=WHOLE, layers=3),
+        job_of("gemma3", "google/gemma-3-1b-it", "l4", loader="FastModel"),
+        job_of("mistral-dpo", MISTRAL, "t4", 1024, method="dpo", train={"max_length": 1024}),
+        job_of(
+            "qwen2-grpo",
+            "Qwen/Qwen2.5-1.5B",
+            "l4",
+            1024,
+            method="grpo",
+            given=REWARD,
+            train={"num_generations": 4, "max_completion_length": 768},
+        ),
+        job_of(
+            "mistral-pretraining",
+            MISTRAL,
+            "t4",
+            method="pretraining",
+            lora={"r": 128, "target_modules": [*PROJECTIONS, "embed_tokens", "lm_head"]},
+            train={"embedding_learning_rate": 5e-6},
+        ),
+        job_of("qwen2-dropout", QWEN2, "rtx4090", 4096, lora={"lora_dropout": 0.05, **unchecked}),
+        job_of("llama-full", SMALL_LLAMA, "a100-40gb", load={"full_finetuning": True}, lora=None),
+        job_of("gemma2", "google/gemma-2-2b", "t4"),
+        job_of("llama-orpo", LLAMA, "l4", 1024, method="orpo", train={"max_length": 1024}),
+        job_of("qwen2-biases", "Qwen/Qwen2.5-14B", "t4", 1024),
+        job_of("gemma", "google/gemma-2b", "l4", load=WHOLE),
+        job_of("llama-attention", SMALL_LLAMA, "rtx3090", lora={"target_modules": ATTENTION[::2]}),
+        job_of("qwen3-packed", "Qwen/Qwen3-0.6B", "h100", 4096, train={"packing": True}),
+        job_of("qwen3-stored", "Qwen/Qwen3-14B", "t4", config={"quantization_config": DYNAMIC}),
+        job_of("llama-on-card", LLAMA, "a100-80gb", 4096, lora=on_card, layers=4),
+        job_of("llama-short", "meta-llama/Llama-3.2-3B", "t4", 256, train={"optim": "adamw_torch"}),
+        job_of(
+            "mistral-window",
+            "mistralai/Mistral-7B-v0.1",
+            "rtx4090",
+            6144,
+            load=WHOLE,
+            lora={"lora_dropout": 0.1},
+            train={"per_device_train_batch_size": 1},
+        ),
+        job_of(
+            "llama-tied-ends",
+            SMALL_LLAMA,
+            "l4",
+            lora={"modules_to_save": ["embed_tokens", "lm_head"]},
+        ),
+        job_of(
+            "qwen2-evaluation",
+            "Qwen/Qwen2.5-3B",
+            "a100-40gb",
+            1024,
+            load={"dtype": Code("torch.float16"), "offload_embedding": True},
+            given={"eval_dataset": Code(ROWS_OF_DATA)},
+            train={"eval_strategy": "steps", "eval_steps": 2, "per_device_eval_batch_size": 8},
+        ),
+        job_of("llama-host-embedding", LLAMA, "rtx5090", load={"offload_embedding": True}),
+        job_of("llama-trainer", SMALL_LLAMA, "t4", method="plain", train={"fp16": True}),
+        job_of("qwen3-kto", QWEN3, "a100-40gb", 1024, method="kto", train={"max_length": 1024}),
+        job_of("gemma3-fp16", "google/gemma-3-4b-it", "t4", loader="FastModel", lora=text_only),
+    ]
+
+
+def words(count):
+    return "word" + " word" * (count - 1)
+
+
+def write_data(job, folder):
+    length = job.data["length"]
+    prompt, answer = words(length // 4), " " + words(length)
+    row = {
+        "dpo": {"prompt": prompt, "chosen": answer, "rejected": answer + " word"},
+        "orpo": {"prompt": prompt, "chosen": answer, "rejected": answer + " word"},
+        "kto": {"prompt": prompt, "completion": answer, "label": True},
+        "grpo": {"prompt": prompt},
+        "plain": {"input_ids": [5] * length, "labels": [5] * length},
+    }.get(job.data["method"], {"text": words(length + 8)})
+    (folder / "rows.json").write_text(json.dumps([row] * ROWS))
+
+
+FRAMEWORK = Framework(UNSLOTH, jobs, lambda _: [], "unslothai+notebooks", write_data, "", None)
