@@ -8,6 +8,7 @@
 #include "core/secrets.h"
 #include "core/text.h"
 #include "fit/python_lines.h"
+#include "fit/script_edits.h"
 #include "fit/sharding_levers.h"
 #include "fit/text_edits.h"
 #include "program/program.h"
@@ -51,13 +52,15 @@ std::string hybrid_packages(const ModelConfig& model) {
 
 // The settings in which a script's other jobs differ from this one, as in a sweep.
 Names swept_settings(const Trials& trials) {
-  const std::vector<JobSources> launches = trials.sources().each_launch();
-  if (launches.size() == 1) return {};
+  // Each trainer of a Python script has arguments of its own.
+  if (const auto* launch = trials.sources().launch();
+      launch == nullptr || launch->commands.size() == 1)
+    return {};
   const auto text_in = [](const Settings& settings, const Setting& setting) {
     return settings.has(setting) ? settings.find(setting)->text : "";
   };
   Names swept;
-  for (const JobSources& launch : launches) {
+  for (const JobSources& launch : trials.sources().each_launch()) {
     try {
       const Settings other = launch.read();
       for (const Setting& setting : all_settings()) {
@@ -75,12 +78,30 @@ Names swept_settings(const Trials& trials) {
   return swept;
 }
 
+// A notebook is JSON, so its diff would mean nothing to a reader. Each cell gets one.
+PatchedFile patched_script(const script::Source& before, const script::Source& after) {
+  PatchedFile file = {before.path, before.text, after.text, false, true};
+  const auto code_of = [](const script::Source& source, std::size_t cell) {
+    const bool is_last = cell + 1 == source.cells.size();
+    return masked(source.at(
+        {source.cells[cell].begin, is_last ? source.text.size() : source.cells[cell + 1].begin}));
+  };
+  for (std::size_t i = 0; i < before.cells.size(); ++i) {
+    if (code_of(before, i) == code_of(after, i)) continue;
+    file.cell_edits += unified_diff(fmt::format("{}, cell {}", before.path, before.cells[i].number),
+                                    code_of(before, i), code_of(after, i));
+  }
+  return file;
+}
+
 }  // namespace
 
 std::string Spelled::diffs() const {
   std::string all;
   for (const PatchedFile& file : files) {
-    if (!file.is_launch) all += unified_diff(file.path, masked(file.before), masked(file.after));
+    all += file.cell_edits;
+    if (!file.is_launch && file.cell_edits.empty())
+      all += unified_diff(file.path, masked(file.before), masked(file.after));
   }
   return all;
 }
@@ -134,16 +155,21 @@ Names Speller::paths() const {
 
 // A setting that several files hold changes in all of them. `is_said` is whether one of those is
 // where it belongs.
-std::vector<Speller::Edit> Speller::edits_for(const Change& change, bool& is_said) const {
+std::vector<Speller::Edit> Speller::edits_for(const Change& change, const Job& job,
+                                              bool& is_said) const {
   using enum Dialect::Role;
   const bool accelerate_shards = has(Accelerate) && job_.parallel.as<Fsdp>() != nullptr;
   std::vector<Edit> edits;
   is_said = false;
   for (const JobSources::Recipe& recipe : recipes_) {
-    if (recipe.python) continue;
     if (recipe.is(Accelerate) ? is_of_zero(change) && has(DeepSpeed)
                               : is_of_fsdp(change) && accelerate_shards)
       continue;
+    if (recipe.python) {
+      add_script_edits(recipe, recipe.dialect->assignments_for(change, recipe.document, job), edits,
+                       is_said);
+      continue;
+    }
     for (const Assignment& assignment :
          recipe.dialect->assignments_for(change, recipe.document, job_)) {
       const bool only_if_there = assignment.when == Assignment::When::IfThere;
@@ -157,6 +183,24 @@ std::vector<Speller::Edit> Speller::edits_for(const Change& change, bool& is_sai
     }
   }
   return edits;
+}
+
+// What the script takes from a flag is changed on the line.
+void Speller::add_script_edits(const JobSources::Recipe& script, const Assignments& assignments,
+                               std::vector<Edit>& edits, bool& is_said) const {
+  std::vector<Edit> found;
+  Assignments in_code;
+  for (const Assignment& assignment : assignments) {
+    if (assignment.when == Assignment::When::IfThere && !script.document.has(assignment.key))
+      continue;
+    const auto flag =
+        launch_ != nullptr ? flag_for_key(*script.python, assignment.key) : std::nullopt;
+    found.push_back(flag ? Edit{nullptr, {*flag, assignment.value}} : Edit{&script, assignment});
+    if (!flag) in_code.push_back(assignment);
+  }
+  if (found.empty() || !edit_script(*script.python, in_code)) return;
+  edits.insert(edits.end(), found.begin(), found.end());
+  is_said = true;
 }
 
 bool Speller::is_swept(const Change& change) const {
@@ -184,7 +228,7 @@ Place Speller::place_of(const Change& change) const {
   if (change.setting == "alloc_conf") return launch_ != nullptr ? Place::File : Place::Environment;
   if (replaces_deepspeed_config(change)) return place_of({"deepspeed", "", "{}"});
   bool is_said = false;
-  edits_for(change, is_said);
+  edits_for(change, job_, is_said);
   if (is_said) return Place::File;
   if (has(Dialect::Role::Accelerate) &&
       (is_of_zero(change) || (is_of_fsdp(change) && job_.parallel.as<Fsdp>() != nullptr)))
@@ -234,6 +278,7 @@ Spelled Speller::spell(const Changes& changes, const Changes& also) const {
   Spelled spelled;
   Changes in_code;
   Changes of_zero;
+  std::map<const PythonJob*, Assignments> in_scripts;
   Changes all = with_new_deepspeed_config(changes);
   all.insert(all.end(), also.begin(), also.end());
   // One lever may quantise the weights, and another shard them.
@@ -248,7 +293,13 @@ Spelled Speller::spell(const Changes& changes, const Changes& also) const {
       continue;
     }
     bool is_said = false;
-    for (const Edit& edit : edits_for(change, is_said)) make(edit, spelled);
+    for (const Edit& edit : edits_for(change, job, is_said)) {
+      if (edit.file != nullptr && edit.file->python) {
+        in_scripts[edit.file->python.get()].push_back(edit.assignment);
+      } else {
+        make(edit, spelled);
+      }
+    }
     if (place_of(change) == Place::Code && std::ranges::count(also, change) == 0)
       (is_of_zero(change) ? of_zero : in_code).push_back(change);
     if (change.setting == "hybrid_kernels")
@@ -264,6 +315,11 @@ Spelled Speller::spell(const Changes& changes, const Changes& also) const {
     } else {
       spelled.shell.push_back(fmt::format("export {}={}", name, join_for_shell({change.to})));
     }
+  }
+  for (const auto& [script, assignments] : in_scripts) {
+    if (const auto after = edit_script(*script, assignments);
+        after && after->text != script->source().text)
+      spelled.files.push_back(patched_script(script->source(), *after));
   }
   spelled.python = python_lines(in_code, job);
   if (!of_zero.empty())

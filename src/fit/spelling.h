@@ -14,6 +14,8 @@ struct PatchedFile {
   std::string before;
   std::string after;
   bool is_launch = false;
+  bool is_python = false;
+  std::string cell_edits;  // of a notebook, whose texts above are its code alone
 };
 
 struct Spelled {
@@ -43,7 +45,9 @@ class Speller {
 
   bool has(Dialect::Role role) const;
   bool is_implied(const JobSources::Recipe& recipe) const;
-  std::vector<Edit> edits_for(const Change& change, bool& is_said) const;
+  std::vector<Edit> edits_for(const Change& change, const Job& job, bool& is_said) const;
+  void add_script_edits(const JobSources::Recipe& script, const Assignments& assignments,
+                        std::vector<Edit>& edits, bool& is_said) const;
   bool is_swept(const Change& change) const;
   std::string whole_deepspeed_config() const;
   bool replaces_deepspeed_config(const Change& change) const;

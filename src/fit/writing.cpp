@@ -36,7 +36,7 @@ void refuse_original(const fs::path& path, const Names& originals) {
 }
 
 bool is_deepspeed(const PatchedFile& file) {
-  return !file.is_launch &&
+  return !file.is_launch && !file.is_python &&
          recognise(Document::parse(file.before, {}), file.path).role == Dialect::Role::DeepSpeed;
 }
 
@@ -71,6 +71,12 @@ Names write_fix(const FitResult& result, const Speller& speller, const WriteRequ
   if (fixes.empty()) return {"Nothing was written, since there is no fix to make."};
   const Fix& fix = choose(fixes, number);
   const std::string which = fmt::format("Fix {}", &fix - fixes.data() + 1);
+  if (std::ranges::any_of(fix.spelled.files,
+                          [](const auto& file) { return !file.cell_edits.empty(); })) {
+    save_file(path, fix.spelled.text(), "--write");
+    return {fmt::format("{} is for a notebook. What to edit in its cells is in {}.", which,
+                        printable(path))};
+  }
   if (fix.spelled.files.empty()) {
     if (fix.spelled.text().empty()) return {which + " changes no file, so nothing was written."};
     save_file(path, fix.spelled.text(), "--write");

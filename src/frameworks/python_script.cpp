@@ -34,7 +34,7 @@ constexpr std::string_view kQuietInScripts =
     "from_pretrained.id2label* from_pretrained.label2id* from_pretrained.problem_type "
     "from_pretrained.device from_pretrained.model_card_data from_pretrained.prompts* "
     "from_pretrained.tokenizer_kwargs.* from_pretrained.processor_kwargs.* *_token_id "
-    "from_pretrained.model_kwargs.quantization_config from_pretrained.return_dict "
+    "*.quantization_config from_pretrained.return_dict "
     "autoconfig.finetuning_task autoconfig.id2label* autoconfig.label2id* "
     "autoconfig.trust_remote_code autoconfig.pretraining_tp "
     "bitsandbytesconfig.bnb_4bit_quant_type bitsandbytesconfig.llm_int8_threshold "
@@ -46,34 +46,6 @@ constexpr std::string_view kQuietInScripts =
     "trainer.evaluator trainer.loss train_dataset.columns loss.class loss.scale "
     "loss.similarity_fct loss.show_progress_bar data_collator.* tokenizer.* target_tokenizer.* "
     "batch_sampler multi_dataset_batch_sampler prompts*";
-
-const KeyRows& rows_of_calls() {
-  using enum KeyRow::Use;
-  // clang-format off
-  static const KeyRows kRows = {
-    {"trust_remote_code", "from_pretrained.trust_remote_code"},
-    {"dtype", "from_pretrained.dtype from_pretrained.torch_dtype from_pretrained.model_kwargs.dtype from_pretrained.model_kwargs.torch_dtype"},
-    {"attn_implementation", "from_pretrained.attn_implementation from_pretrained._attn_implementation from_pretrained.model_kwargs.attn_implementation"},
-    {"num_labels", "from_pretrained.num_labels autoconfig.num_labels"},
-    {"load_in_4bit", "bitsandbytesconfig.load_in_4bit from_pretrained.load_in_4bit"},
-    {"load_in_8bit", "bitsandbytesconfig.load_in_8bit from_pretrained.load_in_8bit"},
-    {"use_bnb_nested_quant", "bitsandbytesconfig.bnb_4bit_use_double_quant"},
-    {"bnb_4bit_quant_storage", "bitsandbytesconfig.bnb_4bit_quant_storage"},
-    {"lora_r", "loraconfig.r get_peft_model.r"},
-    {"lora_target_modules", "loraconfig.target_modules get_peft_model.target_modules"},
-    {"lora_target_parameters", "loraconfig.target_parameters get_peft_model.target_parameters"},
-    {"lora_exclude_modules", "loraconfig.exclude_modules"},
-    {"lora_dropout", "loraconfig.lora_dropout get_peft_model.lora_dropout"},
-    {"lora_modules_to_save", "loraconfig.modules_to_save get_peft_model.modules_to_save"},
-    {"use_dora", "loraconfig.use_dora get_peft_model.use_dora"},
-    {"mini_batch_size", "loss.mini_batch_size"},
-    {"checkpoint_blocks", "apply.checkpoint_blocks"},
-    {"offload_activations", "apply.offload_activations"},
-    {"chunked_loss", "apply.chunked_loss"},
-  };
-  // clang-format on
-  return kRows;
-}
 
 std::string text_at(const Document& document, std::string_view name) {
   const Document::Key* key = document.find(name);
@@ -263,6 +235,11 @@ void read_plain_script(Reader& reader) {
   const std::string loader = text_at(document, "from_pretrained.class");
   const auto compute = document.take("bitsandbytesconfig.bnb_4bit_compute_dtype");
   if (compute) document.keys["bnb_4bit_compute_dtype"] = *compute;
+  // The default is fp32.
+  if (const Document::Key* config = document.find("bitsandbytesconfig.class");
+      config != nullptr && !compute)
+    document.keys["bnb_4bit_compute_dtype"] = {
+        "float32", {config->origin.kind, config->origin.place, "bnb_4bit_compute_dtype"}};
   if (loader.ends_with("ForImageTextToText") || loader.ends_with("ForVision2Seq"))
     settings.suggest("images", "1", "the model is loaded to read them");
   read_python_script(reader);
@@ -288,7 +265,11 @@ void read_python_script(Reader& reader) {
   document.override_with(document.extract(kOfTheConfig, "trainer."));
   if (const auto flash = reader.take_if_on("from_pretrained.use_flash_attention_2"))
     reader.set("attn_implementation", "flash_attention_2", *flash);
-  reader.copy(rows_of_calls());
+  // The script sets it after the shell has.
+  if (document.has_any("env.pytorch_cuda_alloc_conf env.pytorch_alloc_conf") &&
+      !reader.settings.is_flag("alloc_conf"))
+    reader.settings.erase("alloc_conf");
+  reader.copy(python_call_keys());
   read_adapter(reader);
   read_checkpointing(reader);
   read_length(reader);
@@ -309,9 +290,31 @@ void read_python_script(Reader& reader) {
   document.override_with(std::move(rest));
 }
 
-Assignments write_python_script(const Change& change, const Document& document, const Job& job) {
-  if (Assignments all = rewrite_change(rows_of_calls(), change, document); !all.empty()) return all;
-  return trainer_dialect().write(change, document, job);
+const KeyRows& python_call_keys() {
+  // clang-format off
+  static const KeyRows kRows = {
+    {"trust_remote_code", "from_pretrained.trust_remote_code"},
+    {"dtype", "from_pretrained.dtype from_pretrained.torch_dtype from_pretrained.model_kwargs.dtype from_pretrained.model_kwargs.torch_dtype"},
+    {"attn_implementation", "from_pretrained.attn_implementation from_pretrained._attn_implementation from_pretrained.model_kwargs.attn_implementation"},
+    {"num_labels", "from_pretrained.num_labels autoconfig.num_labels"},
+    {"load_in_4bit", "bitsandbytesconfig.load_in_4bit from_pretrained.load_in_4bit"},
+    {"load_in_8bit", "bitsandbytesconfig.load_in_8bit from_pretrained.load_in_8bit"},
+    {"use_bnb_nested_quant", "bitsandbytesconfig.bnb_4bit_use_double_quant"},
+    {"bnb_4bit_quant_storage", "bitsandbytesconfig.bnb_4bit_quant_storage"},
+    {"lora_r", "loraconfig.r get_peft_model.r"},
+    {"lora_target_modules", "loraconfig.target_modules get_peft_model.target_modules"},
+    {"lora_target_parameters", "loraconfig.target_parameters get_peft_model.target_parameters"},
+    {"lora_exclude_modules", "loraconfig.exclude_modules"},
+    {"lora_dropout", "loraconfig.lora_dropout get_peft_model.lora_dropout"},
+    {"lora_modules_to_save", "loraconfig.modules_to_save get_peft_model.modules_to_save"},
+    {"use_dora", "loraconfig.use_dora get_peft_model.use_dora"},
+    {"mini_batch_size", "loss.mini_batch_size"},
+    {"checkpoint_blocks", "apply.checkpoint_blocks"},
+    {"offload_activations", "apply.offload_activations"},
+    {"chunked_loss", "apply.chunked_loss"},
+  };
+  // clang-format on
+  return kRows;
 }
 
 const Dialect& python_dialect() {

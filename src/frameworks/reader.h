@@ -98,7 +98,11 @@ const Dialect& python_dialect();
 // All that is common to scripts, the Trainer's arguments included. It leaves the keys that it does
 // not know under from_pretrained., get_peft_model., autoconfig. and trainer.
 void read_python_script(Reader& reader);
+const KeyRows& python_call_keys();
+// python_script_fixes.cpp
 Assignments write_python_script(const Change& change, const Document& document, const Job& job);
+// That of the keys which reach from_pretrained.
+std::string loading_prefix(const Document& document);
 
 // peft.cpp
 const Dialect& peft_dialect();

@@ -42,10 +42,12 @@ Object* Evaluator::call_builtin(const std::string& name, const Arguments& argume
   Object* first = arguments.get(0);
   if (is_among(name, "print display repr type id")) return unknown();
   if (is_among(name, "exit quit sys.exit")) {
-    if (!journals_.empty()) stop();
+    if (undecided_ > 0) stop();
     return none();
   }
-  if (name == "exec" && arguments.items.size() == 1) {  // it may set any variable
+  if (name == "exec") {
+    if (arguments.items.size() > 1) return none();
+    // Without a scope of its own, it may set any variable.
     for (Field& field : changed(frame_->scope).fields) {
       if (field.value->is_constant()) field.value = unknown();
     }

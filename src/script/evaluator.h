@@ -55,6 +55,11 @@ class Evaluator {
     bool is_open;
   };
   using States = std::map<std::size_t, State>;  // by serial
+  struct Outcome {
+    Exits exits;
+    States states;
+    std::size_t branch;
+  };
   // The states before a branch, of the older objects that it has changed.
   struct Journal {
     std::size_t first_new;
@@ -90,7 +95,8 @@ class Evaluator {
   Object& changed(Object* object);
   void forget(Object* object);
   Object* either(Object* one, Object* other);
-  std::pair<Exits, States> try_out(const Action& action);
+  Outcome try_out(const Action& action);
+  Exits join(const Outcome& one, const Outcome& other);
   State merged(const State& one, const State& other, bool is_scope);
   Exits branch(const Action& one, const Action& other);
   Exits maybe(const Action& action);
@@ -190,6 +196,7 @@ class Evaluator {
   std::size_t work_ = 0;
   int depth_ = 0;
   std::size_t rounds_ = 1;  // of all the loops that are being unrolled
+  int undecided_ = 0;       // tests around the statement at hand
   bool has_stopped_ = false;
   std::map<std::string, Object*> modules_;
   std::map<std::tuple<Kind, const Object*, std::string>, Object*> terms_;

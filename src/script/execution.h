@@ -30,6 +30,7 @@ struct Surroundings {
   std::vector<Word> arguments;  // after the script's name
   std::vector<Flag> flags;
   std::optional<int> capability;  // of the card: 86 for 8.6
+  std::int64_t memory = 0;        // of that card
   std::optional<std::int64_t> devices;
   // Absent where the variable is not set.
   std::function<std::optional<Word>(const std::string& name)> variable;

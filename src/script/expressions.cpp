@@ -128,7 +128,7 @@ Object* Evaluator::attribute(Object* object, const std::string& name) {
   if (object->is(Kind::Unknown)) {
     Object* any = nullptr;
     for (Object* option : object->items) any = either(any, attribute(option, name));
-    return any != nullptr ? any : unknown();
+    return any != nullptr ? any : make(Kind::Attribute, name, object);
   }
   if (Object* own = object->is(Kind::Class) ? nullptr : value_of(object->fields, name)) return own;
   if (object->is_term()) {

@@ -140,7 +140,11 @@ Object* Evaluator::ask_hardware(const std::string& dotted, const Arguments& argu
     Object* minor = number(*capability % 10);
     return dotted.ends_with("capability")
                ? list({major, minor})
-               : record(Kind::Instance, {{"major", major}, {"minor", minor}}, true);
+               : record(Kind::Instance,
+                        {{"major", major},
+                         {"minor", minor},
+                         {"total_memory", number(static_cast<double>(surroundings_.memory))}},
+                        true);
   }
   const bool is_native = *capability >= kAmpere;
   if (dotted.ends_with("is_bfloat16_supported") || dotted.ends_with("is_bf16_supported")) {

@@ -10,8 +10,7 @@
 namespace dryfit::script {
 namespace {
 
-// The longest of Unsloth's notebooks takes a twentieth of this.
-constexpr std::size_t kMostWork = 1'000'000;
+constexpr std::size_t kMostWork = 400'000;
 constexpr int kDeepestRecursion = 600;
 constexpr std::size_t kMostOptions = 8;
 
@@ -126,7 +125,7 @@ Object* Evaluator::either(Object* one, Object* other) {
 }
 
 // Runs the action in a branch of its own, and undoes it. Returns what it had made of the objects.
-std::pair<Evaluator::Exits, Evaluator::States> Evaluator::try_out(const Action& action) {
+Evaluator::Outcome Evaluator::try_out(const Action& action) {
   execution_.branches.push_back({branch_});
   const std::size_t outer = std::exchange(branch_, execution_.branches.size() - 1);
   journals_.push_back({execution_.objects.size()});
@@ -134,14 +133,14 @@ std::pair<Evaluator::Exits, Evaluator::States> Evaluator::try_out(const Action& 
   if (std::exchange(has_stopped_, false)) exits = 0;
   States states = std::move(journals_.back().before);
   journals_.pop_back();
-  branch_ = outer;
+  const std::size_t own = std::exchange(branch_, outer);
   for (auto& [serial, state] : states) {
     Object& object = execution_.objects[serial];
     std::swap(object.items, state.items);
     std::swap(object.fields, state.fields);
     std::swap(object.is_open, state.is_open);
   }
-  return {exits, std::move(states)};
+  return {exits, std::move(states), own};
 }
 
 // A variable that only one way binds cannot be read after the other, so it keeps its value.
@@ -169,12 +168,20 @@ Evaluator::State Evaluator::merged(const State& one, const State& other, bool is
 }
 
 Evaluator::Exits Evaluator::branch(const Action& one, const Action& other) {
-  const std::size_t first = execution_.branches.size();
-  const auto [exits, states] = try_out(one);
-  const std::size_t second = execution_.branches.size();
-  const auto [other_exits, other_states] = try_out(other);
-  execution_.branches[first].is_taken = other_exits == 0;
-  execution_.branches[second].is_taken = exits == 0;
+  ++undecided_;
+  const Outcome first = try_out(one);
+  const Outcome second = try_out(other);
+  --undecided_;
+  return join(first, second);
+}
+
+Evaluator::Exits Evaluator::join(const Outcome& one, const Outcome& other) {
+  const Exits exits = one.exits;
+  const Exits other_exits = other.exits;
+  const States& states = one.states;
+  const States& other_states = other.states;
+  execution_.branches[one.branch].is_taken |= other_exits == 0;
+  execution_.branches[other.branch].is_taken |= exits == 0;
 
   States touched = states;
   touched.insert(other_states.begin(), other_states.end());

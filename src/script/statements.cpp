@@ -93,7 +93,7 @@ Evaluator::Exits Evaluator::statement(const Node& node) {
       return match_cases(evaluate(node[0]), std::span(node.children).subspan(1));
     // The script is taken to work, so a check that seems to fail for sure was misjudged.
     case Syntax::Raise:
-      return journals_.empty() ? kNext : 0;
+      return undecided_ == 0 ? kNext : 0;
     case Syntax::Import:
     case Syntax::ImportFrom:
       import(node);
@@ -154,22 +154,29 @@ Evaluator::Exits Evaluator::loop(const Node& target, Object* iterable, const Act
   return (all & (kReturn | kBreak)) | (goes_on ? kNext : 0);
 }
 
-// The body is taken to succeed, and each handler perhaps to run after it.
+// The body's steps are taken to succeed. Its variables may be as any handler leaves them.
 Evaluator::Exits Evaluator::try_statement(const Node& node) {
-  const Exits body = block(node[0].children);
-  Exits exits = body == kNext ? block(node[2].children) : body;
-  for (const Node& handler : node[1].children) {
-    if (has_stopped_) break;
-    const Exits handled = branch(
-        [&] {
-          if (!handler.text.empty()) bind(handler.text, unknown());
-          return block(handler[1].children);
-        },
-        [&] { return exits; });
-    // One that gives up leaves nothing to plan.
-    if ((handled & kNext) != (exits & kNext)) exits = handled;
-  }
-  const Exits last = has_stopped_ ? 0 : block(node[3].children);
+  const Outcome body = try_out([&] {
+    const Exits exits = block(node[0].children);
+    return exits == kNext ? block(node[2].children) : exits;
+  });
+  execution_.branches[body.branch].is_taken = true;
+  ++undecided_;
+  const Outcome handled = try_out([&] {
+    join({kNext, body.states, body.branch}, {kNext, {}, body.branch});  // it may fail anywhere
+    Outcome any = {0, {}, body.branch};
+    for (const Node& handler : node[1].children) {
+      const Outcome own = try_out([&] {
+        if (!handler.text.empty()) bind(handler.text, unknown());
+        return block(handler[1].children);
+      });
+      any = try_out([&] { return join(any, own); });
+    }
+    return join(any, {0, {}, body.branch});
+  });
+  --undecided_;
+  const Exits exits = join(body, handled);
+  const Exits last = block(node[3].children);
   return last == kNext ? exits : last;
 }
 

@@ -94,7 +94,7 @@ class JobFinder {
     const bool has_second =
         is_among(name, "DPOTrainer KTOTrainer GKDTrainer GRPOTrainer RLOOTrainer");
     keys_.add_call("trainer.", trainer,
-                   has_second ? "- - -" : "- - data_collator train_dataset eval_dataset",
+                   has_second ? "- - - - -" : "- - data_collator train_dataset eval_dataset",
                    "model args peft_config ref_model teacher_model reward_funcs callbacks");
     keys_.add_text("trainer.package", package_of(trainer), trainer.site);
     if (given_model_ != nullptr && model_.loader() == nullptr)
@@ -103,9 +103,12 @@ class JobFinder {
     if (config_ != nullptr && config_->is(Object::Kind::Call) &&
         (last_name(*config_).ends_with("Config") || last_name(*config_).ends_with("Arguments"))) {
       keys_.add_call("", *config_, "output_dir");
+      model_.add_quantisation(*config_);
+      read_shared_length();
     } else if (config_ != nullptr && !config_->is(Object::Kind::None)) {
       keys_.doubt("args", trainer.site, "the trainer's arguments cannot be known from the text");
     }
+    model_.add_quantisation(trainer);
     model_.add_adapter(value_of(trainer.keywords, "peft_config"), trainer.site);
     const std::size_t second = has_second ? 1 : trainer.items.size();
     if (name.starts_with("GRPO") || name.starts_with("RLOO")) {
@@ -130,6 +133,29 @@ class JobFinder {
     const script::Field* keyword = find_field(trainer_->keywords, name);
     keys_.add(key, keyword != nullptr ? *keyword : script::Field{name, trainer_->items[position]},
               trainer_->site);
+  }
+
+  // Where the completion gets what an unknown prompt leaves of a known length, the longest
+  // completion needs most: it has the same tokens, and logits for more of them.
+  void read_shared_length() {
+    const script::Field* prompt = find_field(config_->keywords, "max_prompt_length");
+    const Object* rest = value_of(config_->keywords, "max_completion_length");
+    if (prompt == nullptr || rest == nullptr || !rest->is(Object::Kind::Unknown) ||
+        rest->text != "-")
+      return;
+    const Object& whole = *rest->keywords[0].value;
+    const Object& taken = *rest->keywords[1].value;
+    if (!whole.is(Object::Kind::Int) || whole.number < 4 || !taken.site || !prompt->value->site ||
+        taken.site.text() != prompt->value->site.text())
+      return;
+    const auto length = static_cast<std::int64_t>(whole.number);
+    keys_.add_text("max_prompt_length", "2", prompt->site);
+    keys_.add_text("max_completion_length", std::to_string(length - 2), prompt->site);
+    keys_.note(prompt->site,
+               fmt::format("the data decide how a prompt and its completion share {} tokens. The "
+                           "longest completion is planned",
+                           length),
+               Code::UpperBound);
   }
 
   // Of a data set that is written out.

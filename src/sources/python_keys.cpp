@@ -12,6 +12,12 @@ namespace {
 using script::Object;
 using script::Site;
 
+// With a capital, and not all capitals as a constant's name is.
+bool is_class_name(const std::string& name) {
+  const auto is_lower = [](char c) { return c >= 'a' && c <= 'z'; };
+  return !name.empty() && name[0] >= 'A' && name[0] <= 'Z' && std::ranges::any_of(name, is_lower);
+}
+
 // Absent where it is not known. A function or a class's instance is given by its name.
 std::optional<std::string> text_of_value(const Object& value, bool is_item = false) {
   using enum Object::Kind;
@@ -33,9 +39,10 @@ std::optional<std::string> text_of_value(const Object& value, bool is_item = fal
   if (dotted == "torch.half") return "float16";
   if (dotted == "torch.float") return "float32";
   if (dotted == "torch." + name) return name;
+  if (is_class_name(name) && !dotted.empty()) return name;
   // An instance, or a member of an enumeration.
   const bool is_named = value.is(Call)
-                            ? name.substr(0, 1) != to_lower(name.substr(0, 1))
+                            ? is_class_name(name)
                             : is_among(last_name(value.is(Attribute) ? *value.parent : value),
                                        "TaskType OptimizerNames IntervalStrategy "
                                        "BatchSamplers MultiDatasetBatchSamplers");
@@ -131,10 +138,10 @@ void PythonKeys::doubt(std::string_view key, Site site, std::string_view why) {
   if (std::ranges::none_of(job_.diagnostics, is_same)) job_.diagnostics.push_back(doubt);
 }
 
-void PythonKeys::note(Site site, std::string_view what) {
-  if (std::ranges::count(job_.diagnostics, Severity::Note, &Diagnostic::severity) == 0) {
+void PythonKeys::note(Site site, std::string_view what, Code code) {
+  if (std::ranges::count(job_.diagnostics, code, &Diagnostic::code) == 0) {
     job_.diagnostics.push_back(
-        dryfit::note(Code::Unused, fmt::format("{}: {}.", printable(place_of(site)), what)));
+        dryfit::note(code, fmt::format("{}: {}.", printable(place_of(site)), what)));
   }
 }
 

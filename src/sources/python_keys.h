@@ -19,7 +19,8 @@ class PythonKeys {
                 std::string_view skipped = "");
   // `why` follows the place.
   void doubt(std::string_view key, script::Site site, std::string_view why);
-  void note(script::Site site, std::string_view what);
+  // One of each code is kept.
+  void note(script::Site site, std::string_view what, Code code = Code::Unused);
 
   bool has(std::string_view name) const { return job_.document.has(name); }
   std::string place_of(script::Site site) const;

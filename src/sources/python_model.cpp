@@ -143,9 +143,7 @@ void PythonModel::add_loader() {
     if (is_among(keyword.name, kNameOfModel))
       keys_.add("from_pretrained.model_name", keyword, loader_->site);
   }
-  add_quantisation(value_of(loader_->keywords, "quantization_config"));
-  if (const Object* more = value_of(loader_->keywords, "model_kwargs"))
-    add_quantisation(value_of(more->fields, "quantization_config"));
+  add_quantisation(*loader_);
   const Object* config = value_of(loader_->keywords, "config");
   if (config == nullptr || config->is(Object::Kind::None)) return;
   if (last_name(*config) != "from_pretrained") {
@@ -157,7 +155,15 @@ void PythonModel::add_loader() {
     keys_.add("autoconfig." + stored.name, stored, config->site);
 }
 
-void PythonModel::add_quantisation(const Object* config) {
+void PythonModel::add_quantisation(const Object& call) {
+  const Object* config = value_of(call.keywords, "quantization_config");
+  for (const char* name : {"model_kwargs", "model_init_kwargs"}) {
+    // A store comes after the call.
+    for (const Object* more : {value_of(call.keywords, name), value_of(call.fields, name)}) {
+      if (more != nullptr && find_field(more->fields, "quantization_config") != nullptr)
+        config = value_of(more->fields, "quantization_config");
+    }
+  }
   if (config == nullptr || config->is(Object::Kind::None)) return;
   if (config->is(Object::Kind::Call) && last_name(*config) == "BitsAndBytesConfig") {
     keys_.add_call("bitsandbytesconfig.", *config, "load_in_8bit load_in_4bit");
@@ -244,6 +250,10 @@ bool PythonModel::read_method(const Object& call, const std::string& path) {
 
 bool PythonModel::read_function(const Object& call) {
   const std::string_view name = last_name(call);
+  if (last_name(*call.parent).ends_with("Evaluator") && call.parent->is(Object::Kind::Call)) {
+    keys_.note(call.site, "the evaluator is no part of training, and is not planned");
+    return false;
+  }
   if (name == "get_peft_model") {
     const Object* config = argument_of(call, 1, "peft_config");
     const bool is_of_peft = config != nullptr && !config->is_number();

@@ -23,13 +23,14 @@ class PythonModel {
   // Takes a step that comes before training. Returns whether it moves memory.
   bool read(const script::Step& step);
   void add_adapter(const script::Object* config, script::Site site);
+  // That which this call is given, itself or among its options for loading.
+  void add_quantisation(const script::Object& call);
 
  private:
   bool trace(const script::Object* object, int depth);
   // "" for the model, or a path such as ".config". Absent for what is no part of it.
   std::optional<std::string> path_of(const script::Object* object) const;
   void add_loader();
-  void add_quantisation(const script::Object* config);
   bool read_store(const script::Step& step, const std::string& path);
   bool read_method(const script::Object& call, const std::string& path);
   bool read_function(const script::Object& call);

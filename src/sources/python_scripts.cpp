@@ -71,16 +71,13 @@ PythonScripts::Jobs PythonScripts::jobs_of(const PythonStart& start, Files& file
                                            const Settings& settings) {
   Surroundings around;
   around.devices = settings.get<std::int64_t>("num_processes");
-  if (const auto gpu = settings.get<std::string>("gpu")) {
-    const Hardware hardware = parse_hardware(*gpu);
-    if (hardware.counted || !around.devices) around.devices = hardware.count;
-    if (hardware.device.runtime == Runtime::Cuda || hardware.device.runtime == Runtime::Rocm)
-      around.capability = hardware.device.capability;
-  } else {
-    around.capability = parse_hardware("a100").device.capability;
-  }
+  const Hardware hardware = parse_hardware(settings.get<std::string>("gpu").value_or("a100"));
+  if (hardware.counted || !around.devices) around.devices = hardware.count;
+  if (hardware.device.runtime == Runtime::Cuda || hardware.device.runtime == Runtime::Rocm)
+    around.capability = hardware.device.capability;
+  around.memory = hardware.device.capacity;
   const std::scoped_lock lock(mutex_);
-  Jobs& jobs = known_[{start.path, start.command, around.capability, around.devices}];
+  Jobs& jobs = known_[{start.path, start.command, hardware.device.name, *around.devices}];
   if (jobs) return jobs;
 
   for (const ShellWord& word : start.words)

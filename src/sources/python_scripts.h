@@ -33,10 +33,8 @@ class PythonScripts {
 
  private:
   std::mutex mutex_;
-  std::map<
-      std::tuple<std::string, const ShellCommand*, std::optional<int>, std::optional<std::int64_t>>,
-      Jobs>
-      known_;
+  // By the script, its line, the card and their number.
+  std::map<std::tuple<std::string, const ShellCommand*, std::string, std::int64_t>, Jobs> known_;
 };
 
 }  // namespace dryfit

@@ -45,7 +45,7 @@ std::string keys_in(const std::string& path) {
     lines += (lines.empty() ? "" : "\n") +
              keys.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   }
-  return lines;
+  return lines.empty() ? "{}" : lines;
 }
 
 }  // namespace
