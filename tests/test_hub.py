@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from model_tool import TOOL, load, refusal
+from program import BUILD
 
 CONFIG = json.dumps({"model_type": "llama", "num_hidden_layers": 3}).encode()
 MODEL = "acme/tiny"
@@ -24,7 +25,10 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append((self.path, self.headers.get("Authorization")))
         self.server.answering.wait()
         missing = (401, {"X-Error-Code": "RepoNotFound"}, b"")
-        status, headers, body = self.server.routes.get(self.path, missing)
+        faults = self.server.faults
+        status, headers, body = (
+            faults.pop(0) if faults else self.server.routes.get(self.path, missing)
+        )
         self.send_response(status)
         for name, value in {"Content-Length": len(body), **headers}.items():
             self.send_header(name, str(value))
@@ -42,7 +46,7 @@ class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.routes, self.requests = {}, []
+        self.routes, self.requests, self.faults = {}, [], []
         self.answering = threading.Event()
         self.answering.set()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -71,8 +75,8 @@ def env(hub, tmp_path):
     return {"HOME": str(tmp_path), "HF_ENDPOINT": hub.url + "/"}
 
 
-def download_with_the_real_client(model, env):
-    script = f"import huggingface_hub as h; h.hf_hub_download({model!r}, 'config.json')"
+def download_with_the_real_client(model, env, **where):
+    script = f"import huggingface_hub as h; h.hf_hub_download({model!r}, 'config.json', **{where})"
     subprocess.run([sys.executable, "-c", script], env=env, check=True)
 
 
@@ -168,9 +172,67 @@ ANSWERS = {
 @pytest.mark.parametrize("expected", ANSWERS)
 def test_each_failure_is_named_without_the_token(hub, env, expected):
     hub.routes[PATH] = ANSWERS[expected]
-    message = refusal(MODEL, env | {"HF_TOKEN": TOKEN})
+    message = refusal(MODEL, env | {"HF_TOKEN": TOKEN, "HF_HUB_DOWNLOAD_TIMEOUT": "3"})
     assert expected in message
     assert TOKEN not in message
+
+
+@pytest.mark.parametrize(
+    ("fault", "seconds"),
+    [
+        ((502, {}, b""), 1),
+        ((503, {"Retry-After": 1}, b""), 2),
+        ((429, {"RateLimit": '"resolvers";r=0;t=1', "Retry-After": 3600}, b""), 2),
+    ],
+    ids=["backoff", "retry-after", "ratelimit"],
+)
+def test_a_passing_fault_is_waited_out(hub, env, fault, seconds):
+    hub.publish(PATH)
+    hub.faults.append(fault)
+    start = time.monotonic()
+    assert load(MODEL, env)["layers"] == 3
+    assert time.monotonic() - start >= seconds
+    assert len(hub.requests) == 2
+
+
+@pytest.mark.parametrize("fault", [(429, {"Retry-After": 3600}, b""), (400, {}, b"")])
+def test_a_long_wait_or_a_lasting_fault_is_not(hub, env, fault):
+    hub.routes[PATH] = fault
+    assert f"HTTP status {fault[0]}" in refusal(MODEL, env)
+    assert len(hub.requests) == 1
+
+
+def plan(env, *words):
+    command = [BUILD / "dryfit", "plan", "--json", "--gpu=h100", "--max_length=64", *words]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    return json.loads(done.stdout)["parameters"]["total"] if done.stdout else done.stderr
+
+
+def test_a_revision_and_a_subfolder_are_where_the_real_client_has_them(hub, env, tmp_path):
+    path = f"/{LISTED}/resolve/refs%2Fpr%2F7/draft/v1/config.json"
+    hub.publish(path)
+    (tmp_path / "config.json").write_bytes(CONFIG)
+    expected = plan(env, "--model", tmp_path)
+    flags = ["--model", LISTED, "--model_revision", "refs/pr/7", "--model_subfolder", "draft/v1"]
+    assert plan(env, *flags) == expected != plan(env, "--model", LISTED)
+    assert plan(env, "--model", hub.url + path.replace("resolve", "blob")) == expected
+    line = f"trl sft --model_name_or_path {LISTED} --model_revision v2"
+    hub.publish(f"/{LISTED}/resolve/v2/config.json")
+    assert plan(env, "--launch_line", line) == expected
+
+    offline = env | {"HF_HUB_OFFLINE": "1"}
+    assert "is not in the Hub cache" in plan(offline, *flags)
+    download_with_the_real_client(LISTED, env, revision="refs/pr/7", subfolder="draft/v1")
+    assert plan(offline, *flags) == expected
+    commit = hashlib.sha1(CONFIG).hexdigest()
+    assert plan(offline, *flags, "--model_revision", commit) == expected
+
+
+@pytest.mark.parametrize("flag", ["--model_revision", "--model_subfolder"])
+@pytest.mark.parametrize("value", ["../other", "/etc", "a?b=c", "a b"])
+def test_neither_can_leave_the_repository(hub, env, flag, value):
+    assert f"cannot be '{value}'" in plan(env, "--model", MODEL, flag, value)
+    assert not hub.requests
 
 
 def test_a_gated_model_without_a_token_says_how_to_get_one(hub, env):

@@ -109,22 +109,21 @@ void read_torchtune_optimizer(Reader& reader) {
 }
 
 void read_torchtune_sharding(Reader& reader, const Key& component) {
-  const Hardware hardware = reader.hardware();
   const std::string ends = reader.take("custom_sharded_layers").value_or(Key{}).text;
   const bool reshards = reader.take_flag("fsdp_reshard_after_forward") != false;
-  const std::int64_t ranks = hardware.counted
-                                 ? hardware.count
-                                 : reader.settings.get<std::int64_t>("num_processes").value_or(1);
   // A recipe for one device is known by its name, or by its config's.
-  if (ranks == 1 || reader.settings.program.ends_with("single_device") ||
+  if (reader.ranks() == 1 || reader.settings.program.ends_with("single_device") ||
       component.origin.place.find("single_device") != std::string::npos)
     return;
   // get_shard_conditions leaves them in the root unit unless the recipe names them.
-  const bool wraps_ends =
-      ends.find("tok_embeddings") != std::string::npos && ends.find("output") != std::string::npos;
+  Names units;
+  if (ends.find("tok_embeddings") != std::string::npos) units.emplace_back("embedding");
+  if (ends.find("output") != std::string::npos) units.emplace_back("head");
+  if (!units.empty())
+    reader.suggest("torchtune", {{"fsdp_extra_units", fmt::format("{}", fmt::join(units, ","))}});
   reader.suggest("torchtune", {{"fsdp", reshards ? "full_shard" : "shard_grad_op"},
                                {"fsdp_version", "2"},
-                               {"fsdp_wrap_embeddings", wraps_ends ? "true" : "false"}});
+                               {"fsdp_wrap_embeddings", "false"}});
 }
 
 // OmegaConf's ${key}, where that is a whole value.
@@ -170,6 +169,12 @@ void read_torchtune(Reader& reader) {
                                {"max_grad_norm", "0"}});
   read_torchtune_sharding(reader, component);
   reader.settings.program = "torchtune";
+  reader.suggest("torchtune", {{"alloc_conf", "expandable_segments:True"}});
+  if (const Settings::Entry* dtype = reader.settings.find("dtype");
+      as_name(dtype->text) == "fp16") {
+    reader.settings.diagnostics.push_back(
+        failure(Code::TechniqueRefused, "torchtune refuses fp16. Make dtype bf16 or fp32."));
+  }
   reader.settings.diagnostics.push_back(note(
       Code::PortedModel,
       "torchtune has model code of its own. This is for Transformers' model of the same shapes."));

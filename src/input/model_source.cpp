@@ -72,8 +72,8 @@ FoundConfig find_by_id(const HubPlace& place) {
     throw Error(
         "{}'s config in '{}' is not in the Hub cache, and {}. Give that config.json, or give "
         "--model {} for the one at the top of 'main'.",
-        printable(id), (fs::path(place.revision) / place.subfolder).string(), download.failure,
-        printable(id));
+        printable(id), place.revision + (place.subfolder.empty() ? "" : "/") + place.subfolder,
+        download.failure, printable(id));
   }
   const std::optional<std::string> meant = meant_in_catalog(id);
   throw Error(

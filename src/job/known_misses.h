@@ -10,4 +10,7 @@ namespace dryfit {
 // The doubt about a job on such a type.
 Diagnostics known_misses(const Job& job);
 
+// For a job whose Transformers is not the one that its model was recorded from, or checked with.
+Diagnostics doubt_of_release(const Job& job);
+
 }  // namespace dryfit

@@ -129,6 +129,7 @@ Job resolve_job(const Settings& settings, ModelConfig model, Device device, std:
     job.assumptions.push_back({"routing", "even", "tokens spread evenly over the experts"});
   std::ranges::move(foreseeable_failures(job), std::back_inserter(job.diagnostics));
   std::ranges::move(peft_failures(job), std::back_inserter(job.diagnostics));
+  std::ranges::move(doubt_of_release(job), std::back_inserter(job.diagnostics));
   std::ranges::move(known_misses(job), std::back_inserter(job.diagnostics));
   gather_diagnostics(defaults.settings, job);
   return job;

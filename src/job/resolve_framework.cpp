@@ -118,16 +118,6 @@ void choose_transformers(Defaults& defaults) {
   job.transformers = defaults.release(
       "transformers_version", usual, kOldestTransformers, kPinnedTransformers,
       is_other ? "the model was recorded from it" : "the newest that dryfit is tested against");
-  // A newer release is planned as the pinned one, and has its own doubt.
-  if (!model.program || job.transformers == std::min(usual, kPinnedTransformers)) return;
-  job.diagnostics.push_back(unsure(
-      Code::OtherRelease, "transformers_version",
-      fmt::format(
-          "'{}' was recorded from Transformers {}, and its forward pass may differ in {}. {}",
-          model.model_type, usual.text(), job.transformers.text(),
-          job.transformers < transformers_since::kVersion5
-              ? "`dryfit run` sees the one that you have."
-              : "Run `dryfit record` on it where that release is installed.")));
 }
 
 // A program is of Transformers' code, as PyTorch runs it on a GPU.

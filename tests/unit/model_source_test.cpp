@@ -104,12 +104,12 @@ TEST_F(ModelSource, TheAddressOfAPageIsItsModel) {
   }
 }
 
-TEST_F(ModelSource, AnAddressOfSomethingElseIsRefused) {
+TEST_F(ModelSource, AnAddressOfSomethingElseIsNotTakenForTheCatalogs) {
   const std::string page = "https://huggingface.co/Qwen/Qwen3-8B";
-  EXPECT_THAT(refusal(page + "/tree/v2"), HasSubstr("another revision"));
-  EXPECT_THAT(refusal(page + "/commit/0a1b2c"), HasSubstr("another revision"));
-  EXPECT_THAT(refusal(page + "/tree/main/checkpoint-5"), HasSubstr("a subfolder"));
-  EXPECT_THAT(refusal(page + "/blob/main/draft/config.json"), HasSubstr("a subfolder"));
+  EXPECT_THAT(refusal(page + "/tree/v2"), HasSubstr("'v2' is not in the Hub cache"));
+  EXPECT_THAT(refusal(page + "/commit/0a1b2c"), HasSubstr("'0a1b2c'"));
+  EXPECT_THAT(refusal(page + "/tree/main/checkpoint-5"), HasSubstr("'main/checkpoint-5'"));
+  EXPECT_THAT(refusal(page + "/blob/main/draft/config.json"), HasSubstr("'main/draft'"));
   EXPECT_THAT(refusal("https://huggingface.co/datasets/a/b"), HasSubstr("not a model's page"));
   EXPECT_THAT(refusal("https://huggingface.co/"), HasSubstr("not a model's page"));
   EXPECT_THAT(refusal("https://me:madeUp@huggingface.co.example/Qwen/Qwen3-8B?token=madeUp"),

@@ -11,6 +11,7 @@ from conformance.types import (
     judging,
     measuring,
     on_the_spot,
+    other_releases,
     settings,
     shipping,
     stored,
@@ -31,7 +32,8 @@ def parse_arguments():
         "seeds: write the recorder's seeds. record: record programs from those. "
         "images, levers, kernels: measure those further jobs. "
         "spot: record each job of the types that would be left out from its own config. "
-        "ship: put the programs that conform in data/programs. all: each but the first, measuring "
+        "releases: check the shipped programs against the frameworks' Transformers. "
+        "ship: put the programs that conform in data/programs. all: each but compare and releases, measuring "
         "only if Transformers has changed",
     )
     parser.add_argument("types", nargs="*", help="only these")
@@ -46,6 +48,7 @@ def parse_arguments():
         type=Path,
         help="for kernels: where tests/requirements-hybrid.txt is installed",
     )
+    parser.add_argument("--transformers", nargs="+", help="for releases: only these")
     parser.add_argument("--round", type=int, default=0, help="another one draws other jobs")
     return parser.parse_intermixed_args()
 
@@ -170,6 +173,11 @@ def ship(arguments):
     return True
 
 
+def check_releases(arguments):
+    other_releases.check(arguments.types, arguments.transformers, arguments.keep.resolve())
+    return True
+
+
 def regenerate(arguments):
     releases = stored.read(arguments.results)[0] or {}
     is_stale = any(
@@ -185,7 +193,7 @@ def regenerate(arguments):
 
 ACTIONS = {"compare": compare, "measure": measure, "seeds": write_seeds, "record": record}
 ACTIONS |= {"images": measure_images, "levers": measure_levers, "kernels": measure_kernels}
-ACTIONS |= {"spot": record_on_the_spot, "ship": ship, "all": regenerate}
+ACTIONS |= {"spot": record_on_the_spot, "releases": check_releases, "ship": ship, "all": regenerate}
 
 if __name__ == "__main__":
     arguments = parse_arguments()
