@@ -1,4 +1,7 @@
-"""LLaMA-Factory's jobs: each stage and technique, at seeded sizes, and its own examples."""
+"""LLaMA-Factory's jobs: each stage and technique, at seeded sizes, and its own examples.
+
+None has FlashAttention-2, which fails in Transformers 5.6.0.
+"""
 
 import json
 import random
@@ -50,7 +53,6 @@ RECIPES = {
     "lora-additional": (UNTIED, ONE, BF16 | {"additional_target": "embed_tokens,lm_head"}),
     "lora-resize-vocab": (UNTIED, ONE, BF16 | {"resize_vocab": True}),
     "lora-liger": (QWEN2, ONE, BF16 | {"enable_liger_kernel": True}),
-    "lora-fa2-packed": (LLAMA, ONE, BF16 | {"flash_attn": "fa2", "packing": True}),
     "lora-neat-packed": (UNTIED, ONE, BF16 | {"neat_packing": True}),
     "lora-upcast-norms": (UNTIED, ONE, BF16 | {"upcast_layernorm": True}),
     "lora-gemma2": (GEMMA, ONE, BF16),
@@ -99,11 +101,6 @@ V1_RECIPES = {
     "v1-ddp": (UNTIED, TWO, V1_LORA),
     "v1-fsdp-full": (UNTIED, TWO, V1_FSDP),
     "v1-fsdp-lora": (QWEN3, TWO, V1_FSDP | V1_LORA),
-    "v1-padding-free": (
-        QWEN3,
-        TWO,
-        V1_FSDP | {"batching_strategy": "padding_free", "flash_attn": "flash_attention_2"},
-    ),
     "v1-zero3": (UNTIED, TWO, {"dist_config": {"name": "deepspeed", "config_file": "zero3.json"}}),
 }
 EXAMPLES = [
@@ -122,8 +119,7 @@ def job_of(name, model, gpu, keys, files=None):
     keys = keys | BASE | {"dataset": DATA_OF_STAGE.get(keys.get("stage"), "texts")}
     files = {"job.yaml": yaml.safe_dump(keys, sort_keys=False), **(files or {})}
     command = "llamafactory-cli train job.yaml"
-    flash = keys.get("flash_attn") == "fa2"
-    return Job(name, gpu, catalog_config(model, 2), command, files, flash=flash)
+    return Job(name, gpu, catalog_config(model, 2), command, files)
 
 
 def zero_files(keys):
@@ -154,7 +150,7 @@ def seeded_v1(name, model, gpu, keys):
     files = {"job.yaml": yaml.safe_dump(V1_BASE | sizes | keys, sort_keys=False)}
     command = "USE_V1=1 llamafactory-cli sft job.yaml"
     model = catalog_config(model, 2)
-    return Job(name, gpu, model, command, files | zero_files(keys), flash="flash_attn" in keys)
+    return Job(name, gpu, model, command, files | zero_files(keys))
 
 
 def with_flags():

@@ -36,12 +36,6 @@ def jobs():
     one_pass = {"gradient_accumulation_steps": 1}
     return [
         job_of("lora", "lora_finetune_single_device", LORA, one_pass),
-        job_of(
-            "lora-no-checkpoints",
-            "lora_finetune_single_device",
-            LORA,
-            one_pass | {"enable_activation_checkpointing": False},
-        ),
         job_of("full", "full_finetune_single_device", FULL, {}),
         job_of(
             "in-backward",

@@ -33,8 +33,8 @@ def parse_arguments():
         "images, levers, kernels: measure those further jobs. "
         "spot: record each job of the types that would be left out from its own config. "
         "releases: check the shipped programs against the frameworks' Transformers. "
-        "ship: put the programs that conform in data/programs. all: each but compare and releases, measuring "
-        "only if Transformers has changed",
+        "ship: put the programs that conform in data/programs. all: each but compare and "
+        "releases, measuring only if Transformers has changed",
     )
     parser.add_argument("types", nargs="*", help="only these")
     parser.add_argument("--results", type=Path, default=stored.PATH, help="the stored results")

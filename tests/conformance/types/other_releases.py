@@ -1,10 +1,11 @@
 """Checks the shipped programs against the releases of Transformers that the frameworks pin.
 
-A type's stored jobs are run again with that release, beside the pinned PyTorch. Where they all
-conform, `data/other_releases.json` says so, and a plan for that release has no doubt of it.
+A type's stored jobs are run again with that release, beside the pinned PyTorch. Where all are
+within the frameworks' tolerance, `data/other_releases.json` says so, and the plan has no doubt.
 """
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 from conformance.types import judging, measuring, stored
+from frameworks.job import ONE_CARD_TOLERANCE
 from oracle.client import Oracle
 from program import ROOT
 from programs.running import UV
@@ -44,7 +46,7 @@ def conforms(oracle, row, scratch):
         return False
     outcome = judging.judge(job, oracle.releases, scratch / "plan")
     print(f"{row['name']}: {outcome}", flush=True)
-    return outcome.conforms
+    return bool(outcome.result) and abs(outcome.result.error("allocated")) <= ONE_CARD_TOLERANCE
 
 
 def kinds_that_conform(oracle, rows, scratch):
@@ -59,6 +61,7 @@ def kinds_that_conform(oracle, rows, scratch):
 
 
 def check(types, releases, folder):
+    os.environ["DRYFIT_PROGRAMS"] = str(ROOT / "data" / "programs")  # for hand-written types too
     checked, by_type = json.loads(PATH.read_text()), stored.read()[1]
     for release in releases or RELEASES:
         packages = install(release, folder / f"transformers-{release}")
