@@ -52,6 +52,23 @@ void read_swift_adapters(Reader& reader) {
       {{"lora_r", "8"}, {"lora_dropout", "0.05"}, {"lora_target_modules", "all-linear"}});
 }
 
+// LoRALLMTuner, which takes only the rank from the arguments.
+void read_lora_beside_tower(Reader& reader, const Reader::Key& tuner) {
+  reader.copy({{"lora_r", "lora_rank"}});
+  reader.document.drop(
+      "lora_* target_* modules_to_save use_dora init_weights freeze_* trainable_parameters*");
+  reader.suggest("ms-swift", {{"lora_r", "8"},
+                              {"lora_target_modules", "all-linear"},
+                              {"lora_exclude_modules", R"(.*visual\..*)"},
+                              {"trainable_modules", "visual"},
+                              {"freeze_vision_tower", "false"},
+                              {"freeze_multi_modal_projector", "false"}});
+  reader.settings.for_model.emplace_back([tuner](const ModelConfig& model, Settings&) {
+    if (!model.has_vision_tower || !model.model_type.starts_with("qwen"))
+      refuse_value(tuner, "it for Qwen's vision-language models");
+  });
+}
+
 // Release 3 called it train_type, and ran on Transformers 4.
 void read_swift_tuner(Reader& reader) {
   std::optional<Reader::Key> tuner = reader.take("tuner_type");
@@ -63,7 +80,8 @@ void read_swift_tuner(Reader& reader) {
       backend && as_name(backend->text) != "peft")
     refuse_value(*backend, "peft");
   const std::string kind = tuner ? as_name(tuner->text) : "lora";
-  if (tuner && !is_among(kind, "lora full")) refuse_value(*tuner, "lora and full");
+  if (tuner && kind == "lora_llm") return read_lora_beside_tower(reader, *tuner);
+  if (tuner && !is_among(kind, "lora full")) refuse_value(*tuner, "lora, lora_llm and full");
   if (kind == "lora" || reader.settings.is_flag("lora_r")) {
     reader.document.drop("freeze_parameters* trainable_parameters*");
     return read_swift_adapters(reader);

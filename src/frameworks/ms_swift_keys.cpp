@@ -48,7 +48,8 @@ const KeyTable& swift_keys() {
       // How other models than Qwen's cut an image up.
       "env.max_num env.input_size env.max_slice_nums env.image_min_token_num "
       // Rollouts that grow over several turns, and further models and losses.
-      "multi_turn_scheduler use_gym_env gym_env chord_sft_dataset reward_model_plugin "
+      "multi_turn_scheduler vllm_server_pass_dataset use_gym_env gym_env chord_sft_dataset "
+      "reward_model_plugin "
       "teacher_deepspeed teacher_model_server offload_teacher_model gkd_logits_topk "
       "advantage_reweight sdar_loss_coef vllm_quantization vllm_speculative_config* "
       "vllm_engine_kwargs*",

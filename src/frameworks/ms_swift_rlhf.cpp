@@ -22,8 +22,26 @@ Method choose_swift_method(Reader& reader) {
   return settings.get<Method>("method").value_or(Method::Sft);
 }
 
+// Turns and their tools' answers go on until vLLM's limit, and all but the first prompt get logits.
+void read_swift_turns(Reader& reader) {
+  Document& document = reader.document;
+  const Reader::Key* limit = document.find("vllm_max_model_len");
+  const Reader::Key* mode = document.find("vllm_mode");
+  const std::int64_t tokens = limit != nullptr ? parse_integer(limit->text).value_or(0) : 0;
+  if (!document.has("multi_turn_scheduler") || tokens < 2 || mode == nullptr ||
+      as_name(mode->text) != "colocate" || reader.settings.is_flag("max_completion_length"))
+    return;
+  document.drop(
+      "multi_turn_scheduler use_gym_env gym_env max_completion_length max_new_tokens "
+      "response_length");
+  const char* why = "several turns may fill vllm_max_model_len";
+  reader.settings.suggest("max_prompt_length", "1", why);
+  reader.settings.suggest("max_completion_length", std::to_string(tokens - 1), why);
+}
+
 void read_swift_rollouts(Reader& reader) {
   Document& document = reader.document;
+  read_swift_turns(reader);
   // _init_max_completion_length takes the first of these that is given.
   if (document.has("response_length")) document.drop("max_new_tokens");
   if (document.has_any("response_length max_new_tokens")) document.drop("max_completion_length");
@@ -55,8 +73,6 @@ void read_swift_teacher(Reader& reader) {
   if (teacher != nullptr && student != nullptr && teacher->text == student->text &&
       reader.settings.has("lora_r") && !reader.settings.is_flag("model"))
     document.drop("teacher_model");
-  reader.doubt_all("generation_batch_size steps_per_generation",
-                   "is planned as one generation for each step");
 }
 
 }  // namespace
@@ -78,11 +94,15 @@ void read_swift_method(Reader& reader) {
   if (const auto loss = reader.take("loss_type"); loss && method == Method::Kto)
     reader.set("loss_type", loss->text, *loss);
   if (method == Method::Grpo) {
-    reader.doubt_all("teacher_model", "adds a teacher to GRPO, which is not counted");
+    read_swift_teacher(reader);
     reader.suggest("ms-swift", {{"beta", "0.04"}, {"gradient_accumulation_steps", "1"}});
     return;
   }
-  if (method == Method::Gkd) read_swift_teacher(reader);
+  if (method == Method::Gkd) {
+    read_swift_teacher(reader);
+    reader.doubt_all("generation_batch_size steps_per_generation",
+                     "is planned as one generation for each step");
+  }
   reader.suggest("ms-swift", {{"disable_dropout", "true"},
                               {"beta", method == Method::Gkd ? "0.5" : "0.1"},
                               {"cpo_alpha", "1"}});

@@ -18,9 +18,8 @@ KINDS = {
     "qwen3": "qwen3 --template qwen",
     "qwen3_moe": "qwen3_moe --template qwen",
     "llama": "llama --template qwen",
-    "bert": "bert",
-    "qwen2_5_vl": "qwen2_5_vl",
-    "qwen3_vl": "qwen3_vl",
+    "qwen2_5_vl": "qwen2_5_vl --template qwen2_5_vl",
+    "qwen3_vl": "qwen3_vl --template qwen3_vl",
 }
 QUICK = (
     "--dataset texts.jsonl --output_dir out --report_to none --check_model false "
@@ -30,6 +29,8 @@ SHORT = "--max_length 2048 --gradient_accumulation_steps 2"
 BATCH = "--per_device_train_batch_size"
 FULL, FLASH, LIGER = "--tuner_type full", "--attn_impl flash_attn", "--use_liger_kernel true"
 BNB = "--quant_method bnb --quant_bits"
+# The command `swift` only starts these, after an import that takes a quarter of a run.
+SFT, TUNE = "python -m swift.cli.sft", "python -m swift.cli.rlhf"
 TWO, FOUR = "NPROC_PER_NODE=2 swift", "NPROC_PER_NODE=4 CUDA_VISIBLE_DEVICES=0,1,2,3 swift"
 RLHF = "--max_length 1024 --gradient_accumulation_steps 2 --rlhf_type"
 ROLLOUTS = (
@@ -42,36 +43,35 @@ IMAGE = "--images 1 --image_size 896x896"
 COMMANDS = {
     "defaults": ("a100-80gb", QWEN2, "swift sft --max_length 2048"),
     "full": ("h100", QWEN3, f"swift sft {SHORT} {FULL} {BATCH} 2"),
-    "qlora": ("rtx4090", LLAMA, f"swift sft {SHORT} {BNB} 4 --lora_rank 32"),
-    "int8": ("a100-80gb", LLAMA, f"swift sft {SHORT} {BNB} 8"),
-    "fp16": ("t4", QWEN3, f"swift sft {SHORT} --torch_dtype float16 {BNB} 4"),
-    "fp32": ("a100-80gb", QWEN2, f"swift sft {SHORT} {FULL} --torch_dtype float32"),
+    "qlora": ("rtx4090", LLAMA, f"{SFT} {SHORT} {BNB} 4 --lora_rank 32"),
+    "int8": ("a100-80gb", LLAMA, f"{SFT} {SHORT} {BNB} 8"),
+    "fp16": ("t4", QWEN3, f"{SFT} {SHORT} --torch_dtype float16 {BNB} 4"),
+    "fp32": ("a100-80gb", QWEN2, f"{SFT} {SHORT} {FULL} --torch_dtype float32"),
     "no-checkpoints": (
         "a100-80gb",
         LLAMA,
-        f"swift sft {SHORT} --gradient_checkpointing false {LIGER} --target_modules q_proj v_proj",
+        f"{SFT} {SHORT} --gradient_checkpointing false {LIGER} --target_modules q_proj v_proj",
     ),
     "saved-ends": (
         "h100",
         QWEN3,
-        f"swift sft {SHORT} --modules_to_save embed_tokens lm_head --lora_dtype bfloat16 "
+        f"{SFT} {SHORT} --modules_to_save embed_tokens lm_head --lora_dtype bfloat16 "
         "--use_dora true --optim adamw_8bit --use_logits_to_keep false",
     ),
-    "weighted": ("h100", QWEN2, f"swift sft {SHORT} --enable_dft_loss true {LIGER} {BATCH} 2"),
-    "padding-free": ("h100", LLAMA, f"swift sft {SHORT} {FLASH} --padding_free true {BATCH} 4"),
+    "weighted": ("h100", QWEN2, f"{SFT} {SHORT} --enable_dft_loss true {LIGER} {BATCH} 2"),
+    "padding-free": ("h100", LLAMA, f"{SFT} {SHORT} {FLASH} --padding_free true {BATCH} 4"),
     "packing": ("h100", QWEN3, f"swift pt {SHORT} {FULL} {FLASH} {LIGER} --packing true {BATCH} 4"),
     "evaluation": (
         "a100-80gb",
         QWEN2,
-        f"swift sft {SHORT} --split_dataset_ratio 0.25 --eval_steps 1 "
-        "--per_device_eval_batch_size 4",
+        f"{SFT} {SHORT} --split_dataset_ratio 0.25 --eval_steps 1 --per_device_eval_batch_size 4",
     ),
-    "experts": ("h100", EXPERTS, f"swift sft {SHORT} {BATCH} 2"),
-    "classifier": ("a100-80gb", QWEN3, f"swift sft {SHORT} --num_labels 3 {BATCH} 8"),
+    "experts": ("h100", EXPERTS, f"{SFT} {SHORT} {BATCH} 2"),
+    "classifier": ("a100-80gb", QWEN3, f"{SFT} {SHORT} --num_labels 3 {BATCH} 8"),
     "embedding": (
         "a100-80gb",
         QWEN3,
-        f"swift sft {SHORT} --task_type embedding --loss_type infonce {BATCH} 4",
+        f"{SFT} {SHORT} --task_type embedding --loss_type infonce {BATCH} 4",
     ),
     "reranker": (
         "a100-80gb",
@@ -83,24 +83,24 @@ COMMANDS = {
     "zero3": ("4xh100", LLAMA, f"{FOUR} sft {SHORT} --deepspeed zero3"),
     "zero3-offload": ("2xh100", QWEN3, f"{TWO} sft {SHORT} {FULL} --deepspeed zero3_offload"),
     "fsdp2": ("2xh100", LLAMA, f"{TWO} sft {SHORT} {FULL} --fsdp fsdp2"),
-    "vision": ("a100-80gb", VISION, f"MAX_PIXELS=602112 swift sft {SHORT}"),
+    "vision": ("a100-80gb", VISION, f"MAX_PIXELS=602112 {SFT} {SHORT}"),
     "vision-tower": (
         "h100",
         VISION3,
-        f"IMAGE_MAX_TOKEN_NUM=576 swift sft {SHORT} {FULL} --freeze_vit false "
+        f"IMAGE_MAX_TOKEN_NUM=576 {SFT} {SHORT} {FULL} --freeze_vit false "
         f"--freeze_aligner false {BATCH} 2",
     ),
     "dpo": ("a100-80gb", QWEN2, f"swift rlhf {RLHF} dpo --rpo_alpha 0.1"),
     "dpo-zero3": ("2xh100", QWEN3, f"{TWO} rlhf {RLHF} dpo {FULL} --deepspeed zero3"),
-    "kto": ("a100-80gb", QWEN2, f"swift rlhf {RLHF} kto {BATCH} 2"),
-    "orpo": ("a100-80gb", QWEN2, f"swift rlhf {RLHF} orpo"),
-    "simpo": ("h100", QWEN3, f"swift rlhf {RLHF} simpo {FULL}"),
-    "reward": ("a100-80gb", QWEN3, f"swift rlhf {RLHF} rm {BATCH} 4"),
+    "kto": ("a100-80gb", QWEN2, f"{TUNE} {RLHF} kto {BATCH} 2"),
+    "orpo": ("a100-80gb", QWEN2, f"{TUNE} {RLHF} orpo"),
+    "simpo": ("h100", QWEN3, f"{TUNE} {RLHF} simpo {FULL}"),
+    "reward": ("a100-80gb", QWEN3, f"{TUNE} {RLHF} rm {BATCH} 4"),
     "grpo": ("a100-80gb", QWEN3, f"swift rlhf {ROLLOUTS}"),
     "gkd": (
         "h100",
         QWEN2,
-        f"swift rlhf {RLHF} gkd {FULL} --teacher_model model --lmbda 0 {BATCH} 2",
+        f"{TUNE} {RLHF} gkd {FULL} --teacher_model model --teacher_model_type qwen2 --lmbda 0 {BATCH} 2",
     ),
 }
 EXAMPLES = [
@@ -216,7 +216,7 @@ def row_of(job, words, number):
     if task.endswith("reranker"):
         document = [said("assistant", words)]
         query = {"messages": [nothing, said("user", 1)], "positive_messages": [document]}
-        return query | {"negative_messages": [document] * 7}
+        return query | {"negative_messages": [[said("assistant", words - 1)]] * 7}
     if value_of(job, "num_labels"):
         return {"messages": alone, "label": number % 2}
     if "swift pt" in job.command:

@@ -20,6 +20,8 @@ class SwiftRollouts : public Objective {
 
   void set_up(const std::function<Engine&()>& make_engine) final {
     place_unless_sharded(model_);
+    if (const auto& teacher = job_.objective.teacher_model)
+      offloaded = teacher_.emplace(*teacher, Category::TeacherModel).offloaded();
     load_other_models();
     if (has_vllm_on_card(job_)) vllm = vllm_need_of(model_);
     if (generation()) generator_ = generation()->vllm ? make_vllm(model_, vllm) : make_sampler();
@@ -39,10 +41,12 @@ class SwiftRollouts : public Objective {
   }
 
  protected:
-  virtual void load_other_models() = 0;
+  virtual void load_other_models() {}
   virtual void score(std::int64_t /*completions*/, std::int64_t /*at_a_time*/) {}
 
   const std::optional<Rollouts>& generation() const { return job_.objective.generation; }
+
+  std::optional<FrozenModel> teacher_;
 
  private:
   void roll_out(std::int64_t completions, std::int64_t at_a_time, bool updated) {
@@ -89,6 +93,8 @@ class SwiftGrpo final : public SwiftRollouts {
     log_probs(policy(), batch, false);
     if (reference_)
       reference_->score(policy(), [&](const Runner& runner) { log_probs(runner, batch, false); });
+    const Scoped training(state().training, false);
+    if (teacher_) log_probs(teacher_->runner(), batch, false);
   }
 
   // Logits start at the batch's first completion. Texts are padded on the right, so that is after
@@ -182,11 +188,6 @@ class SwiftGkd final : public SwiftRollouts {
   }
 
  private:
-  void load_other_models() override {
-    if (const auto& teacher = job_.objective.teacher_model)
-      offloaded = teacher_.emplace(*teacher, Category::TeacherModel).offloaded();
-  }
-
   // Texts are padded on the left, so their answers end together.
   std::int64_t answer_tokens(const Batch& batch) const {
     const SwiftOptions& swift = job_.objective.swift;
@@ -219,8 +220,6 @@ class SwiftGkd final : public SwiftRollouts {
     for (Tensor& logits : scaled) logits = scale(logits);
     return divergence_in_chunks(scaled[0], scaled[1], job_.objective.divergence);
   }
-
-  std::optional<FrozenModel> teacher_;
 };
 
 }  // namespace
