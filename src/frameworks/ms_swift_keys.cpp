@@ -8,7 +8,7 @@ const KeyTable& swift_keys() {
   using enum KeyRow::Use;
   // clang-format off
   static const KeyTable kTable = {.rows = {
-    {"model", "model"}, {"num_labels"}, {"max_length", "max_length"}, {"max_position_embeddings", "max_model_len"},
+    {"model", "model"}, {"model_revision"}, {"num_labels"}, {"max_length", "max_length"}, {"max_position_embeddings", "max_model_len"},
     {"packing"}, {"padding_free"}, {"use_logits_to_keep"},
     {.setting = "dtype", .keys = "torch_dtype", .values = {{"bfloat16", "bf16"}, {"float16", "fp16"}}, .use = Write},
     {.setting = "dtype", .keys = "torch_dtype", .use = Read},

@@ -61,6 +61,10 @@ void group_completions(Defaults& defaults, Rollouts& generation) {
   generation.iterations = defaults.value<std::int64_t>("num_iterations");
   generation.group = defaults.value_or<std::int64_t>(
       "num_generations", job.objective.method == Method::Grpo ? "8" : "2", "TRL's default");
+  if (generation.group == 1 && job.objective.code != LossCode::Swift) {
+    throw Error("{} is 1, and a completion is compared with others of its prompt. Give 2 or more.",
+                settings.spelling("num_generations"));
+  }
   const std::int64_t completions = checked_mul(on_all, generation.micro_batches);
   if (!whole && !steps) {
     defaults.assume("generation_batch_size", std::to_string(completions),

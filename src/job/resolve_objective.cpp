@@ -136,9 +136,11 @@ void choose_teacher_and_reward(Defaults& defaults) {
     frozen.images = {};
     objective.reward_model = placed(std::move(frozen), false);
   }
-  if (!has_teacher(objective.method)) return;
+  // ms-swift's GRPO may have one too, and its GKD may teach itself.
+  const bool is_optional = objective.code == LossCode::Swift;
+  if (!has_teacher(objective.method) && !(is_optional && generates(objective.method))) return;
   const ModelConfig* teacher = companion(job, "teacher_model");
-  if (teacher == nullptr && objective.code == LossCode::Swift) return;  // it teaches itself
+  if (teacher == nullptr && is_optional) return;
   if (teacher == nullptr) throw Error("distillation needs a teacher. Give --teacher_model.");
   Job frozen = frozen_job(defaults, *teacher, Task::CausalLm);
   const bool by_trl = objective.code == LossCode::Usual;
@@ -242,7 +244,7 @@ void resolve_objective(Defaults& defaults) {
   if (job.evaluation) job.evaluation = {.batch = job.evaluation->batch, .batches = 2};
   choose_reference(defaults);
   choose_teacher_and_reward(defaults);
-  if (job.objective.code == LossCode::Usual) foresee_refusals(defaults);
+  if (job.objective.code != LossCode::Swift) foresee_refusals(defaults);
 }
 
 }  // namespace dryfit

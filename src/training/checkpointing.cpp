@@ -5,6 +5,7 @@
 #include <set>
 
 #include "job/releases.h"
+#include "job/vision_parts.h"
 #include "sim/checkpoint.h"
 
 namespace dryfit::training {
@@ -86,6 +87,13 @@ bool has_trainable(const Module& module) {
                              [](const Module* child) { return has_trainable(*child); });
 }
 
+// ms-swift's patch_frozen_module, around a tower with nothing to train.
+bool runs_without_grad(const Job& job, const Module& module) {
+  const auto [tower, projector, language] = job.frozen;
+  return job.objective.code == LossCode::Swift && tower && projector && !language &&
+         is_in_frozen_part(job, module.name());
+}
+
 Tensors with_result_requiring_grad(const Call& call) {
   Tensors outputs = call.proceed();
   if (state().grad_enabled && !outputs.empty() && outputs[0]) require_grad(outputs[0]);
@@ -120,7 +128,7 @@ void apply_checkpointing(models::Model& model, BlockCount& count) {
       };
       module.add_hook({inside_hooks ? Hook::Level::Forward : Hook::Level::Call, run});
     }
-    if (module.embeds_input && inputs_require_grad(job))
+    if (module.embeds_input && inputs_require_grad(job) && !runs_without_grad(job, module))
       module.add_hook({Hook::Level::Registered, with_result_requiring_grad});
   }
 }

@@ -100,7 +100,8 @@ COMMANDS = {
     "gkd": (
         "h100",
         QWEN2,
-        f"{TUNE} {RLHF} gkd {FULL} --teacher_model model --teacher_model_type qwen2 --lmbda 0 {BATCH} 2",
+        f"{TUNE} {RLHF} gkd {FULL} --teacher_model model --teacher_model_type qwen2 "
+        f"--lmbda 0 {BATCH} 2",
     ),
 }
 EXAMPLES = [

@@ -25,7 +25,7 @@ inline constexpr Setting kObjectiveRows[] = {
   {.name = "max_new_tokens", .type = Tokens, .help = "those that GKD generates after a prompt of up to max_length", .fallback = "128", .least = 1, .most = kLongest},
   {.name = "lmbda", .type = Number, .help = "the share of GKD's batches that the student generates", .fallback = "0.5", .most = 1},
   {.name = "seq_kd", .type = Boolean, .help = "the teacher generates GKD's other batches", .fallback = "false"},
-  {.name = "num_generations", .type = Integer, .help = "completions of each prompt", .fallback = "(8 for GRPO, 2 for RLOO)", .least = 2, .most = kLargestBatch},
+  {.name = "num_generations", .type = Integer, .help = "completions of each prompt", .fallback = "(8 for GRPO, 2 for RLOO)", .least = 1, .most = kLargestBatch},
   {.name = "generation_batch_size", .type = Integer, .help = "completions that are generated together, on all devices", .fallback = "(those of one optimizer step)", .least = 1, .most = kLargestBatch},
   {.name = "steps_per_generation", .type = Integer, .help = "the same, in micro-batches", .fallback = "(gradient_accumulation_steps)", .least = 1, .most = kLargestBatch},
   {.name = "num_iterations", .type = Integer, .help = "times that each completion is trained on", .fallback = "1", .least = 1, .most = kLargestBatch},
