@@ -165,7 +165,7 @@ def test_rollouts_of_several_turns_are_as_long_as_vllm_allows():
 
 def test_a_fix_names_the_config_that_it_ships():
     line = f"NPROC_PER_NODE=2 {SFT} --tuner_type full --deepspeed zero2"
-    room = int(0.9 * peak(line, gpu="2xh100"))
-    flags = f"--capacity {room}B --outside_memory 0B --lock gpu"
+    room = int(0.85 * peak(line, gpu="2xh100"))
+    flags = f"--capacity {room}B --outside_memory 0B --lock gpu,reduce_bucket_size"
     fixes = answer(line, flags, gpu="2xh100", command="fit")["fixes"]
     assert any("--deepspeed zero2_offload" in fix["how"] for fix in fixes)

@@ -244,8 +244,21 @@ def write_data(job, folder):
     (folder / "texts.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
+# The keys for which not any word will do.
+NAMING = {
+    "reward_model": "model",
+    "teacher_model": "model",
+    "ref_model": "model",
+    "target_modules": "q_proj",
+    "target_regex": ".*q_proj",
+    "target_parameters": "embed_tokens.weight",
+    "modules_to_save": "norm",
+    "deepspeed_autotp_size": 1,
+}
+
+
 def with_keys(keys):
-    words = [word for key, value in keys.items() for word in (f"--{key}", str(value))]
+    words = [word for key in keys for word in (f"--{key}", str(NAMING.get(key, keys[key])))]
     return job_of("keys", "h100", QWEN2, f"swift rlhf --max_length 64 {shlex.join(words)}")
 
 
