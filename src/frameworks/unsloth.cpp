@@ -77,7 +77,7 @@ void read_unsloth_loading(Reader& reader) {
                  "modelled. Training is planned without it");
     document.drop("use_vllm");
   }
-  if (const auto head = reader.take("from_pretrained.auto_model");
+  if (const auto head = document.take("from_pretrained.auto_model");
       head && !head->text.ends_with("ForCausalLM"))
     reader.doubt(*head, fmt::format("is {}, whose head is not modelled", printable(head->text)));
 }

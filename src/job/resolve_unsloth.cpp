@@ -84,6 +84,14 @@ void doubt_unsloth_model(Defaults& defaults) {
                                     "not been checked.",
                                     type));
   }
+  const Method method = job.objective.method;
+  if (!is_among(name_of(method), "sft dpo kto orpo grpo")) {
+    doubt("method", fmt::format("Unsloth's {} is not modelled.", title_of(method)));
+  } else if (generates(method) && !options.own_layers) {
+    doubt("method", "Unsloth's generation is modelled only for adapters on its own layers.");
+  } else if (generates(method) && job.objective.generation->vllm) {
+    doubt("use_vllm", "Under Unsloth, vLLM shares the model's weights, which is not modelled.");
+  }
   if (job.task != Task::CausalLm)
     doubt("task", "Unsloth has been checked only on causal language models.");
   if (job.device.runtime != Runtime::Cuda)
@@ -148,8 +156,9 @@ void resolve_unsloth(Defaults& defaults) {
                      job.length >= kShortestOffloaded;
   options.host_embedding = defaults.value<bool>("offload_embedding");
   // Its attention is told where the texts of a row end, so they are planned as a batch.
-  const bool joins_texts =
-      std::exchange(job.kernels.padding_free, false) && job.model.family != Family::Gemma2;
+  const bool joins_texts = (std::exchange(job.kernels.padding_free, false) ||
+                            (options.own_layers && job.objective.method == Method::Grpo)) &&
+                           job.model.family != Family::Gemma2;
   options.compiles = !options.own_layers || !joins_texts;
   if (options.own_layers) job.attention = Attention::Sdpa;
   // FlexAttention, and PyTorch's kernel for joined texts, need what FlashAttention does.

@@ -239,7 +239,8 @@ class RecordedModel::Pass final : Reader {
     model_.form_ = Statement::kUnused;
     const auto rotate = model_.parts_.hooks.rotate;
     const auto& keywords = statement.subject.keywords;
-    const bool rotates_both = statement.unit == program::kRotation && keywords.size() == 4;
+    const bool rotates_both =
+        statement.unit == program::kRotation && keywords.size() == 4 && keywords[1] != "cos";
     if (rotate != nullptr && rotates_both) {
       const sim::List given = evaluate_all(statement.subject);
       results_ = {of_rank(given[0].tensor(), 4), of_rank(given[1].tensor(), 4)};

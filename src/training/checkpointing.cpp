@@ -55,10 +55,13 @@ std::set<Module*> find_blocks(models::Modules& modules) {
   return members;
 }
 
-// The checkpoint is given the positional inputs. The others are bound into its function.
-Tensors run_checkpointed(const Call& call, Checkpointing kind) {
+// The checkpoint is given the positional inputs. The others are bound into its function, unless it
+// `takes_keywords`, as Unsloth's does.
+Tensors run_checkpointed(const Call& call, Checkpointing kind, bool takes_keywords = false) {
   if (!state().grad_enabled) return call.proceed();
-  const auto first_bound = call.inputs.begin() + static_cast<std::ptrdiff_t>(call.positional);
+  const auto first_bound = takes_keywords
+                               ? call.inputs.end()
+                               : call.inputs.begin() + static_cast<std::ptrdiff_t>(call.positional);
   Block block = call.kept();
   if (first_bound != call.inputs.end()) {
     block = [forward = std::move(block),
@@ -124,7 +127,7 @@ void apply_checkpointing(models::Model& model, BlockCount& count) {
     if (module.checkpointed && (!job.checkpoints_only_trainable || has_trainable(module))) {
       const auto run = [&job](const Call& call) {
         if (job.checkpoints_only_trainable) require_grad(call.inputs.front());
-        return run_checkpointed(call, job.checkpointing);
+        return run_checkpointed(call, job.checkpointing, job.kernels.unsloth.has_value());
       };
       module.add_hook({inside_hooks ? Hook::Level::Forward : Hook::Level::Call, run});
     }

@@ -145,8 +145,12 @@ class TargetSearch {
   bool is_target(const Module& module) const {
     const bool matches = is_all_linear() && names_.empty() ? module.role == Module::Role::Linear
                                                            : is_named_in(module.name(), names_);
-    return matches && !saved_.contains(&module) && !is_named_in(module.name(), lora_.excluded) &&
-           !is_left_out(module);
+    // Unsloth reaches into the wrappers that Gemma 4's towers have around their linear layers.
+    if (job_.kernels.unsloth && module.child("linear") != nullptr) return false;
+    const bool is_wrapped = job_.kernels.unsloth && leaf_of(module.name()) == "linear" &&
+                            is_named_in(module.parent->name(), names_);
+    return (matches || is_wrapped) && !saved_.contains(&module) &&
+           !is_named_in(module.name(), lora_.excluded) && !is_left_out(module);
   }
 
   void add_module(Module& module) {

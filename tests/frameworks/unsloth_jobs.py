@@ -111,6 +111,7 @@ def jobs():
             1024,
             method="grpo",
             given=REWARD,
+            facts="--fixed_length --max_prompt_length 256",
             train={"num_generations": 4, "max_completion_length": 768},
         ),
         job_of(

@@ -21,6 +21,9 @@ class Generator {
 // Transformers' `generate`, on the model that is trained.
 std::unique_ptr<Generator> make_sampler();
 
+// Unsloth's, for the types that it has its own layers for.
+std::unique_ptr<Generator> make_unsloth_sampler();
+
 // Absent `need` is for a server.
 std::unique_ptr<Generator> make_vllm(const models::Model& model,
                                      const std::optional<VllmNeed>& need);

@@ -9,6 +9,7 @@
 #include "training/objectives/generator.h"
 #include "training/objectives/log_probs.h"
 #include "training/objectives/objective.h"
+#include "training/unsloth/fused_linear.h"
 
 namespace dryfit::training {
 namespace {
@@ -27,7 +28,9 @@ class OnPolicy final : public Objective {
     if (options_.teacher_model)
       offloaded += teacher_.emplace(*options_.teacher_model, Category::TeacherModel).offloaded();
     if (has_vllm_on_card(job_)) vllm = vllm_need_of(model_);
-    generator_ = generation_.vllm ? make_vllm(model_, vllm) : make_sampler();
+    generator_ = generation_.vllm ? make_vllm(model_, vllm)
+                 : job_.kernels.unsloth && job_.kernels.unsloth->own_layers ? make_unsloth_sampler()
+                                                                            : make_sampler();
     if (options_.reward_model)
       offloaded += reward_.emplace(*options_.reward_model, Category::RewardModel).offloaded();
     Objective::set_up(make_engine);
@@ -87,6 +90,11 @@ class OnPolicy final : public Objective {
   // _get_per_token_logps_and_entropies, for one chunk. `kept` takes its logits.
   Tensor log_probs(const Runner& runner, const Batch& batch, bool with_entropy,
                    Tensor* kept = nullptr) const {
+    if (options_.code == LossCode::Unsloth) {
+      return forward_to(runner, batch, [&](const Tensor& hidden, const models::Module& head) {
+        return unsloth::fused_log_probs(job_.device, slice(hidden, 1, completion()), head.read(0));
+      });
+    }
     if (is_fused(options_.log_probs)) {
       const Autocast autocast(job_.autocast);
       return fused_log_probs(runner, batch, completion(), options_.log_probs);

@@ -107,8 +107,8 @@ void mlp_derivative(Node& node) {
   } else {
     hidden = gemm(inner.shape(), grad, saved_for(node, kDownProjection, kWeight), grad.size(-1));
   }
-  if (is_compiled(node)) {
-    // Inductor gives the kernel a copy of each tensor that it writes.
+  if (is_compiled(node) && node.argument(1) == static_cast<int>(Activation::Silu)) {
+    // Inductor gives SwiGLU's kernel a copy of each tensor that it writes.
     const std::array copies = {clone(hidden), clone(inner), clone(inner)};
     hidden = copies[0];
     for (const int i : {1, 2}) node.saved[kComputed + i] = copies.at(i);
@@ -190,7 +190,8 @@ Tensors FastLora::project(const Tensor& x, std::initializer_list<const Module*> 
   return results;
 }
 
-Tensor FastLora::mlp(const Tensor& x, const Module& gate, const Module& up, const Module& down) {
+Tensor FastLora::mlp(const Tensor& x, Activation activation, const Module& gate, const Module& up,
+                     const Module& down) {
   Op op = op_over(x, {&gate, &up, &down});
   const auto recording = no_grad();
   Tensors masks;
@@ -204,7 +205,7 @@ Tensor FastLora::mlp(const Tensor& x, const Module& gate, const Module& up, cons
   const Tensor hidden = pointwise("gated activation", gated, raised);
   Tensor result = through(down, hidden);
   for (const Tensor* saved : {&x, &gated, &raised}) op.save(*saved);
-  return op.done(std::move(result), mlp_derivative, compiled_);
+  return op.done(std::move(result), mlp_derivative, compiled_, static_cast<int>(activation));
 }
 
 void replace_lora_forward(models::Modules& modules, double dropout) {

@@ -3,6 +3,7 @@
 // unsloth/kernels/fast_lora.py: a projection and its adapter as one function, with a backward pass
 // of its own.
 
+#include "job/model_config.h"
 #include "models/layers.h"
 
 namespace dryfit::training::unsloth {
@@ -19,8 +20,8 @@ class FastLora {
   // LoRA_QKV for three projections, whose gradient overwrites `x`, and LoRA_W for one.
   sim::Tensors project(const sim::Tensor& x, std::initializer_list<const models::Module*> through);
   // LoRA_MLP, which keeps only the results of `gate` and `up`.
-  sim::Tensor mlp(const sim::Tensor& x, const models::Module& gate, const models::Module& up,
-                  const models::Module& down);
+  sim::Tensor mlp(const sim::Tensor& x, Activation activation, const models::Module& gate,
+                  const models::Module& up, const models::Module& down);
 
  private:
   struct Dropped {

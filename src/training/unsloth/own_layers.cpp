@@ -62,7 +62,7 @@ class OwnLayers {
     const Module& gate = *module.child("gate_proj");
     const Module& up = *module.child("up_proj");
     const Module& down = *module.child("down_proj");
-    if (fuses({&gate, &up, &down})) return lora_.mlp(x, gate, up, down);
+    if (fuses({&gate, &up, &down})) return lora_.mlp(x, config_.activation, gate, up, down);
     Tensor hidden = gate(x);
     if (job_.kernels.unsloth->compiles)
       return down(gated_activation(hidden, up(x), down.base != nullptr));
@@ -104,14 +104,19 @@ class OwnLayers {
   }
 
   // slow_attention_softcapping, as Inductor compiles it.
-  Tensor capped_attention(const Tensors& heads) const {
+  Tensor capped_attention(const Tensors& heads) {
+    // One for the layers that see a window, and one for the others.
+    if (!masks_) masks_ = empty("mask", Shape{2, job_.length, job_.length}, job_.dtype);
     const Tensor keys = repeat_heads(heads[1], config_.heads);
     const Tensor values = repeat_heads(heads[2], config_.heads);
     const Tensor scores = matmul(heads[0], transpose(keys, 2, 3));
     Op op(scores);
     op.save(scores);
-    const Tensor weights = op.done(pointwise("softmax", scores),
-                                   [](Node& node) { node.input_grads[0] = detach(node.saved[0]); });
+    const Derivative derivative = [](Node& node) {
+      empty_like("softmax grad", node.grad(), DType::Float32);
+      node.input_grads[0] = detach(node.saved[0]);
+    };
+    const Tensor weights = op.done(pointwise("softmax", scores), derivative);
     return contiguous(transpose(matmul(weights, values), 1, 2));
   }
 
@@ -121,6 +126,7 @@ class OwnLayers {
   FastLora lora_;
   bool is_gemma_;
   Tensors tables_;
+  Tensor masks_;
 };
 
 }  // namespace
