@@ -65,7 +65,14 @@ def test_a_four_bit_mirror_is_a_quantised_checkpoint():
 
 
 @pytest.mark.parametrize(
-    "name", ["someone/Qwen3-8B", "unsloth/Phi-4", "unsloth/Qwen3-8B-GGUF", "unsloth/", "unsloth/8B"]
+    "name",
+    [
+        "someone/Qwen3-8B",
+        "unsloth/Phi-4-mini-instruct",
+        "unsloth/Qwen3-8B-GGUF",
+        "unsloth/",
+        "unsloth/8B",
+    ],
 )
 def test_what_may_differ_from_a_row_is_not_answered_from_it(name):
     assert dryfit("plan", name, "--gpu", "h100").returncode == 2

@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "input/config_json.h"
 #include "input/model_hint.h"
+#include "job/unsloth_checkpoints.h"
 
 namespace dryfit {
 namespace {
@@ -91,10 +92,14 @@ std::optional<CatalogRow> find_mirrored(std::string_view id) {
   // Which layers a dynamic checkpoint leaves in 16 bits is settled in job/unsloth_checkpoints.cpp.
   if (is_four_bit && name.ends_with("-unsloth")) name.erase(name.rfind('-'));
   std::optional<Listed> original = find_by_name(name);
+  if (!original && publisher == "unsloth")
+    original = find_by_name(name_of_twin(bare_model_name(name)));
   if (!original) return std::nullopt;
   json& config = original->row.at("config");
-  // Unsloth's copies of these are rewritten as Llama or Mistral, with their projections apart.
-  if (publisher == "unsloth" && config.at("model_type") == "phi3") return std::nullopt;
+  if (publisher == "unsloth" && config.at("model_type") == "phi3") {
+    if (!is_rewritten_as_llama(bare_model_name(name))) return std::nullopt;
+    config["model_type"] = "llama";
+  }
   if (name.ends_with("-bf16")) config.erase("quantization_config");
   if (is_four_bit) {
     if (config.contains("quantization_config")) return std::nullopt;

@@ -123,7 +123,7 @@ void decline_beside_unsloth(Defaults& defaults) {
 void suggest_for_unsloth(Defaults& defaults) {
   Job& job = defaults.job;
   Settings& settings = defaults.settings;
-  if (settings.get<bool>("use_unsloth") != true) return;
+  if (settings.get<bool>("use_unsloth") != true) return load_unsloth_copy(defaults);
   Unsloth& options = job.kernels.unsloth.emplace();
   options.unquantised = split(kLeftIn16Bits, " ");
   load_unsloth_copy(defaults);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Unsloth's choices that depend on the model and the card. Both do nothing without use_unsloth.
+// Unsloth's choices that depend on the model and the card.
 
 #include "job/defaults.h"
 

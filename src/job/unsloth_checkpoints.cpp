@@ -56,22 +56,37 @@ void allow_for_skipped_layers(Defaults& defaults, const std::string& name) {
 
 }  // namespace
 
+bool is_rewritten_as_llama(const std::string& name) { return is_listed_in("as_llama", name); }
+
+std::string name_of_twin(const std::string& name) {
+  return unsloth_copies().at("twins").value(name, name);
+}
+
 void load_unsloth_copy(Defaults& defaults) {
   ModelConfig& model = defaults.job.model;
   const Settings& settings = defaults.settings;
   if (is_among(model.origin, "folder file flag")) return;
   const std::string id = to_lower(model.name);
   const std::string name = name_of_original(id);
+  const bool is_unlisted = id.ends_with(kDynamicEnding) && model.origin == "built-in catalog";
+  if (!defaults.job.kernels.unsloth) {
+    if (!is_unlisted) return;
+    return defaults.settings.doubt(
+        "quantization_config",
+        fmt::format(
+            "{} leaves some layers in 16 bits, which are not counted. Give its config.json.",
+            printable(model.name)),
+        Code::StoredQuantisation);
+  }
   const bool maps = !defaults.value<bool>("use_exact_model_name");
   const bool four_bit = settings.get<bool>("load_in_4bit") == true;
   const bool is_stored = id.starts_with("unsloth/") && id.ends_with(kFourBitEnding);
   if (maps && is_stored && !four_bit) model.quantised.reset();
-  if (maps && model.family == Family::Phi3 && is_listed_in("as_llama", name)) {
+  if (maps && model.family == Family::Phi3 && is_rewritten_as_llama(name)) {
     model.family = Family::Llama;
     model.model_type = "llama";
   }
-  const bool is_dynamic = is_stored ? id.ends_with(kDynamicEnding) && model.quantised &&
-                                          model.origin == "built-in catalog"
+  const bool is_dynamic = is_stored ? is_unlisted && model.quantised
                                     : maps && four_bit && is_listed_in("dynamic", name);
   if (!is_dynamic) return;
   const nlohmann::json& known = unsloth_copies().at("skipped");

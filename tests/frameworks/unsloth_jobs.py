@@ -27,7 +27,7 @@ TRAINERS = {
     "sft": ("trl", "SFTTrainer", "SFTConfig"),
     "dpo": ("trl", "DPOTrainer", "DPOConfig"),
     "kto": ("trl", "KTOTrainer", "KTOConfig"),
-    "orpo": ("trl", "ORPOTrainer", "ORPOConfig"),
+    "orpo": ("trl.experimental.orpo", "ORPOTrainer", "ORPOConfig"),
     "grpo": ("trl", "GRPOTrainer", "GRPOConfig"),
     "pretraining": ("unsloth", "UnslothTrainer", "UnslothTrainingArguments"),
     "plain": ("transformers", "Trainer", "TrainingArguments"),
@@ -181,4 +181,33 @@ def write_data(job, folder):
     (folder / "rows.json").write_text(json.dumps([row] * ROWS))
 
 
-FRAMEWORK = Framework(UNSLOTH, jobs, lambda _: [], "unslothai+notebooks", write_data, "", None)
+# It cannot be imported with no card, so its signatures are read from its source.
+LIST_KEYS = """
+import ast, importlib.util, json, pathlib
+folder = pathlib.Path(importlib.util.find_spec("unsloth").origin).with_name("models")
+keys = {}
+calls = {"loader": "from_pretrained", "llama": "get_peft_model", "vision": "get_peft_model"}
+for file, call in calls.items():
+    for node in ast.walk(ast.parse((folder / f"{file}.py").read_text())):
+        if isinstance(node, ast.FunctionDef) and node.name == call:
+            for name, usual in zip(node.args.args[::-1], node.args.defaults[::-1]):
+                usual = getattr(usual, "value", None)
+                usual = usual if isinstance(usual, (int, float, str)) else "x"
+                keys[f"{call}.{name.arg}"] = not usual if isinstance(usual, bool) else usual
+del keys["from_pretrained.model_name"]
+print(json.dumps(keys))
+"""
+
+
+def with_keys(keys):
+    def under(prefix):
+        parts = ((*key.rpartition("."), value) for key, value in keys.items())
+        return {name: value for call, _, name, value in parts if call == prefix}
+
+    load, lora = under("from_pretrained"), under("get_peft_model")
+    return job_of("keys", QWEN3, "l4", load=load, lora=lora, train=under(""))
+
+
+FRAMEWORK = Framework(
+    UNSLOTH, jobs, lambda _: [], "unslothai+notebooks", write_data, LIST_KEYS, with_keys
+)
