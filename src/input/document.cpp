@@ -138,6 +138,7 @@ void Document::override_with(Document other) {
   for (const auto& [name, key] : other.keys) nulls.erase(name);
   nulls.merge(other.nulls);
   if (!other.command.empty()) command = other.command;
+  is_run_as_module |= other.is_run_as_module;
   other.keys.merge(keys);
   keys = std::move(other.keys);
 }

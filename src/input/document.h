@@ -42,6 +42,7 @@ class Document {
   std::map<std::string, Key> keys;
   std::map<std::string, Origin> nulls;  // which may mean "no limit"
   std::string command;                  // the framework's subcommand, such as "sft"
+  bool is_run_as_module = false;        // that subcommand's own, and not by the framework's command
 };
 
 }  // namespace dryfit

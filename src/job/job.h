@@ -97,6 +97,10 @@ struct Job {
   bool loads_on_device = false;
   bool upcasts_norms = false;
   bool upcasts_trainable = false;
+  Fp32Embeddings fp32_embeddings = Fp32Embeddings::No;
+  bool quantises_experts = false;
+  bool checkpoints_sublayers = false;
+  bool inputs_require_grad = false;  // even with no checkpointing
 
   Attention attention = Attention::Sdpa;
   std::optional<AttentionKernel> sdpa_backend;

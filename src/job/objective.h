@@ -53,11 +53,12 @@ enum class Reference : std::uint8_t { None, Model, WithoutAdapters };
 
 // How TRL gets from hidden states to the log-probabilities of the labels.
 enum class LogProbs : std::uint8_t {
-  Eager,     // selective_log_softmax in PyTorch, over all logits
-  Kernel,    // the same in Triton
-  Chunked,   // under use_liger_kernel, small tiles in PyTorch
-  LigerDpo,  // before that, Liger's own loss
-  Tiled,     // a fused head
+  Eager,       // selective_log_softmax in PyTorch, over all logits
+  Kernel,      // the same in Triton
+  FlatKernel,  // Axolotl's, for which the logits of all texts are made one matrix
+  Chunked,     // under use_liger_kernel, small tiles in PyTorch
+  LigerDpo,    // before that, Liger's own loss
+  Tiled,       // a fused head
 };
 // These never hold all logits.
 constexpr bool is_fused(LogProbs way) { return way == LogProbs::Chunked || way == LogProbs::Tiled; }

@@ -36,20 +36,20 @@ bool has_target(const Lora& lora, std::string_view layer) {
                              [&](const std::string& target) { return has_ending(target, layer); });
 }
 
-// A regular expression is one word, though it may hold commas and brackets.
+}  // namespace
+
 Names names_or_regex(const Settings& settings, TypedKey<Names> key) {
   const Settings::Entry* entry = settings.find(key);
   if (entry == nullptr) return {};
   return is_regex(entry->text) ? Names{std::string(trim(entry->text))} : *settings.get(key);
 }
 
-}  // namespace
-
 void resolve_lora_targets(Defaults& defaults, Lora& lora) {
   const Job& job = defaults.job;
   const Settings& settings = defaults.settings;
   lora.parameters = settings.get<Names>("lora_target_parameters").value_or(Names{});
   lora.excluded = names_or_regex(settings, "lora_exclude_modules");
+  lora.targets_linear = defaults.value<bool>("lora_target_linear");
   lora.from_file = !settings.is_flag("lora_target_modules");
   const bool keras = job.framework == Framework::Keras;
   if (keras && !(lora.parameters.empty() && lora.excluded.empty()))
@@ -61,6 +61,7 @@ void resolve_lora_targets(Defaults& defaults, Lora& lora) {
     if (lora.targets.size() == 1 && as_name(lora.targets[0]) == "all_linear") lora.targets.clear();
     return;
   }
+  if (lora.targets_linear) return;
   lora.targets = keras ? Names{"q_proj", "v_proj"} : job.model.lora_targets;
   lora.only_parameters = lora.targets.empty() && !lora.parameters.empty();
   if (!lora.targets.empty()) {

@@ -8,6 +8,9 @@
 
 namespace dryfit {
 
+// A regular expression is one word, though it may hold commas and brackets.
+Names names_or_regex(const Settings& settings, TypedKey<Names> key);
+
 // A layer of each expert in Transformers 4, and the bare parameter that has taken its place.
 struct ConvertedTarget {
   std::string_view layer;

@@ -64,6 +64,8 @@ void liger_switches(Defaults& defaults, const LigerPatches& patches) {
   }
   on.fused_linear_cross_entropy &= patches.fuses_loss;
   on.cross_entropy &= patches.has_unfused_loss;
+  on.in_evaluation = defaults.flag_or("liger_in_evaluation",
+                                      job.transformers >= transformers_since::kVersion5, "");
 }
 
 void liger(Defaults& defaults) {
@@ -157,13 +159,65 @@ void resolve_padding_free(Defaults& defaults) {
   std::erase_if(job.assumptions, [](const Assumption& one) { return one.setting == "padded"; });
 }
 
+// PatchManager._apply_sdpa_varlen_patch. Where it does not apply, the texts are masked.
+void resolve_sdpa_varlen(Defaults& defaults) {
+  Job& job = defaults.job;
+  const ModelConfig& model = job.model;
+  if (!defaults.value<bool>("sdpa_varlen") || !defaults.value<bool>("packing")) return;
+  if (job.attention != Attention::Sdpa || !is_half(job.dtype)) return;
+  if (model.program || model.family == Family::Granite) {
+    job.diagnostics.push_back(note(Code::UpperBound,
+                                   "Whether varlen_attn takes this model is not known. A mask, "
+                                   "which needs more, is counted."));
+    return;
+  }
+  if (model.head_dim > 256 || std::ranges::count(model.sliding_layers, true) > 0) return;
+  job.kernels.sdpa_varlen = true;
+  job.padded = false;
+  std::erase_if(job.assumptions, [](const Assumption& one) { return one.setting == "padded"; });
+}
+
+void resolve_quantised_experts(Defaults& defaults) {
+  constexpr TypedKey<bool> kKey = "quantize_moe_experts";
+  Job& job = defaults.job;
+  if (!defaults.value(kKey) || !job.model.has_experts) return;
+  if (!is_four_bit(job.quantisation) || job.model.quantised)
+    return decline(defaults, kKey, "is modelled only for weights that --load_in_4bit quantises");
+  job.quantises_experts = true;
+  job.upcast = Upcast::None;  // Axolotl leaves out prepare_model_for_kbit_training
+}
+
+void resolve_lora_kernels(Defaults& defaults) {
+  constexpr TypedKey<Names> kKey = "lora_kernels";
+  Job& job = defaults.job;
+  LoraKernels on;
+  for (const std::string& word : defaults.value(kKey)) {
+    const std::string name = as_name(word);
+    if (name == "none") continue;
+    if (!is_among(name, "mlp qkv o")) {
+      throw Error("{} cannot hold '{}'. Give mlp, qkv and o, or none.",
+                  defaults.settings.spelling(kKey), printable(word));
+    }
+    (name == "mlp" ? on.mlp : name == "qkv" ? on.qkv : on.o) = true;
+  }
+  if (!on.mlp && !on.qkv && !on.o) return;
+  const bool has_kernel = job.quantisation == Quantisation::None || is_four_bit(job.quantisation);
+  if (!has_kernel || job.lora->dora || !runs_eagerly(job)) {
+    return decline(defaults, kKey,
+                   "is modelled on a GPU, with no DoRA, for weights in 16 bits or bitsandbytes' 4");
+  }
+  job.lora->kernels = on;
+}
+
 void resolve_activation_offloading(Defaults& defaults) {
   constexpr TypedKey<bool> kKey = "activation_offloading";
   Job& job = defaults.job;
   if (!defaults.value(kKey)) return;
   const Method method = job.objective.method;
-  if (job.framework != Framework::Trl || generates(method) || is_experimental(method) ||
-      !runs_eagerly(job)) {
+  // Axolotl's trainer borrows it.
+  const bool is_borrowed = job.framework == Framework::Transformers && !job.program.empty();
+  if ((job.framework != Framework::Trl && !is_borrowed) || generates(method) ||
+      is_experimental(method) || !runs_eagerly(job)) {
     return decline(
         defaults, kKey,
         "is modelled on a GPU for --framework trl, in SFT, DPO, KTO and reward training");
@@ -175,7 +229,7 @@ void resolve_activation_offloading(Defaults& defaults) {
     doubt_setting(defaults, kKey,
                   "takes the weights that ZeRO or FSDP have moved for activations, which is not "
                   "modelled");
-  } else if (job.trl < kPinnedTrl) {
+  } else if (!is_borrowed && job.trl < kPinnedTrl) {
     doubt_setting(defaults, kKey,
                   fmt::format("is modelled as TRL {} does it, and {} keeps other tensors",
                               kPinnedTrl.text(), job.trl.text()));

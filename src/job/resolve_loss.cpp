@@ -77,6 +77,7 @@ LogProbs choose_log_probs(Defaults& defaults) {
   const Job& job = defaults.job;
   const Method method = job.objective.method;
   const bool has_kernel = job.trl >= trl_since::kLogProbKernel;
+  if (!job.liger && defaults.value<bool>("log_prob_kernel")) return LogProbs::FlatKernel;
   if (method == Method::Gkd && job.liger)
     defaults.settings.doubt("use_liger_kernel", "Liger's loss for GKD is not modelled.");
   if (is_experimental(method) || method == Method::Reward || method == Method::Gkd)

@@ -42,6 +42,7 @@ void checkpointing(Defaults& defaults) {
   if (asked && class_of(job).checkpoints) {
     const bool reentrant =
         defaults.flag_or("use_reentrant", !is_version_5(job), "this Transformers' default");
+    job.checkpoints_sublayers = defaults.value<bool>("checkpoint_sublayers");
     job.checkpointing = reentrant ? Checkpointing::Reentrant : Checkpointing::NonReentrant;
     job.checkpoints_only_trainable = defaults.value<bool>("checkpoint_only_trainable");
   } else if (job.model.decoder.layers == 0 && !job.model.decoder_only) {
@@ -99,6 +100,7 @@ void precision(Defaults& defaults) {
                     job.model.stored_dtype ? "the checkpoint's own" : "the config names none");
   }
 
+  job.fp32_embeddings = defaults.value<Fp32Embeddings>("fp32_embeddings");
   defaults.forbid_together("bf16", "fp16");
   if (defaults.value<bool>("fp16")) job.autocast = DType::Float16;
   if (defaults.value<bool>("bf16", defaults.settings.has("fp16") ? "" : "no autocast"))
@@ -206,7 +208,7 @@ void dora(Defaults& defaults, Lora& lora) {
 
 void adapters(Defaults& defaults) {
   Job& job = defaults.job;
-  job.trainable_modules = defaults.settings.get<Names>("trainable_modules").value_or(Names{});
+  job.trainable_modules = names_or_regex(defaults.settings, "trainable_modules");
   if (!defaults.settings.has("lora_r")) {
     static constexpr SettingKey kOfLora[] = {"lora_target_modules",
                                              "lora_dropout",
@@ -236,6 +238,8 @@ void adapters(Defaults& defaults) {
   rank_pattern(defaults, lora);
   dora(defaults, lora);
   job.lora = std::move(lora);
+  job.inputs_require_grad = defaults.flag_or("enable_input_require_grads", false, "");
+  resolve_lora_kernels(defaults);
 }
 
 void loading(Defaults& defaults) {
@@ -304,6 +308,8 @@ void resolve_method(Defaults& defaults) {
   check_attention(defaults.job);
   resolve_cut_cross_entropy(defaults);
   resolve_padding_free(defaults);
+  resolve_sdpa_varlen(defaults);
+  resolve_quantised_experts(defaults);
   adapters(defaults);
   loading(defaults);
   unused_parameters(defaults);

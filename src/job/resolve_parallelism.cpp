@@ -148,6 +148,7 @@ std::optional<Fsdp> resolve_fsdp(Defaults& defaults) {
   // Accelerator._prepare_fsdp2.
   fsdp.autocasts =
       defaults.flag_or("fsdp_autocast", !(fsdp.version == 2 && recent && job.uses_trainer()), "");
+  fsdp.upcasts = defaults.value<bool>("fsdp_upcast");
   fsdp.reduce_dtype = sent_dtype(settings, "fsdp_reduce_dtype");
   fsdp.offload = defaults.value<bool>("fsdp_offload_params") ||
                  (says("offload") && !settings.is_flag("fsdp_offload_params"));

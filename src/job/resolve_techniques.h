@@ -10,6 +10,9 @@ namespace dryfit {
 void resolve_kernels(Defaults& defaults);
 void resolve_cut_cross_entropy(Defaults& defaults);
 void resolve_padding_free(Defaults& defaults);
+void resolve_sdpa_varlen(Defaults& defaults);
+void resolve_quantised_experts(Defaults& defaults);
+void resolve_lora_kernels(Defaults& defaults);
 void resolve_activation_offloading(Defaults& defaults);
 void resolve_optimizer(Defaults& defaults);
 

@@ -13,7 +13,8 @@
 
 namespace dryfit {
 
-enum class Upcast : std::uint8_t { All, Norms, None };
+enum class Upcast : std::uint8_t { All, Norms, None, Others };
+enum class Fp32Embeddings : std::uint8_t { No, Briefly, Yes };
 enum class Optimizer : std::uint8_t {
   AdamW,
   FusedAdamW,
@@ -57,6 +58,10 @@ enum class Quantisation : std::uint8_t {
   Gptq,
   Awq
 };
+constexpr bool is_four_bit(Quantisation kind) {
+  return kind == Quantisation::FourBit || kind == Quantisation::NestedFourBit;
+}
+
 enum class Checkpointing : std::uint8_t { Off, NonReentrant, Reentrant };
 
 enum class Loss : std::uint8_t {
@@ -78,6 +83,13 @@ struct Dora {
   bool has_dropout_layer = false;  // it stays where a trainer sets its probability to 0
 };
 
+// The parts of a block that are one autograd function together with their adapters.
+struct LoraKernels {
+  bool mlp = false;
+  bool qkv = false;
+  bool o = false;
+};
+
 struct Lora {
   std::int64_t rank = 0;
   std::vector<std::string> targets;  // empty for "all-linear"
@@ -91,6 +103,8 @@ struct Lora {
   std::vector<RankRule> rank_pattern;  // the first that matches decides
   bool ranks_from_file = false;        // so a pattern may match nothing
   std::optional<Dora> dora;
+  bool targets_linear = false;  // the names of all linear layers join `targets`
+  LoraKernels kernels;
 };
 
 // What dryfit.apply does to the model.
@@ -109,6 +123,7 @@ struct LigerSwitches {
   bool geglu = true;
   bool fused_linear_cross_entropy = true;
   bool cross_entropy = false;
+  bool in_evaluation = true;  // whether the loss is fused there too
 };
 
 // How Unsloth runs a model.
@@ -125,7 +140,8 @@ struct Unsloth {
 struct Kernels {
   std::optional<Unsloth> unsloth;
   LigerSwitches liger;
-  bool padding_free = false;           // a batch's texts are joined into one row
+  bool padding_free = false;  // a batch's texts are joined into one row
+  bool sdpa_varlen = false;
   bool activation_offloading = false;  // TRL's
 };
 

@@ -135,6 +135,26 @@ Tensor AttentionFunction::sdpa(const Tensor& query, Tensor key, Tensor value,
   return contiguous(transpose(output, 1, 2));
 }
 
+// Axolotl's sdpa_varlen_forward. What varlen_attn cannot take gets a mask in each layer.
+Tensor AttentionFunction::varlen(const Tensor& query, const Tensor& key, const Tensor& value,
+                                 double dropout) {
+  const std::int64_t sequences = query.size(0);
+  const std::int64_t length = query.size(2);
+  if (dropout > 0 || !is_half(query.dtype())) {
+    const Tensor mask = empty("mask", Shape{sequences, 1, length, length}, DType::Bool);
+    return sdpa(query, key, value, {mask}, dropout);
+  }
+  const Tensor keys = repeat_heads(key, query.size(1));
+  const Tensor values = repeat_heads(value, query.size(1));
+  const Shape tokens = {sequences * length, query.size(1), query.size(3)};
+  const Tensor q = reshape(transpose(query, 1, 2), tokens);
+  const Tensor k = reshape(transpose(keys, 1, 2), tokens);
+  const Tensor v = reshape(transpose(values, 1, 2), tokens);
+  choices.used.insert(AttentionKernel::Flash);
+  return reshape(flash_attention(q, k, v, 0, sequences),
+                 {sequences, length, query.size(1), query.size(3)});
+}
+
 Tensor AttentionFunction::flash(const Tensor& query, const Tensor& key, const Tensor& value,
                                 const Tensor& mask, double probability) const {
   std::array<Tensor, 3> operands = {transpose(query, 1, 2), transpose(key, 1, 2),
@@ -182,6 +202,7 @@ Tensor AttentionFunction::fused(const Tensor& query, const Tensor& key, const Te
 Tensor AttentionFunction::on_this_device(const Tensor& query, const Tensor& key,
                                          const Tensor& value, const Masking& masking,
                                          double probability) {
+  if (job_.kernels.sdpa_varlen && !masking.mask) return varlen(query, key, value, probability);
   if (job_.attention == Attention::Sdpa) return sdpa(query, key, value, masking, probability);
   if (value.size(3) >= query.size(3)) return flash(query, key, value, masking.mask, probability);
   // flash_attention_forward pads the narrower values of latent attention.

@@ -81,6 +81,7 @@ class AttentionFunction {
                         const Masking& masking, double probability);
   Tensor sdpa(const Tensor& query, Tensor key, Tensor value, const Masking& masking,
               double dropout);
+  Tensor varlen(const Tensor& query, const Tensor& key, const Tensor& value, double dropout);
   Tensor flash(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
                double probability) const;
 

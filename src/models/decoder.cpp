@@ -209,13 +209,15 @@ class Decoder final : public Backbone {
   // The hidden states are passed by keyword.
   Attended call_attention(const DecoderBlock& block, const Tensor& x, const Tensor& mask,
                           const Positions& positions, KvCache* cache) const {
-    Attended attended;
-    const auto forward = [&](const Tensors& inputs) {
-      attended = attend(block, inputs[0], mask, positions.rotary, cache);
-      return Tensors{std::exchange(attended.output, {})};
+    const auto weights = std::make_shared<Tensor>();
+    const auto forward = [this, &block, mask, rotary = positions.rotary, cache,
+                          weights](const Tensors& inputs) {
+      Attended attended = attend(block, inputs[0], mask, rotary, cache);
+      *weights = std::move(attended.weights);
+      return Tensors{std::move(attended.output)};
     };
-    attended.output = block.attention->call({x}, forward, 0)[0];
-    return attended;
+    Tensor output = block.attention->call({x}, forward, 0)[0];
+    return {std::move(output), std::exchange(*weights, {})};
   }
 
   Tensor join(const Tensor& residual, const Module* norm, Tensor branch) const {

@@ -38,6 +38,7 @@ struct Parameter {
   Tensor tensor;        // absent until it is on the device; a placeholder where it is sharded
   Tensor parametrised;  // what a forward pass reads in its place, while a hook says so
   std::function<void()> on_read;
+  std::function<Tensor()> unpack;  // for a quantised one that no layer of its own dequantises
 
   // As the model's code does when it names the attribute.
   const Tensor& read() const {

@@ -57,6 +57,7 @@ class ArgumentReader {
 
   ScriptArguments read(const Program& program) {
     result_.arguments.command = program.command;
+    result_.arguments.is_run_as_module = !program.command.empty();
     if (!program.subcommands.empty()) expect(program);
     // Its first word is the recipe, whatever that is called.
     if (result_.arguments.command == "train" && !rest_.empty() && !is_flag_word(rest_.front()) &&

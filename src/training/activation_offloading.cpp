@@ -22,6 +22,7 @@ class TrlOffloading final : public SavedTensorHooks {
 
   bool pack(Tensor& tensor) override {
     if (paused || !tensor) return false;
+    if (tracker_.empty()) own_pass_ = 0;
     const Id id = ++last_id_;
     if (tensor->storage == kNoStorage) return false;
     Saved saved = {.id = id, .address = address_of(tensor)};
@@ -42,6 +43,7 @@ class TrlOffloading final : public SavedTensorHooks {
   }
 
   void unpack(Tensor& stand_in) override {
+    if (own_pass_ == 0) own_pass_ = running_.size();
     const auto found = tracker_.extract(stand_in.get());
     const Saved& saved = found.mapped();
     stand_in = saved.kept ? saved.kept : fetch(saved);
@@ -141,7 +143,7 @@ class TrlOffloading final : public SavedTensorHooks {
     ++free_host_blocks_[host_block(saved.sent, dtype)];
     RunningNode& node = running_.back();
     // A reentrant checkpoint's own nodes leave their copies to the next node outside it.
-    if (!std::exchange(node.fetches, true) && running_.size() == 1) {
+    if (!std::exchange(node.fetches, true) && running_.size() == own_pass_) {
       for (const auto& copy : copies_) node.earlier_copies.push_back(copy.first);
     }
     if (const auto stashed = stash_.find(saved.id); stashed != stash_.end())
@@ -166,6 +168,8 @@ class TrlOffloading final : public SavedTensorHooks {
 
   Scoped<SavedTensorHooks*> installed_;
   Id last_id_ = 0;
+  // curr_graph_id, as a depth in `running_`. It is chosen anew once nothing is left to unpack.
+  std::size_t own_pass_ = 0;
   std::map<const TensorData*, Saved> tracker_;  // by stand-in
   std::map<Address, Id> owners_;
   std::map<Id, Stashed> stash_;

@@ -83,8 +83,11 @@ class RankChooser {
 };
 
 bool names_parameter(const Module& module, const Parameter& parameter, const std::string& part) {
-  return parameter.kind != Parameter::Kind::Buffer &&
-         (module.name() + '.' + parameter.name).find(part) != std::string::npos;
+  if (parameter.kind == Parameter::Kind::Buffer) return false;
+  const std::string name = module.name() + '.' + parameter.name;
+  if (!is_regex(part)) return name.find(part) != std::string::npos;
+  // named_parameters() gives a tied one only under its first name.
+  return parameter.module == module.id && matches_whole(part, name);
 }
 
 bool is_of_norm(const Parameter& parameter) {

@@ -79,7 +79,7 @@ Tensors run_checkpointed(const Call& call, Checkpointing kind, bool takes_keywor
 // gradient without it.
 bool inputs_require_grad(const Job& job) {
   if (job.checkpoints_only_trainable) return false;
-  return job.checkpointing == Checkpointing::Reentrant ||
+  return job.inputs_require_grad || job.checkpointing == Checkpointing::Reentrant ||
          (job.checkpointing == Checkpointing::NonReentrant &&
           job.transformers >= transformers_since::kVersion5 && reads_text(job.model));
 }
@@ -121,15 +121,20 @@ void apply_checkpointing(models::Model& model, BlockCount& count) {
     };
     block->add_hook({Hook::Level::Forward, run});
   }
-  if (!flagged) return;
   const bool inside_hooks = job.transformers >= transformers_since::kCheckpointsInsideBlocks;
   for (Module& module : model.parts.modules) {
-    if (module.checkpointed && (!job.checkpoints_only_trainable || has_trainable(module))) {
+    if (flagged && module.checkpointed &&
+        (!job.checkpoints_only_trainable || has_trainable(module))) {
       const auto run = [&job](const Call& call) {
         if (job.checkpoints_only_trainable) require_grad(call.inputs.front());
         return run_checkpointed(call, job.checkpointing, job.kernels.unsloth.has_value());
       };
       module.add_hook({inside_hooks ? Hook::Level::Forward : Hook::Level::Call, run});
+    }
+    if (job.checkpoints_sublayers && module.parent != nullptr && module.parent->checkpointed) {
+      module.add_hook({Hook::Level::Call, [](const Call& call) {
+                         return run_checkpointed(call, Checkpointing::NonReentrant);
+                       }});
     }
     if (module.embeds_input && inputs_require_grad(job) && !runs_without_grad(job, module))
       module.add_hook({Hook::Level::Registered, with_result_requiring_grad});

@@ -59,7 +59,8 @@ DType FsdpUnit::gathered_dtype(const Parameter& parameter) const {
 }
 
 DType FsdpUnit::shard_dtype(const Parameter& parameter) const {
-  const bool spared = fsdp_.version == 2 && job_.quantisation != Quantisation::None;
+  const bool spared =
+      !fsdp_.upcasts || (fsdp_.version == 2 && job_.quantisation != Quantisation::None);
   const bool trains = fsdp_.version == 1 ? trainable_ : parameter.trainable;
   return fsdp_cast(job_) && job_.uses_trainer() && trains && !spared ? DType::Float32
                                                                      : parameter.dtype;

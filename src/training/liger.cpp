@@ -5,7 +5,6 @@
 #include <bit>
 
 #include "job/liger_patches.h"
-#include "job/releases.h"
 #include "sim/autocast.h"
 #include "sim/ops.h"
 #include "training/liger_experts.h"
@@ -240,7 +239,7 @@ void apply_liger(models::Model& model) {
   if (!on.fused_linear_cross_entropy) return;
   hooks.head_and_loss = [&job = model.parts.job](const Tensor& hidden, const Module& head,
                                                  const Tensor& labels) {
-    const bool skips_logits = state().training || job.transformers >= transformers_since::kVersion5;
+    const bool skips_logits = state().training || job.kernels.liger.in_evaluation;
     if (!skips_logits || needs_whole_logits(job)) return Tensor();
     const Scoped outside_the_trunk(state().offloads, false);
     const auto loss = [&](const Tensor& x) { return fused_head_and_loss(x, head.read(0), labels); };

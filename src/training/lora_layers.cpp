@@ -247,7 +247,8 @@ class ParameterAdapter final : public Layer {
     if (!is_on_) return base_.call(call.inputs, proceed);
     const auto [first, second] = delta();
     const auto sum = [&, &a = first, &b = second] {
-      return b ? with_product(weight_.tensor, a, b) : weight_.tensor + a;
+      const Tensor base = weight_.unpack ? weight_.unpack() : weight_.tensor;
+      return b ? with_product(base, a, b) : base + a;
     };
     {
       const auto recording = no_grad();
@@ -268,7 +269,7 @@ class ParameterAdapter final : public Layer {
  private:
   // For a stack, the two factors of what is added. For one matrix, their product.
   std::array<Tensor, 2> delta() const {
-    const DType dtype = weight_.read().dtype();
+    const DType dtype = (weight_.unpack ? weight_.unpack() : weight_.read()).dtype();
     Tensor down = factors_[0]->read(0);
     Tensor up = factors_[1]->read(0);
     if (matrices_ == 1) return {to(linear(up, transpose(down, 0, 1)), dtype)};

@@ -64,7 +64,9 @@ class TargetSearch {
     Parameter* weight;
   };
 
-  bool is_all_linear() const { return lora_.targets.empty() && !lora_.only_parameters; }
+  bool is_all_linear() const {
+    return lora_.targets.empty() && !lora_.only_parameters && !lora_.targets_linear;
+  }
 
   // Older releases of PEFT take any ending, and not only one that follows a dot.
   bool saves(const Module& module, const std::string& word) const {
@@ -94,6 +96,9 @@ class TargetSearch {
   // Targets by the names of Transformers 4's experts reach the parameters that replaced them.
   void convert_targets() {
     names_ = lora_.targets;
+    if (lora_.targets_linear) std::ranges::copy(linear_leaves(), std::back_inserter(names_));
+    std::ranges::sort(names_);
+    names_.erase(std::unique(names_.begin(), names_.end()), names_.end());
     parameters_ = lora_.parameters;
     const std::span<const ConvertedTarget> converted = converted_targets(job_);
     if (converted.empty()) return;
@@ -164,7 +169,8 @@ class TargetSearch {
   }
 
   void add_parameter(const Candidate& bare) {
-    const char* obstacle = bare.weight->kind == Parameter::Kind::Quantised ? "is quantised"
+    const bool is_packed = bare.weight->kind == Parameter::Kind::Quantised && !bare.weight->unpack;
+    const char* obstacle = is_packed                       ? "is quantised"
                            : bare.weight->shape.rank() > 3 ? "has more than three dimensions"
                            : std::ranges::count(found_.modules, bare.module) > 0
                                ? "is in a target module"

@@ -1,6 +1,7 @@
 #include "training/quantisation.h"
 
 #include <algorithm>
+#include <map>
 
 #include "core/pattern.h"
 #include "core/text.h"
@@ -142,6 +143,7 @@ class CheckpointLoader {
     const Conversion conversion(job_, model.parts.modules, parameters_);
     for (Module& module : model.parts.modules) {
       if (module.role == Module::Role::Head) head_ = module.id;
+      if (job_.quantises_experts) quantise_experts(module);
       if (!conversion.takes(module)) continue;
       if (job_.quantisation != Quantisation::None) {
         layers_[module.id] = &quantise_layer(module, job_);
@@ -156,7 +158,8 @@ class CheckpointLoader {
     // Transformers 5 leaves quantised weights on the device until FSDP shards them.
     const bool returns_to_host = fsdp != nullptr && fsdp->loads_on_one_rank &&
                                  job_.transformers < transformers_since::kVersion5;
-    if (job_.transformers >= transformers_since::kWarmsAllocator && !returns_to_host)
+    if (job_.transformers >= transformers_since::kWarmsAllocator && !returns_to_host &&
+        !job_.quantises_experts)
       warm_allocator();
     std::vector<std::pair<std::string, Parameter*>> queue;
     queue.reserve(parameters_.size());
@@ -172,6 +175,14 @@ class CheckpointLoader {
   }
 
  private:
+  // Axolotl's patch_moe_quantization_on_load.
+  void quantise_experts(Module& module) {
+    for (const models::SharedParameter& parameter : module.layer->parameters) {
+      if (parameter->shape.rank() >= 3 && module.name().find("expert") != std::string::npos)
+        stacks_[parameter.get()] = quantise_stack(module, parameter, job_);
+    }
+  }
+
   bool is_from_mxfp4() const {
     return job_.model.quantised &&
            job_.model.quantised->method == StoredQuantisation::Method::Mxfp4;
@@ -180,7 +191,10 @@ class CheckpointLoader {
   void load(Parameter& parameter) const {
     const auto scope = inside(parameter.module);
     const bool is_matrix = parameter.kind == Parameter::Kind::Matrix;
-    if (parameter.kind == Parameter::Kind::Quantised) {
+    if (parameter.unpack) {
+      stacks_.at(&parameter)->load();
+      state().empty_cache();
+    } else if (parameter.kind == Parameter::Kind::Quantised) {
       layers_[parameter.module]->load();
     } else if (is_matrix && stored_in_fp8_[parameter.module]) {
       parameter.tensor = dequantised_from_fp8(parameter);
@@ -216,8 +230,59 @@ class CheckpointLoader {
   std::vector<Parameter*> parameters_;
   std::vector<QuantisedLinear*> layers_;  // by module
   std::vector<bool> stored_in_fp8_;       // likewise
+  std::map<const Parameter*, std::shared_ptr<QuantisedLinear>> stacks_;
   ModuleId head_ = 0;
 };
+
+// Axolotl goes by names, so all that is inside a norm counts as one.
+bool is_end_or_norm(const Module& module) {
+  const std::string& name = module.name();
+  const std::string leaf = name.substr(name.rfind('.') + 1);
+  return name.find("norm") != std::string::npos || name.find("embed_tokens") != std::string::npos ||
+         is_among(leaf, "lm_head embed_in embed_out") ||
+         (module.role == Module::Role::Embedding && leaf == "embeddings");
+}
+
+// Module.to(), which takes the buffers too. On the host it costs the device nothing.
+void cast_own(const Module& module, DType dtype) {
+  for (const auto& parameter : module.layer->parameters) {
+    if (parameter->kind == Parameter::Kind::Quantised || !is_differentiable(parameter->dtype))
+      continue;
+    if (parameter->tensor) {
+      parameter->cast(dtype);
+    } else {
+      parameter->dtype = dtype;
+    }
+  }
+}
+
+// ModelLoader._convert_embedding_modules_dtype
+void cast_ends_and_norms(models::Model& model, DType dtype) {
+  for (const Module* module : under(model.parts.modules.root())) {
+    const bool is_router = dtype == DType::Float32 && module->name().ends_with(".gate");
+    if (is_router || is_end_or_norm(*module)) cast_own(*module, dtype);
+  }
+}
+
+// prepare_model_for_kbit_training, and TRL's cast back.
+void upcast_unquantised(models::Model& model) {
+  const Job& job = model.parts.job;
+  for (const Module* module : under(model.parts.modules.root())) {
+    if (job.upcast == Upcast::Others && is_end_or_norm(*module)) continue;
+    for (const auto& parameter : module->layer->parameters) {
+      if (parameter->kind == Parameter::Kind::Quantised ||
+          parameter->kind == Parameter::Kind::Buffer)
+        continue;
+      if (is_half(parameter->dtype)) parameter->cast(DType::Float32);
+    }
+  }
+  state().empty_cache();
+  if (job.upcast != Upcast::Norms) return;
+  for (const Module& module : model.parts.modules) {
+    if (module.role != Module::Role::Embedding && module.role != Module::Role::Head) continue;
+    if (module.weight().kind != Parameter::Kind::Quantised) module.weight().cast(job.dtype);
+  }
+}
 
 }  // namespace
 
@@ -231,19 +296,12 @@ void load_checkpoint(models::Model& model) {
     CheckpointLoader(model).load();
 }
 
-void upcast_unquantised(models::Model& model) {
-  for (Parameter* parameter : model.parts.modules.parameters()) {
-    if (parameter->kind == Parameter::Kind::Quantised || parameter->kind == Parameter::Kind::Buffer)
-      continue;
-    if (is_half(parameter->dtype)) parameter->cast(DType::Float32);
-  }
-  state().empty_cache();
-  if (model.parts.job.upcast == Upcast::All) return;
-  for (const Module& module : model.parts.modules) {
-    if (module.role != Module::Role::Embedding && module.role != Module::Role::Head) continue;
-    if (module.weight().kind != Parameter::Kind::Quantised)
-      module.weight().cast(model.parts.job.dtype);
-  }
+void upcast_loaded(models::Model& model) {
+  const Job& job = model.parts.job;
+  if (job.fp32_embeddings != Fp32Embeddings::No) cast_ends_and_norms(model, DType::Float32);
+  if (job.upcast != Upcast::None) upcast_unquantised(model);
+  if (job.fp32_embeddings == Fp32Embeddings::Briefly) cast_ends_and_norms(model, job.loaded_dtype);
+  if (job.fp32_embeddings != Fp32Embeddings::No) state().empty_cache();
 }
 
 }  // namespace dryfit::training

@@ -8,7 +8,7 @@ namespace dryfit::training {
 // quantises or dequantises each weight on arrival. It does nothing for another job.
 void load_checkpoint(models::Model& model);
 
-// prepare_model_for_kbit_training's cast of everything else to fp32, and TRL's cast back.
-void upcast_unquantised(models::Model& model);
+// The casts to fp32 that follow, as by prepare_model_for_kbit_training, and those back.
+void upcast_loaded(models::Model& model);
 
 }  // namespace dryfit::training

@@ -283,6 +283,33 @@ std::unique_ptr<QuantisedLinear> make_quantised(const models::Module& module, co
 
 }  // namespace
 
+std::shared_ptr<QuantisedLinear> quantise_stack(models::Module& module,
+                                                const models::SharedParameter& stack,
+                                                const Job& job) {
+  const auto packed = std::make_shared<Linear4bit>(job, false);
+  models::Parameter& weight = *stack;
+  weight.kind = models::Parameter::Kind::Quantised;
+  packed->parameters = {stack};
+  packed->inputs = weight.shape[-1];
+  packed->outputs = weight.shape.numel() / packed->inputs;
+  weight.unpack = [&weight] {
+    const auto label = labelled(Category::Temporaries);
+    const Shape blocks = {ceil_div(weight.shape.numel(), kWeightsPerScale)};
+    const Tensor scales = empty("scales", blocks, DType::Float32);
+    return compute("dequantised weight", weight.shape, weight.dtype, {&weight.tensor, &scales});
+  };
+  module.add_hook({models::Hook::Level::Replacement, [&weight, packed](const models::Call& call) {
+                     const Scoped<Tensor> cached(weight.parametrised, {});
+                     const Scoped<std::function<void()>> lazily(
+                         weight.on_read, [&, outer = weight.on_read] {
+                           if (outer) outer();
+                           if (!weight.parametrised) weight.parametrised = weight.unpack();
+                         });
+                     return call.proceed();
+                   }});
+  return packed;
+}
+
 QuantisedLinear& quantise_layer(models::Module& module, const Job& job) {
   std::unique_ptr<QuantisedLinear> layer = make_quantised(module, job);
   QuantisedLinear& made = *layer;

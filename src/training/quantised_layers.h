@@ -23,6 +23,12 @@ class QuantisedLinear : public models::Layer {
   sim::Tensors scales_;
 };
 
+// bitsandbytes' replace_parameter_4bit, for a stack of experts: it is dequantised when it is first
+// read in a call of `module`. The result loads it, and holds its scales.
+std::shared_ptr<QuantisedLinear> quantise_stack(models::Module& module,
+                                                const models::SharedParameter& stack,
+                                                const Job& job);
+
 // Replaces the layer of `module`, which is linear, by that of the job's quantisation.
 QuantisedLinear& quantise_layer(models::Module& module, const Job& job);
 

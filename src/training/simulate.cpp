@@ -6,6 +6,7 @@
 #include "training/keras.h"
 #include "training/liger.h"
 #include "training/loop.h"
+#include "training/lora_kernels.h"
 #include "training/losses.h"
 #include "training/optimizer_targets.h"
 #include "training/quantisation.h"
@@ -25,12 +26,13 @@ void prepare(models::Model& model, training::BlockCount& blocks) {
     training::apply_keras_methods(model);
   } else {
     training::load_checkpoint(model);
-    if (job.upcast != Upcast::None) training::upcast_unquantised(model);
+    training::upcast_loaded(model);
     training::add_adapters(model);
   }
   training::select_trainable(model);
   training::select_optimizer_targets(model);
   if (job.liger) training::apply_liger(model);
+  training::apply_lora_kernels(model);
   training::apply_loss(model);
   if (job.kernels.unsloth) training::apply_unsloth(model);
   training::apply_checkpointing(model, blocks);

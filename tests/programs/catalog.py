@@ -39,7 +39,11 @@ LLAMA_FACTORY = Environment(
     "llamafactory.train.tuner",
 )
 AXOLOTL = Environment(
-    "axolotl", "axolotl[deepspeed]==0.19.0 torch==2.13.0", "axolotl.cli.main axolotl.cli.train"
+    "axolotl",
+    "axolotl[deepspeed]==0.19.0 torch==2.13.0 torchvision==0.28.0 "
+    "git+https://github.com/axolotl-ai-cloud/ml-cross-entropy@5f0c7a7",
+    "axolotl.cli.main axolotl.cli.train axolotl.train axolotl.core.builders deepspeed "
+    "axolotl.monkeypatch.lora_kernels liger_kernel.transformers cut_cross_entropy.transformers",
 )
 SWIFT = Environment(
     "ms-swift",

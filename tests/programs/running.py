@@ -32,7 +32,8 @@ class Outcome:
 
 def variables(prefix, home):
     path = f"{prefix / 'bin'}{os.pathsep}{os.defpath}"
-    return {"PATH": path, "HOME": str(home), "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+    quiet = {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1"}
+    return {"PATH": path, "HOME": str(home), "OMP_NUM_THREADS": "1", **quiet}
 
 
 def install(environment, prefix):

@@ -47,6 +47,7 @@ inline constexpr Setting kEngineRows[] = {
   {.name = "fsdp_cpu_ram_efficient_loading", .type = Boolean, .help = "one rank a machine loads the weights", .fallback = "false"},
   {.name = "fsdp_reduce_dtype", .type = Choice, .help = "what gradients are reduced in, as in a mixed precision policy", .fallback = "(that of --bf16 or --fp16)", .aliases = "reduce_dtype", .choices = "fp32=float32 bf16=bfloat16 fp16=float16"},
   {.name = "fsdp_autocast", .type = Boolean, .help = "the forward pass runs under autocast, beside FSDP's cast of the weights", .fallback = "(true, but for the Trainer's FSDP2 from Transformers 5.10)"},
+  {.name = "fsdp_upcast", .type = Boolean, .help = "under mixed precision, the shards that are trained are kept in fp32, as by Accelerate", .fallback = "true"},
   {.name = "bnb_4bit_quant_storage", .type = Choice, .help = "what 4-bit weights are packed into; to be sharded, the model's dtype", .fallback = "(the model's dtype when sharded)", .choices = "fp32=float32 bf16=bfloat16 fp16=float16 uint8"},
   {.name = "cp_size", .type = Integer, .help = "devices that share each sequence by ring attention, under FSDP2", .fallback = "1", .aliases = "context_parallel_size", .least = 1, .most = 65536},
   {.name = "cp_comm_strategy", .type = Choice, .help = "how keys and values go round", .fallback = "allgather", .choices = "allgather alltoall"},

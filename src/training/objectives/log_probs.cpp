@@ -51,6 +51,7 @@ Tensor fused_log_probs(const Runner& runner, const models::Batch& batch, std::in
 }
 
 Tensor selective_log_softmax(const Tensor& logits, LogProbs way) {
+  if (way == LogProbs::FlatKernel) return at_labels(flatten(logits, 0, logits.rank() - 2));
   return way == LogProbs::Kernel ? at_labels(logits) : in_pytorch(logits);
 }
 
@@ -64,7 +65,7 @@ Tensor log_of_mixture(const Tensor& student, const Tensor& teacher) {
 
 void measure_entropy(const Tensor& logits, LogProbs way) {
   constexpr std::int64_t kRows = 128;
-  if (way == LogProbs::Kernel) return;
+  if (way == LogProbs::Kernel || way == LogProbs::FlatKernel) return;
   const auto recording = no_grad();
   const Tensor flat = flatten(logits, 0, 1);
   const auto repeated = standing_for(flat.size(0), kRows);
