@@ -268,6 +268,17 @@ void foresee_fsdp_refusals(Reader& reader) {
                             "cpu_ram_efficient_loading of 4-bit weights under FSDP2");
 }
 
+// With fp32 adapters beside 16-bit weights, DeepSpeed fails where it gathers the small ones
+// together.
+void foresee_zero3_failure(const ModelConfig& /*model*/, Settings& settings) {
+  if (settings.get<std::int64_t>("zero_stage") != 3 || !settings.has("lora_r") ||
+      settings.get<std::int64_t>("lora_dtype").value_or(0) != 0)
+    return;
+  settings.diagnostics.push_back({Code::EngineRefuses, Severity::Failure, "zero_stage",
+                                  "Axolotl's DeepSpeed fails on fp32 adapters in stage 3. Set "
+                                  "peft_autocast_adapter_dtype to false."});
+}
+
 // ModelLoader._configure_embedding_dtypes and _set_device_map_config.
 void suggest_axolotl_loading(Reader& reader, bool casts_back) {
   Settings& settings = reader.settings;
@@ -332,6 +343,7 @@ void read_axolotl(Reader& reader) {
   read_axolotl_evaluation(reader);
   doubt_lengths_of_data(reader);
   foresee_fsdp_refusals(reader);
+  reader.settings.for_model.emplace_back(foresee_zero3_failure);
 }
 
 }  // namespace

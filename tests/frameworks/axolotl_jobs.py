@@ -169,7 +169,7 @@ def on_several_cards():
         job_of(
             "zero3-lora",
             TINY_LLAMA,
-            LORA | CHECKPOINTS | {"deepspeed": "zero.json"},
+            LORA | CHECKPOINTS | {"deepspeed": "zero.json", "peft_autocast_adapter_dtype": False},
             files=zero(3),
             **four,
         ),
