@@ -23,11 +23,14 @@ RECIPES = {
         "--gradient_checkpointing",
     ),
     "axolotl": (
-        f"base_model: {MODEL}\nadapter: qlora\nlora_r: 4\nlora_target_linear: true\nbf16: auto\n"
+        f"base_model: {MODEL}\nadapter: qlora\nload_in_4bit: true\n"
+        "lora_r: 4\nlora_target_linear: true\nbf16: auto\n"
         "sequence_len: 700\nmicro_batch_size: 3\nflash_attention: true\nwandb_project:\n"
         "datasets:\n  - path: mine\n    type: alpaca",
         "--lora_r 4 --lora_target_modules all-linear --load_in_4bit --use_bnb_nested_quant --bf16 "
-        "--kbit_upcast none --max_length 700 --batch_size 3 --attn_implementation fa2 "
+        "--kbit_upcast others --max_length 704 --batch_size 3 --attn_implementation fa2 "
+        "--fp32_embeddings briefly --lora_kernels mlp,qkv,o --enable_input_require_grads "
+        "--transformers_version 5.16 --torch_version 2.13 --pad_to_multiple_of 64 "
         "--alloc_conf expandable_segments:True",
     ),
     "llamafactory": (

@@ -57,7 +57,7 @@ def figures(planned):
         ),
         (AXOLOTL + LIGER, "liger_fused_linear_cross_entropy: true", ONLY_LOSS),
         (AXOLOTL, CUT, "--cut_cross_entropy"),
-        (AXOLOTL + LORA, "peft_use_dora: true", "--use_dora"),
+        (AXOLOTL + LORA + "lora_mlp_kernel: false\n", "peft_use_dora: true", "--use_dora"),
         (
             AXOLOTL + LORA,
             "lora_rank_pattern: {'layers.[0-0].*q_proj': 4, '\\S*q_proj': 64}",
