@@ -118,13 +118,14 @@ EXAMPLES = [
 
 
 def small(model):
-    config = catalog_config(model, 2)
+    # Qwen3-VL hands three of its tower's states to as many layers, and is recorded with one more.
+    config = catalog_config(model, 4 if "Qwen3-VL" in model else 2)
     if tower := config.get("vision_config"):
         del tower["num_hidden_layers"]
-        tower["depth"] = 2
-        name = "fullatt_block_indexes" if "window_size" in tower else "deepstack_visual_indexes"
-        tower[name] = [1]
+    if config["model_type"] == "qwen2_5_vl":
+        tower |= {"depth": 2, "fullatt_block_indexes": [1]}
     if config["model_type"] == "qwen3_vl":
+        tower |= {"depth": 4, "deepstack_visual_indexes": [0, 1, 2]}
         sections = {"mrope_interleaved": True, "mrope_section": [24, 20, 20]}
         config["text_config"]["rope_scaling"] = {"rope_type": "default", **sections}
         config["torch_dtype"] = "bfloat16"
