@@ -59,14 +59,12 @@ def test_the_trainers_keys_do_nothing(plan):
     assert "use_liger_kernel" in planned["unknown_settings"]
 
 
-def test_the_later_plugins_loss_runs(plan, tmp_path):
+def test_the_later_plugins_loss_runs(plan):
     def peak_with(plugins):
+        """Only Liger's makes logits in evaluation."""
         keys = f"{LORA}liger_fused_linear_cross_entropy: true\nplugins: [{plugins}]\n"
-        return peak(plan(keys + "gradient_checkpointing: true\n", "--gpu a100 --model wide"))
+        return peak(plan(keys + "val_set_size: 0.1\neval_steps: 9\neval_batch_size: 32\n"))
 
-    (tmp_path / "wide").mkdir()
-    wide = CONFIG | {"hidden_size": 64, "intermediate_size": 64, "vocab_size": 4096}
-    (tmp_path / "wide/config.json").write_text(json.dumps(wide))
     assert peak_with(f"{LIGER}, {CUT}") == peak_with(CUT) != peak_with(LIGER)
     assert peak_with(f"{CUT}, {LIGER}") == peak_with(LIGER)
 

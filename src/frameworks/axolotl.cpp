@@ -152,7 +152,7 @@ void read_axolotl_evaluation(Reader& reader) {
   if (has_data && is_scheduled)
     reader.settings.suggest("do_eval", "true", "the recipe has a validation set");
   if (const auto key = reader.take("eval_sequence_len");
-      key && has_data && parse_integer(key->text) > reader.settings.get<std::int64_t>("max_length"))
+      key && parse_integer(key->text) > reader.settings.get<std::int64_t>("max_length"))
     reader.doubt(*key, "is above the length of training, which is the only one modelled");
 }
 
@@ -338,7 +338,8 @@ void read_axolotl(Reader& reader) {
   const AxolotlAttention attention = read_axolotl_attention(reader);
   const bool cuts_loss = read_axolotl_plugins(reader);
   read_axolotl_lora_kernels(reader);
-  suggest_axolotl_loading(reader, cuts_loss || attention.packs_one_row);
+  suggest_axolotl_loading(
+      reader, cuts_loss || reader.is_on("cut_cross_entropy") || attention.packs_one_row);
   read_axolotl_batches(reader, attention);
   read_axolotl_evaluation(reader);
   doubt_lengths_of_data(reader);

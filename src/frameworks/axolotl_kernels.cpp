@@ -61,7 +61,7 @@ void doubt_other_plugins(Reader& reader, const AxolotlPlugins& plugins) {
   reader.document.drop("dense_mixer grokfast_* llmcompressor.* mora.* nemo_gym_* spectrum_*");
   constexpr std::string_view kOfKernelsPlugin =
       "expert_backend nonexpert_quantization moe_* use_scattermoe use_sonicmoe use_dsv4_kernels "
-      "use_glm_dsa_kernels dsv4_* gemma4_*_nonexpert nvfp4_*";
+      "use_glm_dsa_kernels dsv4_* gemma4_fp8_nonexpert gemma4_nf4_nonexpert nvfp4_*";
   plugins.has("kernelsplugin") ? reader.doubt_all(kOfKernelsPlugin)
                                : reader.document.drop(kOfKernelsPlugin);
   if (const auto key = reader.take("experts_implementation"); key && key->text != "grouped_mm")

@@ -33,7 +33,7 @@ constexpr std::string_view kAxolotlHarmless =
     "early_stopping_patience loss_watchdog_* lora_alpha lora_alpha_pattern.* peft_use_rslora "
     "lora_fan_in_fan_out peft_layers_pattern peft_ensure_weight_tying "
     // Logs and checkpoints.
-    "output_dir logging_steps save_* saves_per_epoch hub_* hf_* *resume_from_checkpoint* "
+    "output_dir logging_steps save_* saves_per_epoch hub_* hf_* resume_from_checkpoint "
     "auto_resume_from_checkpoints dynamic_checkpoint.* load_best_model_at_end greater_is_better "
     "metric_for_best_model fsdp_final_state_dict_type include_tkps include_tokens_per_second "
     "profiler_* wandb_* mlflow_* comet_* swanlab_* trackio_* otel_* use_wandb use_mlflow "

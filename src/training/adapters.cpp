@@ -133,7 +133,7 @@ void add_adapters(models::Model& model) {
   RankChooser ranks(*job.lora);
   for (const auto& [module, weight, usual] : targets.parameters) {
     const std::int64_t rank = ranks.rank_of(module->name() + '.' + weight->name, usual);
-    place(adapt_parameter(modules, *module, *weight, rank, job.lora->dtype), *weight);
+    place(adapt_parameter(modules, *module, *weight, rank, job), *weight);
   }
   for (Module* module : targets.modules) {
     const std::int64_t rank = ranks.rank_of(module->name(), job.lora->rank);

@@ -223,11 +223,19 @@ Tensor with_product(const Tensor& base, const Tensor& a, const Tensor& b) {
   });
 }
 
+// Up to 0.20, PEFT multiplies a stack's factors out, and holds that for the whole call. Such a PEFT
+// comes with Transformers up to 5.19, except in Unsloth.
+bool makes_whole_delta(const Job& job) {
+  constexpr Version kFirstWithNewerPeft = {5, 20};
+  return job.transformers < kFirstWithNewerPeft && !job.kernels.unsloth;
+}
+
 class ParameterAdapter final : public Layer {
  public:
   ParameterAdapter(models::Modules& modules, Module& module, Parameter& weight, std::int64_t rank,
-                   DType dtype)
+                   const Job& job)
       : is_on_(modules.adapters_on),
+        makes_delta_(makes_whole_delta(job)),
         weight_(weight),
         matrices_(weight.shape.rank() == 3 ? weight.shape[0] : 1),
         inputs_first_(weight.shape.rank() == 3 && module.is_transposed),
@@ -236,7 +244,7 @@ class ParameterAdapter final : public Layer {
         factors_(add_factors(modules, module, module.id,
                              {Shape{rank * matrices_, weight.shape[inputs_first_ ? -2 : -1]},
                               Shape{weight.shape[inputs_first_ ? -1 : -2], rank * matrices_}},
-                             dtype)) {}
+                             job.lora->dtype)) {}
 
   bool has_forward() const override { return base_.layer->has_forward(); }
   Tensor forward(const Tensor& x) const override { return base_.layer->forward(x); }
@@ -276,10 +284,13 @@ class ParameterAdapter final : public Layer {
     down = reshape(down, {matrices_, rank_, down.size(1)});
     up = permute(reshape(up, {up.size(0), rank_, matrices_}), {2, 0, 1});
     Tensor left = to(inputs_first_ ? transpose(down, 1, 2) : up, dtype);
-    return {std::move(left), to(inputs_first_ ? transpose(up, 1, 2) : down, dtype)};
+    Tensor right = to(inputs_first_ ? transpose(up, 1, 2) : down, dtype);
+    if (makes_delta_) return {scale(matmul(left, right))};
+    return {std::move(left), std::move(right)};
   }
 
   const bool& is_on_;
+  bool makes_delta_;
   Parameter& weight_;
   std::int64_t matrices_;
   bool inputs_first_;
@@ -315,9 +326,9 @@ std::array<Parameter*, 2> adapt_module(models::Modules& modules, Module& module,
 }
 
 std::array<Parameter*, 2> adapt_parameter(models::Modules& modules, Module& module,
-                                          Parameter& weight, std::int64_t rank, DType dtype) {
+                                          Parameter& weight, std::int64_t rank, const Job& job) {
   return install_adapter(
-      module, std::make_unique<ParameterAdapter>(modules, module, weight, rank, dtype), true);
+      module, std::make_unique<ParameterAdapter>(modules, module, weight, rank, job), true);
 }
 
 }  // namespace dryfit::training

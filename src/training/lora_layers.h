@@ -17,6 +17,6 @@ std::array<models::Parameter*, 2> adapt_module(models::Modules& modules, models:
 // lora.ParamWrapper: the adapter is added to the whole of `weight` at each call of its module.
 std::array<models::Parameter*, 2> adapt_parameter(models::Modules& modules, models::Module& module,
                                                   models::Parameter& weight, std::int64_t rank,
-                                                  DType dtype);
+                                                  const Job& job);
 
 }  // namespace dryfit::training

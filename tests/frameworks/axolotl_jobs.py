@@ -251,12 +251,12 @@ def keys(model, prefix=""):
         elif issubclass(kind, BaseModel):
             yield from keys(kind, name + ".")
         elif issubclass(kind, enum.Enum):
-            yield name, next(iter(kind)).value
+            yield name, next(iter(kind)).name
         else:
             values = {bool: not field.default, int: 2, float: 0.5, list: ["word"], dict: {"a": 2}}
             yield name, values.get(kind, "word")
 
-found = dict(keys(AxolotlInputConfig))
+found = dict(keys(AxolotlInputConfig)) | {"base_model": "model"}
 for path in pathlib.Path(axolotl.integrations.__path__[0]).glob("*/args.py"):
     spec = importlib.util.spec_from_file_location("args", path)
     module = importlib.sys.modules["args"] = importlib.util.module_from_spec(spec)
@@ -270,7 +270,7 @@ print(json.dumps(found))
 
 
 def with_keys(keys):
-    return job_of("keys", TINY_LLAMA, LORA | keys)
+    return job_of("keys", TINY_LLAMA, LORA | keys, gpu="4xh100")
 
 
 FRAMEWORK = Framework(
