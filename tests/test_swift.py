@@ -157,6 +157,19 @@ def test_offloading_gives_vllm_the_room_of_the_weights():
     assert saved == pytest.approx(2 * answer(sleeping)["parameters"]["total"], rel=0.02)
 
 
+def test_under_zero_the_offloaded_weights_come_back_beside_its_own_copy():
+    line = f"NPROC_PER_NODE=2 {VLLM} --tuner_type full --deepspeed zero2"
+    more = peak(f"{line} --offload_model true") - peak(line)
+    assert more == pytest.approx(2 * answer(line)["parameters"]["total"], rel=0.02)
+
+
+def test_other_names_join_all_linear():
+    def trained(targets):
+        return answer(f"{SFT} --target_modules {targets}")["parameters"]["trainable"]
+
+    assert trained("all-linear lm_head") == trained("all-linear") + trained("lm_head")
+
+
 def test_rollouts_of_several_turns_are_as_long_as_vllm_allows():
     line = f"{VLLM} --multi_turn_scheduler mine --vllm_max_model_len 2048"
     planned = answer(line)

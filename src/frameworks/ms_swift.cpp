@@ -3,7 +3,7 @@
 
 #include "frameworks/ms_swift.h"
 
-#include <algorithm>
+#include <fmt/ranges.h>
 
 #include "core/error.h"
 #include "core/text.h"
@@ -28,19 +28,32 @@ void read_swift_model_kwargs(Reader& reader) {
     reader.document.keys["env." + name] = std::move(key);
 }
 
+// get_target_modules puts the names of the linear layers for all-linear, so no stacked experts get
+// adapters. For a vision-language model it drops any other names.
+void spell_out_all_linear(const ModelConfig& model, Settings& settings) {
+  Names names = settings.get<Names>("lora_target_modules").value_or(Names{});
+  if (std::erase(names, "all-linear") == 0 || (names.empty() && !model.has_experts)) return;
+  const Origin origin = settings.find("lora_target_modules")->origin;
+  settings.erase("lora_target_modules");
+  settings.set("lora_target_linear", "true", origin);
+  if (!names.empty() && !model.has_vision_tower)
+    settings.set("lora_target_modules", fmt::format("{}", fmt::join(names, ",")), origin);
+}
+
 void read_swift_adapters(Reader& reader) {
   Document& document = reader.document;
   if (auto pattern = document.take("target_regex")) document.keys["target_modules"] = *pattern;
   for (const char* name : {"target_modules", "modules_to_save"}) {
     const Reader::Key* key = document.find(name);
-    const Names words = split(key != nullptr ? key->text : "", ",");
-    const auto is_group = [](const std::string& word) { return word.starts_with("all-"); };
-    if (std::ranges::any_of(words, is_group) && words != Names{"all-linear"})
-      reader.doubt_all(name, "is modelled with names alone, or with all-linear alone");
+    for (const std::string& word : split(key != nullptr ? key->text : "", ",")) {
+      if (is_among(word, "all-embedding all-norm"))
+        reader.doubt_all(name, fmt::format("has {}, which is not modelled. Name the layers", word));
+    }
   }
-  // get_target_modules leaves the frozen parts out only of all-linear.
+  reader.settings.for_model.emplace_back(spell_out_all_linear);
+  // It leaves the frozen parts out only of all-linear.
   if (const Reader::Key* targets = document.find("target_modules");
-      targets != nullptr && trim(targets->text) != "all-linear") {
+      targets != nullptr && targets->text.find("all-linear") == std::string::npos) {
     document.drop("freeze_vit freeze_aligner freeze_llm");
     reader.suggest("ms-swift",
                    {{"freeze_vision_tower", "false"}, {"freeze_multi_modal_projector", "false"}});

@@ -7,6 +7,7 @@
 #include "training/objectives/generator.h"
 #include "training/objectives/log_probs.h"
 #include "training/objectives/swift_passes.h"
+#include "training/shards.h"
 
 namespace dryfit::training {
 namespace {
@@ -49,12 +50,28 @@ class SwiftRollouts : public Objective {
   std::optional<FrozenModel> teacher_;
 
  private:
+  // load_model, after offload_model. ZeRO keeps its flat copy of what it trains, so until the next
+  // step there are two.
+  Tensor weights_beside_flat_buffers() const {
+    const Zero* zero = job_.parallel.as<Zero>();
+    if (!vllm || !job_.objective.swift.offloads_weights || zero == nullptr ||
+        zero->offload_parameters)
+      return {};
+    std::int64_t elements = 0;
+    for (const models::Parameter* weight : weights_of(model_.parts.modules))
+      elements += weight->trainable ? weight->shape.numel() : 0;
+    return flat_buffer("reloaded weights", Category::Weights,
+                       ceil_div(elements, zero->stage == 3 ? job_.parallel.ranks : 1), job_.dtype);
+  }
+
   void roll_out(std::int64_t completions, std::int64_t at_a_time, bool updated) {
     {
       const auto recording = no_grad();
       const Scoped phase(state().phase, state().training ? Phase::Generation : state().phase);
       const Scoped site(state().site, {0, Category::Temporaries});
+      reloaded_.reset();
       generator_->generate(policy(), completions, updated);
+      reloaded_ = weights_beside_flat_buffers();
     }
     const InScoring scope;
     const bool is_alike = engine_->passes_are_alike() && state().training;
@@ -62,6 +79,7 @@ class SwiftRollouts : public Objective {
   }
 
   std::unique_ptr<Generator> generator_;
+  Tensor reloaded_;
   Repeated scoring_;
 };
 
