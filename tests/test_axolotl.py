@@ -112,8 +112,15 @@ def test_its_methods(plan, keys, method):
         ("adapter: qlora\nlora_r: 8\n", "a100", "qlora without"),
         (LORA + "load_in_8bit: true\nlora_o_kernel: true\n", "a100", "beside load_in_8bit"),
         (FSDP2 + "optimizer: adamw_bnb_8bit\n", "2xa100", "under FSDP2"),
-        (LORA + "deepspeed: {zero_optimization: {stage: 3}}\n", "2xa100", "fp32 adapters"),
     ],
 )
 def test_what_it_turns_down_is_foreseen(plan, keys, gpu, words):
     assert words in " ".join(plan(keys, f"--gpu {gpu}")["warnings"])
+
+
+def test_lora_is_unsure_under_zero_3(plan):
+    def doubts(stage):
+        keys = f"{LORA}deepspeed: {{zero_optimization: {{stage: {stage}}}}}\n"
+        return [one["setting"] for one in plan(keys, "--gpu 2xa100")["unsure"]]
+
+    assert (doubts(2), doubts(3)) == ([], ["zero_stage"])

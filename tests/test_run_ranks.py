@@ -101,6 +101,9 @@ def test_small_exchanges_see_every_rank(tmp_path):
             counts = [torch.tensor(0).cuda() for _ in range(4)]
             dist.all_gather(counts, count)
             assert torch.stack(counts).tolist() == [20] * 4
+            received = [torch.tensor(0).cuda() for _ in range(4)]
+            dist.gather(count, received)
+            assert torch.stack(received).tolist() == [20] * 4
             objects = [None] * 4
             dist.all_gather_object(objects, {"rank": rank})
             assert objects == [{"rank": 0}] * 4

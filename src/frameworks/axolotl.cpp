@@ -268,15 +268,13 @@ void foresee_fsdp_refusals(Reader& reader) {
                             "cpu_ram_efficient_loading of 4-bit weights under FSDP2");
 }
 
-// With fp32 adapters beside 16-bit weights, DeepSpeed fails where it gathers the small ones
-// together.
-void foresee_zero3_failure(const ModelConfig& /*model*/, Settings& settings) {
-  if (settings.get<std::int64_t>("zero_stage") != 3 || !settings.has("lora_r") ||
-      settings.get<std::int64_t>("lora_dtype").value_or(0) != 0)
-    return;
-  settings.diagnostics.push_back({Code::EngineRefuses, Severity::Failure, "zero_stage",
-                                  "Axolotl's DeepSpeed fails on fp32 adapters in stage 3. Set "
-                                  "peft_autocast_adapter_dtype to false."});
+// A dry run fails in _allgather_params_coalesced, whatever peft_autocast_adapter_dtype says.
+void doubt_lora_under_zero3(const ModelConfig& /*model*/, Settings& settings) {
+  if (settings.get<std::int64_t>("zero_stage") != 3 || !settings.has("lora_r")) return;
+  settings.doubt("zero_stage",
+                 "With LoRA in stage 3, Axolotl's DeepSpeed fails a dry run at the first step, on "
+                 "weights of two dtypes. Use FSDP2.",
+                 Code::EngineRefuses);
 }
 
 // ModelLoader._configure_embedding_dtypes and _set_device_map_config.
@@ -344,7 +342,7 @@ void read_axolotl(Reader& reader) {
   read_axolotl_evaluation(reader);
   doubt_lengths_of_data(reader);
   foresee_fsdp_refusals(reader);
-  reader.settings.for_model.emplace_back(foresee_zero3_failure);
+  reader.settings.for_model.emplace_back(doubt_lora_under_zero3);
 }
 
 }  // namespace

@@ -18,11 +18,12 @@ using namespace sim;
 
 class TrlOffloading final : public SavedTensorHooks {
  public:
-  TrlOffloading() : installed_(state().saved_tensor_hooks, this) {}
+  explicit TrlOffloading(bool restarts)
+      : installed_(state().saved_tensor_hooks, this), restarts_(restarts) {}
 
   bool pack(Tensor& tensor) override {
     if (paused || !tensor) return false;
-    if (tracker_.empty()) own_pass_ = 0;
+    if (restarts_ && tracker_.empty()) own_pass_ = 0;
     const Id id = ++last_id_;
     if (tensor->storage == kNoStorage) return false;
     Saved saved = {.id = id, .address = address_of(tensor)};
@@ -167,9 +168,9 @@ class TrlOffloading final : public SavedTensorHooks {
   }
 
   Scoped<SavedTensorHooks*> installed_;
+  bool restarts_;  // once nothing is left to unpack, as Axolotl's release of TRL does
   Id last_id_ = 0;
-  // curr_graph_id, as a depth in `running_`. It is chosen anew once nothing is left to unpack.
-  std::size_t own_pass_ = 0;
+  std::size_t own_pass_ = 1;  // curr_graph_id, as a depth in `running_`; 0 until it is chosen
   std::map<const TensorData*, Saved> tracker_;  // by stand-in
   std::map<Address, Id> owners_;
   std::map<Id, Stashed> stash_;
@@ -189,7 +190,7 @@ bool calls_its_head(const Job& job) {
 std::unique_ptr<SavedTensorHooks> offload_activations(models::Model& model) {
   const Job& job = model.parts.job;
   if (!job.kernels.activation_offloading) return nullptr;
-  auto hooks = std::make_unique<TrlOffloading>();
+  auto hooks = std::make_unique<TrlOffloading>(job.framework != Framework::Trl);
   models::Module* head = model.parts.modules.root().child("lm_head");
   if (head != nullptr && calls_its_head(job)) {
     head->add_hook(

@@ -167,9 +167,9 @@ def on_several_cards():
         job_of("fsdp2-qlora", TINY_LLAMA, own_checkpoints | QLORA | FLASH | CUT, **four),
         job_of("fsdp1-full", TINY_LLAMA, fsdp(1) | FLASH | CHECKPOINTS | twice, **four),
         job_of(
-            "zero3-lora",
+            "zero3-full",
             TINY_LLAMA,
-            LORA | CHECKPOINTS | {"deepspeed": "zero.json", "peft_autocast_adapter_dtype": False},
+            CHECKPOINTS | {"deepspeed": "zero.json"},
             files=zero(3),
             **four,
         ),
