@@ -3,6 +3,7 @@
 import ast
 import itertools
 import json
+import re
 import subprocess
 import sys
 import warnings
@@ -10,38 +11,10 @@ from pathlib import Path
 
 from program import BUILD
 
-SYMBOLS = dict(
-    pair.split("=", 1)
-    for pair in [
-        "Add=+",
-        "Sub=-",
-        "Mult=*",
-        "MatMult=@",
-        "Div=/",
-        "Mod=%",
-        "Pow=**",
-        "LShift=<<",
-        "RShift=>>",
-        "BitOr=|",
-        "BitXor=^",
-        "BitAnd=&",
-        "FloorDiv=//",
-        "And=and",
-        "Or=or",
-        "Invert=~",
-        "Not=not",
-        "UAdd=+",
-        "USub=-",
-        "Eq===",
-        "NotEq=!=",
-        "Lt=<",
-        "LtE=<=",
-        "Gt=>",
-        "GtE=>=",
-        "Is=is",
-        "In=in",
-    ]
-) | {"IsNot": "is not", "NotIn": "not in"}
+SPELLINGS = """Add + Sub - Mult * MatMult @ Div / Mod % Pow ** LShift << RShift >> BitOr | BitXor ^
+BitAnd & FloorDiv // And and Or or Invert ~ Not not UAdd + USub - Eq == NotEq != Lt < LtE <= Gt >
+GtE >= Is is In in"""
+SYMBOLS = dict(re.findall(r"(\w+) (\S+)", SPELLINGS)) | {"IsNot": "is not", "NotIn": "not in"}
 
 # The field that gives the text, and those that give the children. A list is a Group, and one with a
 # star is spread.
@@ -91,14 +64,14 @@ def flat(rows):
 def parameters(arguments):
     plain = arguments.posonlyargs + arguments.args
     defaults = [None] * (len(plain) - len(arguments.defaults)) + arguments.defaults
-    rows = [(one.arg, one.annotation, usual) for one, usual in zip(plain, defaults)]
+    rows = [(one.arg, one.annotation, usual) for one, usual in zip(plain, defaults, strict=True)]
     if arguments.posonlyargs:
         rows.insert(len(arguments.posonlyargs), ("/", None, None))
     if rest := arguments.vararg:
         rows.append(("*" + rest.arg, rest.annotation, None))
     elif arguments.kwonlyargs:
         rows.append(("*", None, None))
-    named = zip(arguments.kwonlyargs, arguments.kw_defaults)
+    named = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
     rows += [(one.arg, one.annotation, usual) for one, usual in named]
     if rest := arguments.kwarg:
         rows.append(("**" + rest.arg, rest.annotation, None))
@@ -154,9 +127,9 @@ def parts_of(node):
         case "Call":
             return kind, "", node.func, *in_order(node.args + node.keywords)
         case "Dict":
-            return kind, "", *flat(zip(node.keys, node.values))
+            return kind, "", *flat(zip(node.keys, node.values, strict=True))
         case "Compare":
-            pairs = zip(node.ops, node.comparators)
+            pairs = zip(node.ops, node.comparators, strict=True)
             return (
                 kind,
                 "",
@@ -178,9 +151,11 @@ def parts_of(node):
         case "MatchSingleton":
             return "MatchValue", "", constant(node.value)
         case "MatchMapping":
-            return kind, node.rest or "", *flat(zip(node.keys, node.patterns))
+            return kind, node.rest or "", *flat(zip(node.keys, node.patterns, strict=True))
         case "MatchClass":
-            named = (("Keyword", *pair) for pair in zip(node.kwd_attrs, node.kwd_patterns))
+            named = (
+                ("Keyword", *pair) for pair in zip(node.kwd_attrs, node.kwd_patterns, strict=True)
+            )
             return kind, "", node.cls, *node.patterns, *named
         case "MatchStar":
             return kind, node.name or "_"
@@ -219,7 +194,7 @@ def difference(ours, node, starts):
         or len(our_children) != len(children)
         or not is_same_text(kind, our_text, text)
     ):
-        return f"at {begin}: {our_kind} {our_text!r} of {len(our_children)}, not {kind} {text!r} of {len(children)}"
+        return f"at {begin}: {our_kind, our_text, len(our_children)}, not {kind, text}"
     if starts and hasattr(node, "lineno"):
         span = (
             starts[node.lineno - 1] + node.col_offset,

@@ -57,7 +57,7 @@ while a:
 
 def write_all(folder, texts):
     paths = [folder / f"{number}.py" for number in range(len(texts))]
-    for path, text in zip(paths, texts):
+    for path, text in zip(paths, texts, strict=True):
         path.write_bytes(text.encode())
     return paths
 
@@ -145,7 +145,9 @@ class Programs:
         self.draw = random.Random(seed)
 
     def value(self, depth=2):
-        one = lambda: self.value(depth - 1)
+        def one():
+            return self.value(depth - 1)
+
         forms = [
             lambda: str(self.draw.randrange(5)),
             lambda: self.draw.choice(self.NAMES),
@@ -190,7 +192,10 @@ class Programs:
         if "return a" not in jumps:
             forms.append(lambda: [f"{name} = change({self.value(0)})"])
         if depth > 0:
-            inner = lambda *more: self.block(depth - 1, (*jumps, *more))
+
+            def inner(*more):
+                return self.block(depth - 1, (*jumps, *more))
+
             items = self.draw.choice(["range(2)", "some()", "[]", "range(70)"])
             forms += 2 * [
                 lambda: [f"if {self.test()}:", *inner(), "else:", *inner()],

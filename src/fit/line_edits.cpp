@@ -148,7 +148,7 @@ class ArgumentEdit : public LaunchEdit {
       const bool is_joined = words[i].text.find('=') != std::string::npos;
       const std::string subject = subject_of(words[i].text);
       if ((subject != key_ && subject != "no_" + key_) ||
-          (!words[i].text.starts_with("--") && !is_joined))
+          (!words[i].text.starts_with('-') && !is_joined))
         continue;
       std::size_t last = i;
       while (!is_joined && last + 1 < words.size() && !words[last + 1].text.starts_with("--") &&

@@ -220,7 +220,7 @@ class ScriptWriter {
 std::optional<std::string> flag_for_key(const PythonJob& job, const std::string& key) {
   if (const auto old = job.fields.find(key); old != job.fields.end()) {
     const std::string& flag = old->second.value->flag;
-    return flag.empty() ? std::nullopt : std::optional(bare_key(flag));
+    return flag.empty() ? std::nullopt : std::optional(as_name(bare_key(flag)));
   }
   const auto config = job.takers.find("");
   const bool is_parsed = config != job.takers.end() && !config->second->flag.empty();

@@ -175,16 +175,18 @@ void read_length(Reader& reader) {
   move_to_top(document, "max_length", "model.max_seq_length");
   move_to_top(document, "max_target_length", "target_tokenizer.max_length");
   move_to_top(document, "pad_to_multiple_of", "data_collator.pad_to_multiple_of");
-  if (is_trl && !document.nulls.contains("max_length")) return;
-  if (document.has("max_length") || !document.has("tokenizer.max_length")) return;
-  for (const auto& [name, key] : document.extract("tokenizer.2.max_length").keys) {
-    if (!reader.settings.is_flag("max_length"))
-      reader.doubt(key,
-                   "cuts a second text, which may be joined to the first. Give the longest "
-                   "sample with --max_length",
-                   Code::NoLength);
+  if (const auto prompt = document.take("tokenizer.prompt_length"))
+    reader.settings.suggest("max_prompt_length", prompt->text,
+                            "what the longest completion leaves");
+  if (is_trl ? !document.nulls.contains("max_length") : document.has("max_length")) return;
+  if (const auto second = document.take("tokenizer.second.max_length");
+      second && !reader.settings.is_flag("max_length")) {
+    reader.doubt(*second,
+                 "cuts a second text, which may be joined to the first. Give the longest sample "
+                 "with --max_length",
+                 Code::NoLength);
   }
-  if (document.has("tokenizer.padding"))
+  if (text_at(document, "tokenizer.padding") == "max_length")
     reader.settings.suggest("fixed_length", "true", "the tokenizer pads to its max_length");
   move_to_top(document, "max_length", "tokenizer.max_length");
 }
@@ -242,6 +244,11 @@ void read_plain_script(Reader& reader) {
         "float32", {config->origin.kind, config->origin.place, "bnb_4bit_compute_dtype"}};
   if (loader.ends_with("ForImageTextToText") || loader.ends_with("ForVision2Seq"))
     settings.suggest("images", "1", "the model is loaded to read them");
+  // TRL then cuts nothing.
+  if (const auto skips = reader.take_if_on("dataset_kwargs.skip_prepare_dataset")) {
+    document.drop("max_seq_length");
+    document.add("max_length", "None", {skips->origin.kind, skips->origin.place});
+  }
   read_python_script(reader);
   // TRL's fp32 is for a model that it loads itself.
   if (!loader.empty() &&
@@ -275,8 +282,13 @@ void read_python_script(Reader& reader) {
   read_length(reader);
   read_embedding_loss(reader);
   read_placement(reader);
-  move_to_top(document, "use_cache",
-              "model.use_cache from_pretrained.use_cache autoconfig.use_cache");
+  move_to_top(
+      document, "use_cache",
+      "model.use_cache from_pretrained.use_cache autoconfig.use_cache model_init_kwargs.use_cache");
+  // A cache needs at least as much as none.
+  if (const auto cache = document.keys.find("use_cache");
+      cache != document.keys.end() && cache->second.unresolved)
+    cache->second = {"true", cache->second.origin};
   for (const SettingKey hook :
        {SettingKey("compute_metrics"), SettingKey("preprocess_logits_for_metrics")}) {
     if (const auto key = document.take(fmt::format("trainer.{}", hook.name())))

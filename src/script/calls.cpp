@@ -12,11 +12,11 @@ const Node& parameters_of(const Node& function) {
   return function[function.is(Node::Kind::Lambda) ? 0 : 2];
 }
 
-// The first base, however far up, that is not the script's own.
+// A base, however far up, that is not the script's own. Mixins come first, so it is the last.
 Object* library_base(const Object& type) {
-  for (Object* base : type.items) {
-    if (base->is_term() && !is_among(last_name(*base), "object ABC Generic")) return base;
-    if (base->is(Object::Kind::Class) && base->parent != nullptr) return base->parent;
+  for (auto base = type.items.rbegin(); base != type.items.rend(); ++base) {
+    if ((*base)->is_term() && !is_among(last_name(**base), "object ABC Generic")) return *base;
+    if ((*base)->is(Object::Kind::Class) && (*base)->parent != nullptr) return (*base)->parent;
   }
   return nullptr;
 }

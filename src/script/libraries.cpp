@@ -35,7 +35,7 @@ constexpr Options kTrlConfig = {
     "Config",
     "do_train=False do_eval=False do_predict=False eval_strategy=no fp16=False deepspeed=None "
     "gradient_accumulation_steps=1 resume_from_checkpoint=None push_to_hub=False "
-    "model_init_kwargs=None use_liger_kernel=False"};
+    "model_init_kwargs=None trust_remote_code=False use_liger_kernel=False"};
 
 std::optional<std::string> default_in(const Options& options, const std::string& name) {
   for (const std::string& entry : split(options.defaults, " ")) {
@@ -65,6 +65,7 @@ Object* Evaluator::known_attribute(Object* object, const std::string& name) {
       words.push_back(is_known ? string(text) : unknown());
     return list(words);
   }
+  if (name == "model_max_length") return value_of(object->keywords, name);
   const std::string_view type = last_name(*object);
   if (!object->is(Kind::Call) || !(type.ends_with("Config") || type.ends_with("Arguments")))
     return nullptr;
@@ -131,7 +132,10 @@ Object* Evaluator::ask_hardware(const std::string& dotted, const Arguments& argu
   if (dotted == "torch.cuda.device_count" && surroundings_.devices)
     return number(static_cast<double>(*surroundings_.devices));
   if (!capability) return nullptr;
-  if (dotted == "torch.cuda.is_available") return boolean(true);
+  if (is_among(dotted, "torch.cuda.is_available torch.accelerator.is_available"))
+    return boolean(true);
+  if (dotted == "torch.accelerator.current_accelerator")
+    return record(Kind::Instance, {{"type", string("cuda")}}, true);
   if (is_among(dotted, "torch.backends.mps.is_available torch.xpu.is_available") ||
       dotted.ends_with(".is_torch_xla_available"))
     return boolean(false);

@@ -10,6 +10,7 @@
 #include "core/system.h"
 #include "core/text.h"
 #include "script/cells.h"
+#include "script/syntax.h"
 
 namespace dryfit {
 namespace {
@@ -62,6 +63,17 @@ std::vector<CodeCell> code_cells_of(const json& notebook) {
   return cells;
 }
 
+// A kernel goes on after a cell that is not Python. If that one trains, the error is of more use.
+std::string readable_python(const CodeCell& cell) {
+  script::Source alone = {"", python_of_cell(cell.source)};
+  try {
+    script::parse(alone);
+  } catch (const Error&) {
+    if (alone.text.find("Trainer(") == std::string::npos) return "_notebook.skip('')\n";
+  }
+  return std::move(alone.text);
+}
+
 }  // namespace
 
 bool CodeCell::has_tag(std::string_view tag) const { return std::ranges::count(tags, tag) > 0; }
@@ -96,7 +108,7 @@ script::Source source_of_notebook(const std::string& path) {
                   printable(path), format_bytes(kMiB));
     }
     source.cells.push_back({source.text.size(), cell.number});
-    source.text += python_of_cell(cell.source);
+    source.text += readable_python(cell);
   }
   return source;
 }

@@ -44,8 +44,9 @@ class Reading {
     const PythonScripts::Jobs jobs = scripts_.jobs_of({path}, files_, settings_);
     if (jobs->empty()) {
       throw Error(
-          "no trainer and no backward pass was found in {}. Give the file that trains, or use "
-          "`dryfit run`.",
+          "no trainer and no backward pass was found in {}. Give the file that trains, or the line "
+          "that "
+          "starts it after --, or use `dryfit run`.",
           printable(path));
     }
     return add_python_job(jobs, trainer);

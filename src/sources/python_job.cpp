@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "frameworks/reader.h"
+#include "sources/python_lengths.h"
 #include "sources/python_model.h"
 
 namespace dryfit {
@@ -16,7 +17,7 @@ using script::Step;
 constexpr std::size_t kMostTrainers = 16;
 // Of a trainer's subclass, the methods that hold no tensors.
 constexpr std::string_view kQuietOverrides =
-    "__init__ __doc__ log* save* _save* *_sampler create_model_card create_scheduler _tag_names";
+    "__init__ log* save* _save* *_sampler create_model_card create_scheduler _tag_names";
 
 bool is_call(const Step& step, std::string_view names) {
   return step.stored.value == nullptr && is_among(last_name(*step.subject), names);
@@ -47,14 +48,18 @@ bool calls_method_of(const Step& step, const Object* trainer, std::string_view n
   return is_call(step, names) && is_trainer_or_wrapper(step.subject->parent->parent, trainer);
 }
 
-bool is_of_a_tokenizer(const Object& call) {
-  if (is_among(last_name(call), "encode encode_plus batch_encode_plus apply_chat_template"))
-    return true;
-  const Object* callee = call.parent;
-  if (callee->is(Object::Kind::Attribute) && callee->text == "tokenizer") return true;
-  if (callee->is(Object::Kind::Item)) return callee->text == "1" && loads_a_model(*callee->parent);
-  return callee->is(Object::Kind::Call) && last_name(*callee) == "from_pretrained" &&
-         !loads_a_model(*callee);
+// Those that a subclass adds to the trainer's config, and that so mean nothing to the trainer.
+std::string own_fields_of(const Object* type) {
+  std::string own;
+  for (const script::Field& field : type != nullptr ? type->keywords : script::Fields()) {
+    const bool is_of_trainer =
+        is_among(field.name,
+                 "eval_strategy max_length max_seq_length packing padding_free loss_type beta") ||
+        std::ranges::any_of(training_arguments().rows,
+                            [&](const KeyRow& row) { return row.setting.name() == field.name; });
+    if (!is_of_trainer) own += field.name + ' ';
+  }
+  return own;
 }
 
 class JobFinder {
@@ -83,7 +88,7 @@ class JobFinder {
       }
       if (step.stored.value == nullptr) read_call(step, is_before, trained_elsewhere);
     }
-    read_lengths();
+    add_tokenizer_lengths(keys_, execution_, start_);
   }
 
  private:
@@ -97,14 +102,13 @@ class JobFinder {
                    has_second ? "- - - - -" : "- - data_collator train_dataset eval_dataset",
                    "model args peft_config ref_model teacher_model reward_funcs callbacks");
     keys_.add_text("trainer.package", package_of(trainer), trainer.site);
-    if (given_model_ != nullptr && model_.loader() == nullptr)
-      add_argument("trainer.model", "model", 0);
+    if (given_model_ != nullptr && model_.loader() == nullptr) read_model_name();
     config_ = library_object(argument_of(trainer, has_second ? 2 : 1, "args"));
     if (config_ != nullptr && config_->is(Object::Kind::Call) &&
         (last_name(*config_).ends_with("Config") || last_name(*config_).ends_with("Arguments"))) {
-      keys_.add_call("", *config_, "output_dir");
+      keys_.add_call("", *config_, "output_dir", own_fields_of(config_->subclass));
       model_.add_quantisation(*config_);
-      read_shared_length();
+      add_shared_length(keys_, *config_);
     } else if (config_ != nullptr && !config_->is(Object::Kind::None)) {
       keys_.doubt("args", trainer.site, "the trainer's arguments cannot be known from the text");
     }
@@ -121,7 +125,7 @@ class JobFinder {
     const Object* loss = value_of(trainer.keywords, "loss");
     if (loss != nullptr && loss->is(Object::Kind::Call))
       keys_.add_call("loss.", *loss, "-", "model");
-    const Object* collator = value_of(trainer.keywords, "data_collator");
+    const Object* collator = library_object(value_of(trainer.keywords, "data_collator"));
     if (collator != nullptr && collator->is(Object::Kind::Call))
       keys_.add_call("data_collator.", *collator, "- -", "model tokenizer processor");
     read_columns(value_of(trainer.keywords, "train_dataset"));
@@ -129,33 +133,16 @@ class JobFinder {
     doubt_callbacks(value_of(trainer.keywords, "callbacks"));
   }
 
-  void add_argument(const std::string& key, const std::string& name, std::size_t position) {
-    const script::Field* keyword = find_field(trainer_->keywords, name);
-    keys_.add(key, keyword != nullptr ? *keyword : script::Field{name, trainer_->items[position]},
+  void read_model_name() {
+    const script::Field* keyword = find_field(trainer_->keywords, "model");
+    keys_.add("trainer.model",
+              keyword != nullptr ? *keyword : script::Field{"model", trainer_->items[0]},
               trainer_->site);
-  }
-
-  // Where the completion gets what an unknown prompt leaves of a known length, the longest
-  // completion needs most: it has the same tokens, and logits for more of them.
-  void read_shared_length() {
-    const script::Field* prompt = find_field(config_->keywords, "max_prompt_length");
-    const Object* rest = value_of(config_->keywords, "max_completion_length");
-    if (prompt == nullptr || rest == nullptr || !rest->is(Object::Kind::Unknown) ||
-        rest->text != "-")
-      return;
-    const Object& whole = *rest->keywords[0].value;
-    const Object& taken = *rest->keywords[1].value;
-    if (!whole.is(Object::Kind::Int) || whole.number < 4 || !taken.site || !prompt->value->site ||
-        taken.site.text() != prompt->value->site.text())
-      return;
-    const auto length = static_cast<std::int64_t>(whole.number);
-    keys_.add_text("max_prompt_length", "2", prompt->site);
-    keys_.add_text("max_completion_length", std::to_string(length - 2), prompt->site);
-    keys_.note(prompt->site,
-               fmt::format("the data decide how a prompt and its completion share {} tokens. The "
-                           "longest completion is planned",
-                           length),
-               Code::UpperBound);
+    const bool takes_a_name = is_among(package_of(*trainer_), "trl unsloth");
+    if (takes_a_name ? given_model_->is_term() || given_model_->is(Object::Kind::Instance)
+                     : !given_model_->is_constant())
+      keys_.doubt("model", trainer_->site,
+                  "how the trainer's model is made cannot be known from the text");
   }
 
   // Of a data set that is written out.
@@ -207,12 +194,19 @@ class JobFinder {
     if (type == nullptr || !type->is(Object::Kind::Class) || !subclasses_.insert(type).second)
       return;
     for (const script::Field& method : type->fields) {
-      if (matches_any(method.name, split(kQuietOverrides, " "))) continue;
+      if (method.value->is_constant() || matches_any(method.name, split(kQuietOverrides, " ")))
+        continue;
       keys_.doubt(method.name, method.value->site,
                   fmt::format("{} has its own {}, which is not understood", printable(type->text),
                               printable(method.name)));
     }
-    for (const Object* base : type->items) doubt_overrides(base);
+    for (const Object* base : type->items) {
+      if (base->is_term() && base != trainer_->parent)
+        keys_.doubt(last_name(*base), type->site,
+                    fmt::format("{} also extends {}, which is not understood",
+                                printable(type->text), printable(last_name(*base))));
+      doubt_overrides(base);
+    }
   }
 
   // One of the script's own matters if it names the model at all.
@@ -254,7 +248,8 @@ class JobFinder {
     const bool is_of_trainer = trainer_ != nullptr && is_trainer_or_wrapper(&subject, trainer_);
     if (&subject == config_ || (subject.text == "args" && subject.parent == trainer_)) {
       keys_.add(name, step.stored, step.site);
-      return look_up_setting(name) != nullptr;
+      return look_up_setting(name) != nullptr || name.ends_with("_kwargs") ||
+             name == "eval_strategy";
     }
     if (dotted_name(subject) == "os.environ") {
       // Once a model is on the device, the allocator has read its options.
@@ -263,11 +258,14 @@ class JobFinder {
       if (!is_late) keys_.add("env." + name, step.stored, step.site);
       return name.ends_with("ALLOC_CONF");
     }
+    // A subclass keeps its own numbers there.
+    const bool is_own = is_of_trainer && trainer_->subclass != nullptr;
     const bool patches =
         !dotted_name(subject).empty() && !dotted_name(subject).starts_with("torch.backends") &&
         !dotted_name(subject).starts_with("torch._") &&
         is_among(package_of(subject), "torch transformers trl peft accelerate unsloth unsloth_zoo");
-    if (patches || (is_of_trainer && !name.ends_with("_dataset") && name != "data_collator")) {
+    if (patches || (is_of_trainer && (!step.stored.value->is_constant() || !is_own) &&
+                    !name.ends_with("_dataset") && name != "data_collator")) {
       keys_.doubt(name, step.site,
                   fmt::format("`{}` changes a library, in a way that is not understood",
                               printable(quoted(step.site))));
@@ -286,8 +284,8 @@ class JobFinder {
     if (loads_a_model(call) && &call != model_.loader() && !second_models_.contains(&call) &&
         (is_before || !trained_elsewhere.contains(&call))) {
       keys_.doubt("second_model", step.site,
-                  fmt::format("`{}` loads a second model, which is not counted",
-                              printable(quoted(step.site))));
+                  fmt::format("`{}` loads a second model{}, which is not counted",
+                              printable(quoted(step.site)), is_before ? "" : " after training"));
     } else if (trainer_ != nullptr && calls_method_of(step, trainer_, "evaluate predict")) {
       keys_.add_text(name == "predict" ? "do_predict" : "do_eval", "true", step.site);
     } else if (trainer_ != nullptr && calls_method_of(step, trainer_, "add_callback")) {
@@ -302,8 +300,6 @@ class JobFinder {
       keys_.doubt(name, step.site,
                   fmt::format("`{}` may change a library, in a way that is not understood",
                               printable(quoted(step.site))));
-    } else if (is_before && is_of_a_tokenizer(call)) {
-      tokenizer_calls_.push_back(&call);
     }
   }
 
@@ -315,33 +311,10 @@ class JobFinder {
                      trim(text.substr(std::min(text.find_first_of(" ="), text.size()) + 1)),
                      call.site);
     } else if (is_among(last_name(call), "run skip")) {
-      keys_.doubt("magics", call.site, "a magic runs code that is not read");
+      keys_.doubt("magics", call.site, "a magic, or a cell that is not Python, is not read");
     } else if (const auto pin = std::ranges::find(words, "transformers");
                text.find("transformers==") != std::string::npos && pin + 1 < words.end()) {
       keys_.add_text("pip.transformers", *(pin + 1), call.site);
-    }
-  }
-
-  // Each call that cuts a text gives a key, and the reader decides what they add up to.
-  void read_lengths() {
-    std::set<const script::Node*> seen;
-    int count = 0;
-    for (const Object* call : tokenizer_calls_) {
-      const script::Field* length = find_field(call->keywords, "max_length");
-      const Object* cuts = value_of(call->keywords, "truncation");
-      const Object* pads = value_of(call->keywords, "padding");
-      // transformers/tokenization_utils_base.py: _get_padding_truncation_strategies
-      const bool is_cut =
-          cuts != nullptr ? truth_of(*cuts) == true : pads == nullptr || truth_of(*pads) == false;
-      if (length == nullptr || !is_cut || !seen.insert(call->site.node).second) continue;
-      const bool is_target =
-          value_of(call->keywords, "text_target") != nullptr && call->items.empty();
-      const std::string prefix = is_target      ? "target_tokenizer."
-                                 : count++ == 0 ? "tokenizer."
-                                                : fmt::format("tokenizer.{}.", count);
-      keys_.add(prefix + "max_length", *length, call->site);
-      if (pads != nullptr && pads->text == "max_length")
-        keys_.add_text(prefix + "padding", pads->text, call->site);
     }
   }
 
@@ -354,7 +327,6 @@ class JobFinder {
   const Object* config_ = nullptr;
   std::set<const Object*> second_models_;
   std::set<const Object*> subclasses_;
-  std::vector<const Object*> tokenizer_calls_;
 };
 
 const Dialect& dialect_of(const script::Execution& execution) {

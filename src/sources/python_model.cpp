@@ -40,7 +40,8 @@ const Names& quiet_attributes() {
   static const Names kNames = split(
       "*_token_id .generation_config* .tokenizer* .model_card_data* .warnings_issued* "
       ".config.pretraining_tp .config._name_or_path .config.id2label .config.label2id "
-      ".config.forced_decoder_ids .config.suppress_tokens .is_parallelizable .model_parallel",
+      ".config.forced_decoder_ids .config.suppress_tokens ._ddp_* .is_parallelizable "
+      ".model_parallel",
       " ");
   return kNames;
 }
@@ -178,9 +179,10 @@ void PythonModel::add_quantisation(const Object& call) {
 void PythonModel::add_adapter(const Object* config, script::Site site) {
   if (config == nullptr || config->is(Object::Kind::None)) return;
   if (!config->is(Object::Kind::Call) || last_name(*config) != "LoraConfig") {
-    return keys_.doubt("peft_config", site,
-                       "the adapter is not known to be a LoraConfig, so all weights are planned "
-                       "as trained");
+    keys_.add_text("loraconfig.class", "LoraConfig", site);
+    return keys_.doubt(
+        "peft_config", site,
+        "the adapter is not known to be a LoraConfig, and is planned as PEFT's default one");
   }
   if (keys_.has("loraconfig.class"))
     keys_.doubt("peft_config", site, "the model gets a second adapter, which is not modelled");

@@ -132,6 +132,13 @@ PythonScripts::Jobs PythonScripts::jobs_started_by(const LaunchLine& line, Pytho
     }
     return nullptr;
   }
+  // It takes its flags in a way that was not followed.
+  const Document& found = jobs->front().document;
+  const Document::Key* model =
+      found.find(found.has("trainer.model") ? "trainer.model" : "from_pretrained.model_name");
+  if (!start.flags.keys.empty() && jobs->front().execution->flags_read.empty() &&
+      (model == nullptr || model->unresolved))
+    return nullptr;
   for (const Diagnostic& doubt : of_flags.diagnostics) {
     if (doubt.code == Code::Unresolved) settings.diagnostics.push_back(doubt);
   }

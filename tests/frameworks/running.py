@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -71,6 +72,8 @@ def with_fix(job, fix, folder):
     if any(line.startswith(("#", "import ", "dryfit.", "pip ")) for line in launches):
         return None
     command = "\n".join(rest if launches else [*rest, job.command])
+    if any(line.startswith("# Launch it with") for line in lines):
+        command = re.sub(r"\bpython\b", "torchrun --nproc_per_node 1", command)
     files = {name: (folder / name).read_text() for name in job.files}
     flash = job.flash or "flash_attention_2" in [change["to"] for change in fix["changes"]]
     return dataclasses.replace(job, command=command, files=files, flash=flash)
