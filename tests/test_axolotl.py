@@ -53,6 +53,11 @@ def test_a_full_fine_tune_has_fp32_embeddings_unless_it_has_flash_attention(plan
     assert peak(plan(FLASH)) == peak(plan(FLASH, "--gpu a100 --fp32_embeddings no"))
 
 
+def test_so_has_its_reference_model(plan):
+    sizes = {part["name"]: part["bytes"] for part in plan("rl: dpo\n")["breakdown"]}
+    assert sizes["reference model"] == sizes["weights"]
+
+
 def test_the_trainers_keys_do_nothing(plan):
     planned = plan("use_liger_kernel: true\n")
     assert peak(planned) == peak(plan(""))

@@ -105,6 +105,19 @@ bool says_on(const Document& document, std::string_view name) {
   return key != nullptr && parse_boolean(key->text) == true;
 }
 
+// Its model_support turns the kernels off for some types. For Mistral 3 it patches the attention of
+// another class than the newer models have.
+void drop_unsupported_kernels(const ModelConfig& model, Settings& settings) {
+  const auto parts = settings.get<Names>("lora_kernels");
+  if (!parts || settings.is_flag("lora_kernels") ||
+      !is_among(model.model_type, "paddleocr_vl muse_glimmer qwen4_exp qwen4_exp_text mistral3"))
+    return;
+  const bool keeps_mlp = model.model_type == "mistral3" && std::ranges::count(*parts, "mlp") > 0;
+  settings.erase("lora_kernels");
+  settings.suggest("lora_kernels", keeps_mlp ? "mlp" : "none",
+                   "all that Axolotl fuses in this model");
+}
+
 // check_cross_entropy_conflicts
 void foresee_two_losses(Reader& reader) {
   Names losses = {"cut_cross_entropy", "chunked_cross_entropy", "liger_cross_entropy",
@@ -179,6 +192,7 @@ void read_axolotl_lora_kernels(Reader& reader) {
     last = key;
   }
   if (!settings.has("lora_r")) return;
+  settings.for_model.emplace_back(drop_unsupported_kernels);
   const bool under_fsdp1 = settings.has("fsdp") && settings.get<std::int64_t>("fsdp_version") == 1;
   const char* obstacle = reader.is_on("load_in_8bit")        ? "load_in_8bit"
                          : reader.is_on("trust_remote_code") ? "trust_remote_code"

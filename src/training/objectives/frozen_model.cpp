@@ -11,6 +11,7 @@ FrozenModel::FrozenModel(const Job& job, Category category) : model_(job) {
   for (models::Parameter* parameter : model_.parts.modules.parameters())
     parameter->trainable = false;
   load_checkpoint(model_);
+  if (job.fp32_embeddings == Fp32Embeddings::Yes) upcast_loaded(model_);
   engine_ = make_engine(model_);
   // TRL does not freeze its weights, so autocast keeps their 16-bit copies until a pass ends.
   if (job.parallel.as<Replicated>() != nullptr) {
