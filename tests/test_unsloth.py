@@ -86,6 +86,12 @@ def test_an_unknown_dynamic_copy_needs_room_for_them():
     assert program.plan(line, use_exact_model_name=True)["verdict"] == "fits"
 
 
+def test_an_old_release_needs_room_for_whole_logits():
+    line = f"{FLAGS} --model Qwen/Qwen2.5-7B --use_exact_model_name --max_length 4096"
+    assert program.plan(line)["verdict"] == "fits"
+    assert program.plan(line, transformers_version="4.53")["verdict"] == "tight"
+
+
 def test_without_unsloth_such_a_copy_is_unsure():
     planned = program.plan("--model unsloth/Qwen3-14B-unsloth-bnb-4bit --gpu h100 --lora_r 8")
     assert doubts(planned) == ["quantization_config"]
@@ -145,9 +151,8 @@ def test_nor_is_what_has_not_been_checked(line, doubt):
 
 def test_each_argument_of_its_two_calls_has_a_rule_of_its_own(tmp_path):
     keys = {key: row["value"] for key, row in recorded.read("unsloth", "keys")[1].items()}
-    ruled_elsewhere = ("dtype", "load_in_8bit", "full_finetuning", "target_modules", "_to_save")
-    keys = {key: value for key, value in keys.items() if not key.endswith(ruled_elsewhere)}
-    del keys["get_peft_model.target_parameters"], keys["get_peft_model.finetune_mlp_modules"]
+    for key in ("from_pretrained.full_finetuning", "from_pretrained.load_in_8bit"):
+        del keys[key]  # it would drop others, or disagree with them
     reasons = [doubt["why"] for doubt in with_keys(keys).report("plan", tmp_path)["unsure"]]
     assert reasons
     assert not [why for why in reasons if why.endswith(" is not modelled.") and "," not in why]
@@ -158,7 +163,9 @@ def test_a_fix_is_a_diff_of_the_script_that_gives_its_plan(seed, tmp_path):
     chance = random.Random(seed)
     lora = {"use_gradient_checkpointing": chance.choice([True, False])}
     job = job_of("job", LLAMA, "t4", chance.choice([16384, 32768]), load=WHOLE, lora=lora)
-    outside = "--outside_memory=6GiB"
+    planned = job.report("plan", tmp_path)
+    room = int(0.8 * min(peak(planned), planned["capacity_bytes"]))
+    outside = f"--outside_memory={planned['capacity_bytes'] - room}B"
     fixes = job.report("fit", tmp_path, outside, "--lock=gpu")["fixes"]
     assert fixes
     for fix in fixes:

@@ -196,6 +196,18 @@ void fit_group_in_batch(Reader& reader) {
                    "Unsloth raises it to num_generations");
 }
 
+// Its trainers take 8 for a default that nobody chose.
+void shrink_evaluation_batch(Settings& settings) {
+  constexpr TypedKey<std::int64_t> kKey = "per_device_eval_batch_size";
+  const std::int64_t batch = settings.get<std::int64_t>("per_device_train_batch_size").value_or(8);
+  if (settings.get<Framework>("framework") != Framework::Trl || settings.is_flag(kKey) ||
+      settings.get<Method>("method") == Method::Grpo || settings.get(kKey).value_or(8) != 8 ||
+      batch >= 8)
+    return;
+  settings.erase(kKey);
+  settings.suggest(kKey, std::to_string(batch), "Unsloth lowers 8 to the batch of training");
+}
+
 void read_unsloth(Reader& reader) {
   Document& document = reader.document;
   Settings& settings = reader.settings;
@@ -225,6 +237,7 @@ void read_unsloth(Reader& reader) {
   if (settings.has("lora_r") && !reader.is_on("load_in_8bit"))
     reader.suggest("Unsloth", {{"load_in_4bit", "true"}});
   fit_group_in_batch(reader);
+  shrink_evaluation_batch(settings);
 }
 
 Assignments write_for_unsloth(const Change& change, const Document& document, const Job& job) {

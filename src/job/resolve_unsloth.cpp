@@ -6,7 +6,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
-#include "job/peft_rules.h"
+#include "job/releases.h"
 #include "job/resolve_techniques.h"
 #include "job/unsloth_checkpoints.h"
 
@@ -103,12 +103,24 @@ void doubt_unsloth_model(Defaults& defaults) {
     doubt("quantization_config", "Unsloth has its own layers for this format.");
 }
 
+// The releases of Transformers 4's time did not always fuse the loss, and none has been run. Whole
+// logits are in 16 bits, and Accelerate copies them to fp32.
+void allow_for_whole_logits(Job& job) {
+  if (job.transformers >= transformers_since::kVersion5 || job.task != Task::CausalLm) return;
+  const Bytes logits = checked_mul(checked_mul(job.sequences(), job.length), 6 * job.model.vocab);
+  job.device.outside.high += logits;
+  job.assumptions.push_back({"whole logits", format_bytes(logits),
+                             "an Unsloth as old as that Transformers may hold them, so a job fits "
+                             "only with room for them"});
+}
+
 // Each would take the place of something that Unsloth has replaced.
 void decline_beside_unsloth(Defaults& defaults) {
   const Job& job = defaults.job;
   const auto decline_if = [&](bool asked, SettingKey key) {
     if (asked) decline(defaults, key, "is not modelled under Unsloth");
   };
+  decline_if(job.lora && !job.lora->parameters.empty(), "lora_target_parameters");
   decline_if(job.liger, "use_liger_kernel");
   decline_if(job.loss == Loss::Cut, "cut_cross_entropy");
   decline_if(job.applied.chunked_loss, "chunked_loss");
@@ -171,6 +183,7 @@ void resolve_unsloth(Defaults& defaults) {
            (options.own_layers && is_among(one.setting, "attn_implementation padded"));
   });
   if (job.lora) redirect_embeddings(*job.lora);
+  allow_for_whole_logits(job);
   doubt_unsloth_model(defaults);
   decline_beside_unsloth(defaults);
 }

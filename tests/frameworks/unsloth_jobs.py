@@ -4,6 +4,7 @@ import json
 
 from conformance.jobs import catalog_config
 from frameworks.job import Framework, Job
+from frameworks.swift_jobs import add_tokens, small
 from programs.catalog import UNSLOTH
 
 SCRIPT = """\
@@ -17,7 +18,7 @@ model, tokenizer = {loader}.from_pretrained(
 {adapt}{before}trainer = {trainer}(
     model = model,
     processing_class = tokenizer,
-    train_dataset = load_dataset("json", data_files = "rows.json", split = "train"),
+    train_dataset = {data},
 {given}    args = {config}(
 {train}    ),
 )
@@ -71,11 +72,13 @@ def job_of(name, model, gpu, length=2048, *, load=(), lora=(), train=(), **more)
         config=config,
         load=keywords(load, 1),
         adapt=adapt,
+        data=more.get("data", ROWS_OF_DATA),
         before=more.get("before", ""),
         given=keywords(more.get("given", {}), 1),
         train=keywords(TRAIN | dict(train), 2),
     )
-    model = catalog_config(model, more.get("layers", 2)) | more.get("config", {})
+    model = small(model) if "-VL-" in model else catalog_config(model, more.get("layers", 2))
+    model |= more.get("config", {})
     data = {"method": method, "length": length}
     facts = more.get("facts", "--fixed_length")
     return Job(name, gpu, model, "python train.py", {"train.py": script}, facts, data)
@@ -85,6 +88,21 @@ LLAMA, SMALL_LLAMA = "meta-llama/Llama-3.1-8B", "meta-llama/Llama-3.2-1B"
 MISTRAL, QWEN2, QWEN3 = "mistralai/Mistral-7B-v0.3", "Qwen/Qwen2.5-7B", "Qwen/Qwen3-4B"
 WHOLE = {"load_in_4bit": False}
 ROWS_OF_DATA = 'load_dataset("json", data_files = "rows.json", split = "train")'
+PAGED = {"optim": "paged_adamw_8bit"}
+SAMPLES_WITH_IMAGES = """\
+from PIL import Image
+from unsloth.trainer import UnslothVisionDataCollator
+
+asked = [{"type": "image", "image": Image.new("RGB", (512, 512))}]
+answer = [{"type": "text", "text": " word" * 2000}]
+turns = [{"role": "user", "content": asked}, {"role": "assistant", "content": answer}]
+samples = [{"messages": turns}] * 24
+"""
+TEMPLATE_FOR_IMAGES = (
+    "{% for turn in messages %}<|im_start|>{% for part in turn.content %}"
+    "{{ part.text if part.type == 'text' else '<|vision_start|><|image_pad|><|vision_end|>' }}"
+    "{% endfor %}<|im_end|>{% endfor %}"
+)
 DYNAMIC = {
     "quant_method": "bitsandbytes",
     "load_in_4bit": True,
@@ -98,7 +116,7 @@ REWARD = {"reward_funcs": Code("[lambda completions, **_: [0.0] * len(completion
 
 def jobs():
     unchecked = {"use_gradient_checkpointing": False}
-    on_card, text_only = {"use_gradient_checkpointing": True}, {"finetune_vision_layers": False}
+    on_card = {"use_gradient_checkpointing": True}
     return [
         job_of("llama-qlora", LLAMA, "t4", layers=3),
         job_of("qwen3-long", QWEN3, "a100-40gb", 8192, load=WHOLE, layers=3),
@@ -160,7 +178,23 @@ def jobs():
         job_of("llama-host-embedding", LLAMA, "rtx5090", load={"offload_embedding": True}),
         job_of("llama-trainer", SMALL_LLAMA, "t4", method="plain", train={"fp16": True}),
         job_of("qwen3-kto", QWEN3, "a100-40gb", 1024, method="kto", train={"max_length": 1024}),
-        job_of("gemma3-fp16", "google/gemma-3-4b-it", "t4", loader="FastModel", lora=text_only),
+        job_of(
+            "qwen3-vision",
+            "Qwen/Qwen3-VL-2B-Instruct",
+            "l4",
+            1024,
+            loader="FastVisionModel",
+            before=SAMPLES_WITH_IMAGES,
+            data="samples",
+            given={"data_collator": Code("UnslothVisionDataCollator(model, tokenizer)")},
+            train={
+                "remove_unused_columns": False,
+                "dataset_kwargs": {"skip_prepare_dataset": True},
+            },
+            facts="--fixed_length --images 1 --image_size 512x512",
+        ),
+        job_of("qwen3-rank", "Qwen/Qwen3-8B", "l40s", lora={"r": 256}, train=PAGED),
+        job_of("llama-2", "meta-llama/Llama-2-13b-hf", "v100-16gb", 4096),
     ]
 
 
@@ -168,7 +202,21 @@ def words(count):
     return "word" + " word" * (count - 1)
 
 
+def write_processor(job, model):
+    processor = {
+        "image_processor_type": "Qwen2VLImageProcessor",
+        "video_processor_type": "Qwen3VLVideoProcessor",
+        "processor_class": "Qwen3VLProcessor",
+        "patch_size": job.model["vision_config"]["patch_size"],
+    }
+    (model / "preprocessor_config.json").write_text(json.dumps(processor))
+    (model / "chat_template.jinja").write_text(TEMPLATE_FOR_IMAGES)
+    add_tokens(job, model)
+
+
 def write_data(job, folder):
+    if "vision_config" in job.model:
+        write_processor(job, folder / "model")
     length = job.data["length"]
     prompt, answer = words(length // 4), " " + words(length)
     row = {
@@ -195,6 +243,11 @@ for file, call in calls.items():
                 usual = usual if isinstance(usual, (int, float, str)) else "x"
                 keys[f"{call}.{name.arg}"] = not usual if isinstance(usual, bool) else usual
 del keys["from_pretrained.model_name"]
+keys["from_pretrained.offload_embedding"] = True
+keys["from_pretrained.dtype"] = "bfloat16"
+keys["get_peft_model.target_modules"] = ["q_proj"]
+keys["get_peft_model.target_parameters"] = ["embed_tokens.weight"]
+keys["get_peft_model.modules_to_save"] = ["lm_head"]
 print(json.dumps(keys))
 """
 
