@@ -44,7 +44,7 @@ const KeyTable& unsloth_keys() {
       "env.unsloth_disable_statistics env.unsloth_stable_downloads env.unsloth_use_modelscope "
       // These are for vLLM, which fast_inference turns on.
       "from_pretrained.gpu_memory_utilization from_pretrained.max_lora_rank "
-      "from_pretrained.float8_kv_cache vllm_sampling_params* env.unsloth_vllm_standby"};
+      "from_pretrained.float8_kv_cache vllm_sampling_params*"};
   // clang-format on
   return kTable;
 }
@@ -77,6 +77,8 @@ void read_unsloth_loading(Reader& reader) {
                  "modelled. Training is planned without it");
     document.drop("use_vllm");
   }
+  if (reader.take_if_on("env.unsloth_vllm_standby"))
+    reader.settings.suggest("alloc_conf", "expandable_segments:False", "vLLM's standby needs that");
   if (const auto head = document.take("from_pretrained.auto_model");
       head && !head->text.ends_with("ForCausalLM"))
     reader.doubt(*head, fmt::format("is {}, whose head is not modelled", printable(head->text)));
@@ -85,6 +87,8 @@ void read_unsloth_loading(Reader& reader) {
 void read_unsloth_adapters(Reader& reader) {
   Document& document = reader.document;
   if (document.has("get_peft_model.class")) reader.suggest("Unsloth", {{"lora_r", "16"}});
+  if (const Document::Key* config = document.find("loraconfig.class"))
+    reader.doubt(*config, "adds adapters that Unsloth does not patch, which is not modelled");
   if (says(document, "get_peft_model.bias", "none")) document.drop("get_peft_model.bias");
   read_adapter_init(reader, "get_peft_model.init_lora_weights");
   read_rank_pattern(reader, "get_peft_model.rank_pattern");

@@ -15,7 +15,8 @@ namespace {
 
 // FastLanguageModel.from_pretrained hands every other type to FastModel.
 constexpr std::string_view kWithOwnLayers = "llama mistral qwen2 qwen3 gemma gemma2";
-// Those of FastModel that have been run. Unsloth patches many types in ways of their own.
+// Under FastModel, Llama and Gemma 3's text model have been run, and the rest have their blocks.
+// Unsloth patches many other types in ways of their own.
 constexpr std::string_view kCheckedAsCompiled = "llama mistral qwen2 qwen3 gemma3 gemma3_text";
 // FORCE_FLOAT32.
 constexpr std::string_view kOverflowInFp16 =
@@ -85,8 +86,8 @@ void doubt_unsloth_model(Defaults& defaults) {
                                     type));
   }
   const Method method = job.objective.method;
-  if (!is_among(name_of(method), "sft dpo kto orpo grpo")) {
-    doubt("method", fmt::format("Unsloth's {} is not modelled.", title_of(method)));
+  if (!is_among(name_of(method), "sft dpo orpo grpo")) {
+    doubt("method", fmt::format("Unsloth's {} has not been checked.", title_of(method)));
   } else if (generates(method) && !options.own_layers) {
     doubt("method", "Unsloth's generation is modelled only for adapters on its own layers.");
   } else if (generates(method) && job.objective.generation->vllm) {
@@ -99,8 +100,8 @@ void doubt_unsloth_model(Defaults& defaults) {
   if (job.parallel.ranks > 1 || job.parallel.as<Replicated>() == nullptr)
     doubt("gpu", "Unsloth has been checked only on one card, with no sharding.");
   if (job.quantisation != Quantisation::None && job.quantisation != Quantisation::NestedFourBit &&
-      job.quantisation != Quantisation::FourBit && job.quantisation != Quantisation::Int8)
-    doubt("quantization_config", "Unsloth has its own layers for this format.");
+      job.quantisation != Quantisation::FourBit)
+    doubt("quantization_config", "Unsloth has been checked only on weights in 4 or 16 bits.");
 }
 
 // The releases of Transformers 4's time did not always fuse the loss, and none has been run. Whole

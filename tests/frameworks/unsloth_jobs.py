@@ -27,7 +27,6 @@ trainer.train()
 TRAINERS = {
     "sft": ("trl", "SFTTrainer", "SFTConfig"),
     "dpo": ("trl", "DPOTrainer", "DPOConfig"),
-    "kto": ("trl", "KTOTrainer", "KTOConfig"),
     "orpo": ("trl.experimental.orpo", "ORPOTrainer", "ORPOConfig"),
     "grpo": ("trl", "GRPOTrainer", "GRPOConfig"),
     "pretraining": ("unsloth", "UnslothTrainer", "UnslothTrainingArguments"),
@@ -88,6 +87,7 @@ LLAMA, SMALL_LLAMA = "meta-llama/Llama-3.1-8B", "meta-llama/Llama-3.2-1B"
 MISTRAL, QWEN2, QWEN3 = "mistralai/Mistral-7B-v0.3", "Qwen/Qwen2.5-7B", "Qwen/Qwen3-4B"
 WHOLE = {"load_in_4bit": False}
 ROWS_OF_DATA = 'load_dataset("json", data_files = "rows.json", split = "train")'
+MANY_TEXTS = {"per_device_train_batch_size": 12, "gradient_accumulation_steps": 1}
 PAGED = {"optim": "paged_adamw_8bit"}
 SAMPLES_WITH_IMAGES = """\
 from PIL import Image
@@ -177,7 +177,7 @@ def jobs():
         ),
         job_of("llama-host-embedding", LLAMA, "rtx5090", load={"offload_embedding": True}),
         job_of("llama-trainer", SMALL_LLAMA, "t4", method="plain", train={"fp16": True}),
-        job_of("qwen3-kto", QWEN3, "a100-40gb", 1024, method="kto", train={"max_length": 1024}),
+        job_of("qwen3-many", "Qwen/Qwen3-1.7B", "rtx3060", 512, train=MANY_TEXTS),
         job_of(
             "qwen3-vision",
             "Qwen/Qwen3-VL-2B-Instruct",
@@ -222,7 +222,6 @@ def write_data(job, folder):
     row = {
         "dpo": {"prompt": prompt, "chosen": answer, "rejected": answer + " word"},
         "orpo": {"prompt": prompt, "chosen": answer, "rejected": answer + " word"},
-        "kto": {"prompt": prompt, "completion": answer, "label": True},
         "grpo": {"prompt": prompt},
         "plain": {"input_ids": [5] * length, "labels": [5] * length},
     }.get(job.data["method"], {"text": words(length + 8)})

@@ -46,6 +46,7 @@ class UnslothSampler final : public Generator {
     {
       // The logits, their scores and their probabilities; and SDPA's copies of shared keys.
       const Tensor scores = empty("logits", Shape{3, completions, model.vocab}, DType::Float32);
+      if (job.objective.generation->sorts_scores) empty_like("sort", scores, DType::Int64);
       empty(kRepeatedKeys, Shape{2, completions, job.length, model.heads * model.head_dim},
             job.dtype);
     }

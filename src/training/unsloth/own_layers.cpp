@@ -95,12 +95,28 @@ class OwnLayers {
   Tensor sdpa(const Tensors& heads) const {
     const std::int64_t length = heads[0].size(2);
     const std::int64_t window = config_.family == Family::Mistral ? config_.sliding_window : 0;
-    const Tensor mask = window > 0 && length > window
-                            ? filled("mask", {length, length}, heads[0].dtype())
-                            : Tensor();
-    const Tensor result = parts_.attention.fused(heads[0], heads[1], heads[2], {.mask = mask}, 0);
+    const Tensor result = window > 0 && length > window
+                              ? windowed_sdpa(heads[0], heads[1], heads[2])
+                              : parts_.attention.fused(heads[0], heads[1], heads[2], {}, 0);
     // _sdpa_packed_segments joins the texts again.
     return job_.kernels.unsloth->compiles ? result : clone(result);
+  }
+
+  // packed_block_mask is made anew in each layer, from the distances between all tokens.
+  Tensor windowed_sdpa(const Tensor& query, const Tensor& key, const Tensor& value) const {
+    Tensor mask = filled("mask", {query.size(2), query.size(2)}, query.dtype());
+    {
+      const Tensor causal = pointwise("triu", mask, DType::Bool);
+      const Tensor distances = pointwise("sub", mask, DType::Int64);
+      const Tensor outside = pointwise("ge", distances, DType::Bool);
+      mask = pointwise("masked_fill", mask);
+    }
+    if (!can_run(AttentionKernel::Efficient, describe_sdpa(query, key, value, mask, false, 0)))
+      return parts_.attention.fused(query, key, value, {.mask = mask}, 0);
+    parts_.attention.choices.used.insert(AttentionKernel::Efficient);
+    return transpose(
+        scaled_dot_product_attention(AttentionKernel::Efficient, query, key, value, mask, false, 0),
+        1, 2);
   }
 
   // slow_attention_softcapping, as Inductor compiles it.
