@@ -69,7 +69,8 @@ const KeyTable& factory_keys() {
 void keep_logits(Reader& reader) {
   reader.settings.loss_code = LossCode::LlamaFactory;
   if (reader.document.has("enable_liger_kernel"))
-    reader.suggest("LLaMA-Factory", {{"liger_kernel_config", "fused_linear_cross_entropy=false"}});
+    reader.suggest("LLaMA-Factory", {{"liger_kernel_config",
+                                      "fused_linear_cross_entropy=false,cross_entropy=true"}});
 }
 
 void read_factory_stage(Reader& reader) {
@@ -310,19 +311,20 @@ void doubt_fused_experts(Reader& reader, const Document::Key& key) {
 }
 
 const Dialect& llama_factory_dialect() {
-  static const Dialect kDialect = {.name = "llamafactory",
-                                   .title = "LLaMA-Factory",
-                                   .signs =
-                                       "finetuning_type cutoff_len lora_target template "
-                                       "model_class dist_config.name peft_config.name",
-                                   .commands = "llamafactory-cli lmf llamafactory.cli",
-                                   .subcommands = "train sft dpo rm",
-                                   .owns_flags = are_factory_flags,
-                                   .launch = launch_factory,
-                                   .variables = "NPROC_PER_NODE NNODES FORCE_TORCHRUN OPTIM_TORCH",
-                                   .keys = factory_keys(),
-                                   .read = read_llama_factory,
-                                   .write = write_for_factory};
+  static const Dialect kDialect = {
+      .name = "llamafactory",
+      .title = "LLaMA-Factory",
+      .signs =
+          "finetuning_type cutoff_len lora_target template "
+          "model_class dist_config.name peft_config.name",
+      .commands = "llamafactory-cli lmf llamafactory.cli",
+      .subcommands = "train sft dpo rm",
+      .owns_flags = are_factory_flags,
+      .launch = launch_factory,
+      .variables = "NPROC_PER_NODE NNODES FORCE_TORCHRUN OPTIM_TORCH USE_V1",
+      .keys = factory_keys(),
+      .read = read_llama_factory,
+      .write = write_for_factory};
   return kDialect;
 }
 

@@ -151,7 +151,11 @@ void read_torchtune(Reader& reader) {
     const std::string name = last_part(*loss);
     if (name.find("crossentropy") == std::string::npos && !name.starts_with("ce"))
       refuse_value(*loss, "cross-entropy");
-    reader.set("loss_type", name == "linearcrossentropyloss" ? "split_nll" : "nll", *loss);
+    reader.set("loss_type",
+               name == "linearcrossentropyloss"    ? "split_nll"
+               : name == "cewithchunkedoutputloss" ? "split_logits_nll"
+                                                   : "nll",
+               *loss);
   }
   reader.refuse_splitting("tensor_parallel_dim context_parallel_dim");
   if (const auto every = document.take("run_val_every_n_steps"))

@@ -16,7 +16,7 @@ namespace {
 std::string_view loss_types_of(Method method) {
   switch (method) {
     case Method::Sft:
-      return "nll dft eaft asft chunked_nll split_nll";
+      return "nll dft eaft asft chunked_nll split_nll split_logits_nll";
     case Method::Dpo:
       return "sigmoid sigmoid_norm hinge ipo exo_pair nca_pair robust bco_pair sppo_hard aot "
              "aot_pair aot_unpaired apo_zero apo_down discopop udpo sft";
@@ -53,9 +53,10 @@ Names loss_types(Defaults& defaults) {
 
 void choose_supervised_loss(Defaults& defaults, const std::string& name) {
   Job& job = defaults.job;
-  job.loss = name == "chunked_nll" ? Loss::Chunked
-             : name == "split_nll" ? Loss::Split
-                                   : Loss::Whole;
+  job.loss = name == "chunked_nll"        ? Loss::Chunked
+             : name == "split_nll"        ? Loss::Split
+             : name == "split_logits_nll" ? Loss::SplitLogits
+                                          : Loss::Whole;
   job.objective.token_weights = name == "dft"    ? TokenWeights::Probability
                                 : name == "eaft" ? TokenWeights::Entropy
                                 : name == "asft" ? TokenWeights::Anchored

@@ -65,11 +65,12 @@ constexpr bool is_four_bit(Quantisation kind) {
 enum class Checkpointing : std::uint8_t { Off, NonReentrant, Reentrant };
 
 enum class Loss : std::uint8_t {
-  Whole,    // the model's own, over all logits
-  Chunked,  // a few hundred tokens at a time, each chunk checkpointed
-  Tiled,    // TRL's fused head: tiles of tokens by vocabulary, recomputed in backward
-  Split,    // torchtune's: eight pieces, each of which keeps its log-probabilities
-  Cut,      // cut cross-entropy, whose logits never leave its kernels
+  Whole,        // the model's own, over all logits
+  Chunked,      // a few hundred tokens at a time, each chunk checkpointed
+  Tiled,        // TRL's fused head: tiles of tokens by vocabulary, recomputed in backward
+  Split,        // torchtune's: eight pieces, each of which keeps its log-probabilities
+  SplitLogits,  // its older one, which first makes the logits of all eight
+  Cut,          // cut cross-entropy, whose logits never leave its kernels
 };
 
 // An entry of PEFT's rank_pattern.

@@ -58,14 +58,28 @@ Tensor chunked_loss(const ModelConfig& config, const Tensor& hidden, const Tenso
   return sum_of_chunks(labelled_rows(hidden, labels, hidden.size(1) - 1), kTokens, chunk);
 }
 
+constexpr std::int64_t kTorchtunePieces = 8;
+
 // torchtune's LinearCrossEntropyLoss.
 Tensor split_loss(const Tensor& hidden, const Tensor& weight, const Tensor& labels) {
-  constexpr std::int64_t kPieces = 8;
   const Tensor rows = labelled_rows(hidden, labels, hidden.size(1) - 1);
   Tensor loss;
-  for (std::int64_t i = 0; i < kPieces; ++i) {
-    const Tensor logits = linear(slice(rows, 0, ceil_div(rows.size(0), kPieces)), weight);
+  for (std::int64_t i = 0; i < kTorchtunePieces; ++i) {
+    const Tensor logits = linear(slice(rows, 0, ceil_div(rows.size(0), kTorchtunePieces)), weight);
     const Tensor part = cross_entropy(to(logits, DType::Float32), labels);
+    loss = loss ? loss + part : part;
+  }
+  return loss;
+}
+
+// torchtune's TransformerDecoder.chunked_output and CEWithChunkedOutputLoss.
+Tensor split_logits_loss(const Tensor& hidden, const Tensor& weight, const Tensor& labels) {
+  Tensors pieces(kTorchtunePieces);
+  for (Tensor& logits : pieces)
+    logits = linear(slice(hidden, 1, ceil_div(hidden.size(1), kTorchtunePieces)), weight);
+  Tensor loss;
+  for (const Tensor& logits : pieces) {
+    const Tensor part = cross_entropy(to(flatten(logits, 0, 1), DType::Float32), labels);
     loss = loss ? loss + part : part;
   }
   return loss;
@@ -112,6 +126,7 @@ void apply_loss(models::Model& model) {
       return through_fused_head(job, head, hidden, labels, hidden.size(1) - 1);
     return head.use(hidden, [&](const Tensor& x) {
       const Tensor& weight = head.weight().tensor;
+      if (job.loss == Loss::SplitLogits) return split_logits_loss(x, weight, labels);
       return job.loss == Loss::Chunked ? chunked_loss(job.model, x, weight, labels)
                                        : split_loss(x, weight, labels);
     });

@@ -15,6 +15,7 @@ LORA = {
     "lora_attn_modules": ["q_proj", "v_proj", "output_proj"],
     "apply_lora_to_mlp": True,
     "lora_rank": 32,
+    "lora_alpha": 64,
 }
 FULL = {"_component_": f"{BUILDERS}.qwen2_5_0_5b"}
 

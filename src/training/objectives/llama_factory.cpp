@@ -76,7 +76,8 @@ class FactoryPreference final : public WithReference {
   }
 };
 
-// PairwiseTrainer. TRL's AutoModelForCausalLMWithValueHead makes the logits too, and drops them.
+// PairwiseTrainer. TRL's AutoModelForCausalLMWithValueHead runs the whole language model,
+// with its loss, and drops what that returns.
 class ValueHeadReward final : public Objective {
  public:
   explicit ValueHeadReward(models::Model& model)
@@ -93,6 +94,8 @@ class ValueHeadReward final : public Objective {
     return forward_to(policy(), batch, [&](const Tensor& hidden, const models::Module& head) {
       constexpr double kSummaryDropout = 0.1;
       const Tensor logits = models::adjust_logits(job_.model, head(hidden));
+      const Tensor unused_loss =
+          cross_entropy(flatten(to(logits, DType::Float32), 0, 1), batch.labels);
       Tensor input = dropout(hidden, kSummaryDropout);
       input = to(input, value_head_.weight().dtype);
       const Tensor values = value_head_(input);

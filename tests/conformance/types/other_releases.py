@@ -33,7 +33,9 @@ def recorded_in_catalog():
 def install(release, folder):
     if not folder.exists():
         words = ["pip", "install", "--quiet", "--compile-bytecode", "--python", sys.executable]
-        subprocess.run([UV, *words, "--target", folder, f"transformers=={release}"], check=True)
+        subprocess.run(
+            [UV, *words, "--target", folder, f"transformers[kernels]=={release}"], check=True
+        )
     return folder
 
 
