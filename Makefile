@@ -11,7 +11,7 @@ PYTHON := PYTHONPATH=python:tests .venv/bin/python
 VENV := .venv/installed
 
 .PHONY: all demo quick test test-all test-build browser check-install test-cuda12 lint clang sanitize fuzz docs \
-  round-trip varied-lengths conformance record architectures programs model-types confirm-fixes accuracy accuracy-run accuracy-tpu validate bench
+  round-trip varied-lengths conformance record architectures frameworks programs model-types confirm-fixes accuracy accuracy-run accuracy-tpu validate bench
 .NOTPARALLEL:
 
 all:
@@ -119,6 +119,12 @@ record: test-build
 # Builds again at the end, since the programs are compiled in.
 architectures: test-build
 	$(PYTHON) -m conformance.types all
+	cmake --build build
+
+# With CHECKOUTS, a folder of the frameworks' repositories, their own examples are run too.
+frameworks: test-build
+	$(PYTHON) -m frameworks --record $(if $(CHECKOUTS),--checkouts $(CHECKOUTS))
+	$(PYTHON) -m conformance.types releases
 	cmake --build build
 
 programs: all $(VENV)

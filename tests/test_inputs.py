@@ -36,7 +36,8 @@ RECIPES = {
     "llamafactory": (
         f"model_name_or_path: {MODEL}\nstage: sft\nfinetuning_type: full\ncutoff_len: 900\n"
         "bf16: true\nper_device_train_batch_size: 2\ntemplate: qwen",
-        f"--dtype fp32 --bf16 --max_length 900 --batch_size 2 --gradient_checkpointing "
+        "--upcast_trainable --load_on_device --bf16 --max_length 904 --batch_size 2 "
+        "--transformers_version 5.6 --torch_version 2.13 --gradient_checkpointing "
         f"{NO_CACHE_REENTRANT}",
     ),
     "torchtune": (
@@ -169,7 +170,7 @@ def test_a_value_with_no_model_is_planned_as_its_like_and_says_so(folder, line, 
         ("base_model: x\nrl: dpo", "", "rl is dpo"),
         ("base_model: x\ntensor_parallel_size: 2", "", "tensor_parallel_size is 2"),
         ("cutoff_len: 9\npipeline_model_parallel_size: 4", "", "asks for tensor, pipeline"),
-        ("cutoff_len: 9\ndist_config:\n  name: fsdp2", "", "LLaMA-Factory's v1 trainer"),
+        ("cutoff_len: 9\ndist_config:\n  name: fsdpturbo", "", "name is fsdpturbo"),
         ("model:\n  _component_: a.qwen3_8b\nppo_epochs: 2", "", "asks for a second model"),
         (
             "model:\n  _component_: a.qwen3_8b\noptimizer_in_bwd: true\nclip_grad_norm: 1",

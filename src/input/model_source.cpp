@@ -57,17 +57,22 @@ bool looks_like_path(std::string_view name) {
          name.ends_with(".json");
 }
 
-FoundConfig find_by_id(const HubPlace& place) {
+// With `is_doubted`, the catalog may stand in for a revision that is out of reach.
+FoundConfig find_by_id(const HubPlace& place, bool is_doubted) {
   const std::string& id = place.repo_id;
   check_hub_path(place.revision, "revision");
   check_hub_path(place.subfolder, "subfolder");
   if (const auto cached = is_repo_id(id) ? find_cached_config(place) : std::nullopt)
     return in_file(*cached, id, "Hub cache");
-  if (std::optional<CatalogRow> row = place.is_usual() ? find_catalog_row(id) : std::nullopt)
-    return {std::move(row->config), row->id, row->id, "built-in catalog", {}, row->note};
+  const std::optional<CatalogRow> row = find_catalog_row(id);
+  const auto listed = [&] {
+    return FoundConfig{row->config, row->id, row->id, "built-in catalog", {}, row->note};
+  };
+  if (row && place.is_usual()) return listed();
   const HubDownload download = download_config(place);
   if (download.failure.empty())
     return {parse_python_json(download.config, id), id, id, "Hub", {}, {}, place};
+  if (row && is_doubted && place.subfolder.empty()) return listed();
   if (!place.is_usual()) {
     throw Error(
         "{}'s config in '{}' is not in the Hub cache, and {}. Give that config.json, or give "
@@ -98,7 +103,7 @@ FoundConfig find_config(const std::string& name, HubPlace within) {
   const std::optional<HubPlace> address = place_in_address(trim(name), hub_endpoint());
   within.repo_id = address ? address->repo_id : trim(name);
   if (address || !looks_like_path(name))
-    return find_by_id(address && within.is_usual() ? *address : within);
+    return find_by_id(address && within.is_usual() ? *address : within, !within.is_usual());
   if (const std::optional<std::string> namesake = namesake_in_catalog(name)) {
     throw Error("there is no {} here. If it is a copy of '{}', which is built in, give --model {}.",
                 printable(name), *namesake, *namesake);

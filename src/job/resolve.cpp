@@ -29,6 +29,15 @@ void gather_diagnostics(const Settings& settings, Job& job) {
         fmt::format("{} lets the model's own code run, and Transformers' is the one modelled.",
                     settings.spelling("trust_remote_code"))));
   }
+  if (const Settings::Entry* revision = settings.find("model_revision");
+      revision != nullptr && revision->text != "main" && job.model.origin == "built-in catalog" &&
+      (settings.is_flag("model_revision") || !settings.is_flag("model"))) {
+    all.push_back(
+        unsure(Code::ModelConfig,
+               revision->origin.key.empty() ? "model_revision" : printable(revision->origin.key),
+               fmt::format("{} could not be fetched, so the built-in config of 'main' is planned.",
+                           settings.spelling("model_revision"))));
+  }
   if (!job.model.unknown_class.empty() && !settings.has("task")) {
     all.push_back(unsure(
         Code::ModelConfig, "task",
