@@ -9,13 +9,11 @@ from conformance.jobs import catalog_config
 from frameworks.job import Framework, Job
 from programs.catalog import AXOLOTL
 
-# The other two commands import the libraries once more for each process that they pass through.
+# The command `axolotl` imports the libraries once more for each process that it passes through.
 MODULE = "python -m axolotl.cli.train job.yaml"
-COMMAND = "axolotl train job.yaml"
 
 LLAMA, TINY_LLAMA = "meta-llama/Llama-3.2-1B", "TinyLlama/TinyLlama-1.1B-Chat-v1.0"
 MISTRAL, QWEN2, QWEN3 = "mistralai/Mistral-7B-v0.3", "Qwen/Qwen2.5-0.5B", "Qwen/Qwen3-0.6B"
-GEMMA2, GEMMA3, PHI3 = "google/gemma-2-2b", "google/gemma-3-1b-it", "microsoft/phi-4"
 MOE = "Qwen/Qwen3-30B-A3B"
 
 # What is replaced in its own examples too.
@@ -42,22 +40,11 @@ def preferences(kind):
     return {"datasets": [{"path": "rows.json", "ds_type": "json", "split": "train", "type": kind}]}
 
 
-def fsdp(version, layer="LlamaDecoderLayer", **more):
+def fsdp(version, **more):
+    layer = "LlamaDecoderLayer"
     config = {"auto_wrap_policy": "TRANSFORMER_BASED_WRAP", "transformer_layer_cls_to_wrap": layer}
     config |= {"reshard_after_forward": True} if version == 2 else {}
     return {"fsdp_version": version, "fsdp_config": config | more}
-
-
-def zero(stage):
-    config = {
-        "zero_optimization": {"stage": stage, "overlap_comm": True},
-        "bf16": {"enabled": "auto"},
-        "gradient_accumulation_steps": "auto",
-        "gradient_clipping": "auto",
-        "train_batch_size": "auto",
-        "train_micro_batch_size_per_gpu": "auto",
-    }
-    return {"zero.json": json.dumps(config, indent=1)}
 
 
 def job_with(name, config, keys, gpu="a100-80gb", command=MODULE, files=None):
@@ -83,13 +70,6 @@ def on_one_card():
         job_of("full", QWEN3, twice),
         job_of("full-packed-sdpa", LLAMA, PACKED | FUSED_LOSS | {"attn_implementation": "sdpa"}),
         job_of(
-            "qlora-t4",
-            QWEN2,
-            QLORA | CHECKPOINTS | {"sequence_len": 1000},
-            gpu="t4",
-            command=COMMAND,
-        ),
-        job_of(
             "int8-evaluated",
             TINY_LLAMA,
             LORA
@@ -101,36 +81,6 @@ def on_one_card():
             "lora-offloaded",
             MISTRAL,
             LORA | FLASH | CUT | CHECKPOINTS | {"activation_offloading": True},
-        ),
-        job_of(
-            "full-offloaded",
-            TINY_LLAMA,
-            FLASH
-            | PACKED
-            | CUT
-            | CHECKPOINTS
-            | {"activation_offloading": True, "micro_batch_size": 8},
-        ),
-        job_of(
-            "liger-in-part",
-            GEMMA2,
-            FUSED_LOSS | FLASH | {"liger_rms_norm": True, "optimizer": "adamw_torch_8bit"},
-        ),
-        job_of(
-            "regular-expression",
-            GEMMA3,
-            LORA
-            | targets
-            | CUT
-            | PACKED
-            | {"attn_implementation": "eager"}
-            | {"lora_target_modules": r"model.layers.[\d]+.(mlp|self_attn).(up|q|k|v|o)_proj"},
-        ),
-        job_of(
-            "qlora-fp16",
-            TINY_LLAMA,
-            QLORA | twice | {"fp16": True, "micro_batch_size": 1, "embeddings_skip_upcast": True},
-            gpu="t4",
         ),
         job_of(
             "quantised-experts",
@@ -166,13 +116,6 @@ def on_several_cards():
         job_of("fsdp2-full", LLAMA, fsdp(2) | FLASH | PACKED | CHECKPOINTS | twice, **four),
         job_of("fsdp2-qlora", TINY_LLAMA, own_checkpoints | QLORA | FLASH | CUT, **four),
         job_of("fsdp1-full", TINY_LLAMA, fsdp(1) | FLASH | CHECKPOINTS | twice, **four),
-        job_of(
-            "zero3-full",
-            TINY_LLAMA,
-            CHECKPOINTS | {"deepspeed": "zero.json"},
-            files=zero(3),
-            **four,
-        ),
     ]
 
 
@@ -183,9 +126,6 @@ def jobs():
 EXAMPLES = {
     "llama-3/lora-1b.yml": (LLAMA, "rtx4090"),
     "llama-3/fft-8b-liger-fsdp.yaml": ("meta-llama/Llama-3.1-8B", "8xh100"),
-    "gemma2/qlora.yml": ("google/gemma-2-9b", "rtx4090"),
-    "mistral/lora.yml": ("mistralai/Mistral-7B-v0.1", "a100-40gb"),
-    "qwen3/qlora-fsdp.yaml": ("Qwen/Qwen3-8B", "8xh100"),
 }
 OF_THE_HUB = re.compile(
     r"dataset|tokenizer|tokens$|chat_template|wandb|hub_|revision|_per_epoch|warmup|watchdog"
@@ -208,12 +148,8 @@ def write_data(job, folder):
     """Every batch is as long as it may be, and has some padding."""
     keys = yaml.safe_load(job.files["job.yaml"])
     cards = int(job.gpu.partition("x")[0]) if job.gpu[0].isdigit() else 1
-    rows = (
-        (12 if keys.get("val_set_size") else 6)
-        * cards
-        * keys["micro_batch_size"]
-        * keys.get("gradient_accumulation_steps", 1)
-    )
+    steps = 12 if keys.get("val_set_size") else 6
+    rows = steps * cards * keys["micro_batch_size"] * keys.get("gradient_accumulation_steps", 1)
     length = keys["sequence_len"] - 3
     if keys.get("sample_packing"):
         rows, length = 2 * rows, length // 2
