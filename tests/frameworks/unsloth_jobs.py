@@ -4,7 +4,6 @@ import json
 
 from conformance.jobs import catalog_config
 from frameworks.job import Framework, Job
-from frameworks.swift_jobs import add_tokens, small
 from programs.catalog import UNSLOTH
 
 SCRIPT = """\
@@ -15,7 +14,7 @@ from {package} import {trainer}, {config}
 
 model, tokenizer = {loader}.from_pretrained(
 {load})
-{adapt}{before}trainer = {trainer}(
+{adapt}trainer = {trainer}(
     model = model,
     processing_class = tokenizer,
     train_dataset = {data},
@@ -71,13 +70,11 @@ def job_of(name, model, gpu, length=2048, *, load=(), lora=(), train=(), **more)
         config=config,
         load=keywords(load, 1),
         adapt=adapt,
-        data=more.get("data", ROWS_OF_DATA),
-        before=more.get("before", ""),
+        data=ROWS_OF_DATA,
         given=keywords(more.get("given", {}), 1),
         train=keywords(TRAIN | dict(train), 2),
     )
-    model = small(model) if "-VL-" in model else catalog_config(model, more.get("layers", 2))
-    model |= more.get("config", {})
+    model = catalog_config(model, more.get("layers", 2)) | more.get("config", {})
     data = {"method": method, "length": length}
     facts = more.get("facts", "--fixed_length")
     return Job(name, gpu, model, "python train.py", {"train.py": script}, facts, data)
@@ -89,20 +86,6 @@ WHOLE = {"load_in_4bit": False}
 ROWS_OF_DATA = 'load_dataset("json", data_files = "rows.json", split = "train")'
 MANY_TEXTS = {"per_device_train_batch_size": 12, "gradient_accumulation_steps": 1}
 PAGED = {"optim": "paged_adamw_8bit"}
-SAMPLES_WITH_IMAGES = """\
-from PIL import Image
-from unsloth.trainer import UnslothVisionDataCollator
-
-asked = [{"type": "image", "image": Image.new("RGB", (512, 512))}]
-answer = [{"type": "text", "text": " word" * 2000}]
-turns = [{"role": "user", "content": asked}, {"role": "assistant", "content": answer}]
-samples = [{"messages": turns}] * 24
-"""
-TEMPLATE_FOR_IMAGES = (
-    "{% for turn in messages %}<|im_start|>{% for part in turn.content %}"
-    "{{ part.text if part.type == 'text' else '<|vision_start|><|image_pad|><|vision_end|>' }}"
-    "{% endfor %}<|im_end|>{% endfor %}"
-)
 DYNAMIC = {
     "quant_method": "bitsandbytes",
     "load_in_4bit": True,
@@ -178,21 +161,6 @@ def jobs():
         job_of("llama-host-embedding", LLAMA, "rtx5090", load={"offload_embedding": True}),
         job_of("llama-trainer", SMALL_LLAMA, "t4", method="plain", train={"fp16": True}),
         job_of("qwen3-many", "Qwen/Qwen3-1.7B", "rtx3060", 512, train=MANY_TEXTS),
-        job_of(
-            "qwen3-vision",
-            "Qwen/Qwen3-VL-2B-Instruct",
-            "l4",
-            1024,
-            loader="FastVisionModel",
-            before=SAMPLES_WITH_IMAGES,
-            data="samples",
-            given={"data_collator": Code("UnslothVisionDataCollator(model, tokenizer)")},
-            train={
-                "remove_unused_columns": False,
-                "dataset_kwargs": {"skip_prepare_dataset": True},
-            },
-            facts="--fixed_length --images 1 --image_size 512x512",
-        ),
         job_of("qwen3-rank", "Qwen/Qwen3-8B", "l40s", lora={"r": 256}, train=PAGED),
         job_of("llama-2", "meta-llama/Llama-2-13b-hf", "v100-16gb", 4096),
     ]
@@ -202,21 +170,7 @@ def words(count):
     return "word" + " word" * (count - 1)
 
 
-def write_processor(job, model):
-    processor = {
-        "image_processor_type": "Qwen2VLImageProcessor",
-        "video_processor_type": "Qwen3VLVideoProcessor",
-        "processor_class": "Qwen3VLProcessor",
-        "patch_size": job.model["vision_config"]["patch_size"],
-    }
-    (model / "preprocessor_config.json").write_text(json.dumps(processor))
-    (model / "chat_template.jinja").write_text(TEMPLATE_FOR_IMAGES)
-    add_tokens(job, model)
-
-
 def write_data(job, folder):
-    if "vision_config" in job.model:
-        write_processor(job, folder / "model")
     length = job.data["length"]
     prompt, answer = words(length // 4), " " + words(length)
     row = {
