@@ -44,7 +44,7 @@ const KeyTable& swift_keys() {
       "adapters ref_adapters reward_adapters teacher_adapters new_special_tokens device_map "
       "max_memory lora_bias use_swift_lora load_args load_data_args freeze_parameters* "
       "trainable_parameters* lisa_activated_layers use_galore zero_hpz_partition_size "
-      "eval_use_evalscope mrl_dims "
+      "eval_use_evalscope mrl_dims model_kwargs "
       // How other models than Qwen's cut an image up.
       "env.max_num env.input_size env.max_slice_nums env.image_min_token_num "
       // Rollouts that grow over several turns, and further models and losses.

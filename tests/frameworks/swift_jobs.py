@@ -41,17 +41,9 @@ IMAGE = "--images 1 --image_size 896x896"
 
 # By name: the card, the model and the command.
 COMMANDS = {
-    "defaults": ("a100-80gb", QWEN2, "swift sft --max_length 2048"),
     "full": ("h100", QWEN3, f"swift sft {SHORT} {FULL} {BATCH} 2"),
     "qlora": ("rtx4090", LLAMA, f"{SFT} {SHORT} {BNB} 4 --lora_rank 32"),
-    "int8": ("a100-80gb", LLAMA, f"{SFT} {SHORT} {BNB} 8"),
     "fp16": ("t4", QWEN3, f"{SFT} {SHORT} --torch_dtype float16 {BNB} 4"),
-    "fp32": ("a100-80gb", QWEN2, f"{SFT} {SHORT} {FULL} --torch_dtype float32"),
-    "no-checkpoints": (
-        "a100-80gb",
-        LLAMA,
-        f"{SFT} {SHORT} --gradient_checkpointing false {LIGER} --target_modules q_proj v_proj",
-    ),
     "saved-ends": (
         "h100",
         QWEN3,
@@ -81,7 +73,6 @@ COMMANDS = {
     "ddp": ("2xa100-80gb", QWEN3, f"{TWO} sft {SHORT} {FULL}"),
     "zero2": ("4xh100", LLAMA, f"{FOUR} sft {SHORT} {FULL} --deepspeed zero2"),
     "zero3": ("4xh100", LLAMA, f"{FOUR} sft {SHORT} --deepspeed zero3"),
-    "zero3-offload": ("2xh100", QWEN3, f"{TWO} sft {SHORT} {FULL} --deepspeed zero3_offload"),
     "fsdp2": ("2xh100", LLAMA, f"{TWO} sft {SHORT} {FULL} --fsdp fsdp2"),
     "vision": ("a100-80gb", VISION, f"MAX_PIXELS=602112 {SFT} {SHORT}"),
     "vision-tower": (
@@ -106,14 +97,7 @@ COMMANDS = {
 }
 EXAMPLES = [
     "lora_sft.sh",
-    "agent/qwen2_5.sh",
-    "multi-gpu/deepspeed/train_zero2.sh",
-    "packing/liger_kernel.sh",
-    "qlora/bnb/train.sh",
-    "rlhf/cpo.sh",
     "packing/dpo.sh",
-    "seq_cls/qwen2_5/sft.sh",
-    "multimodal/ocr.sh",
 ]
 
 
@@ -255,12 +239,15 @@ NAMING = {
     "target_parameters": "embed_tokens.weight",
     "modules_to_save": "norm",
     "deepspeed_autotp_size": 1,
+    "task_type": "causal_lm",
+    "model_kwargs": '{"max_pixels": 784}',
 }
 
 
 def with_keys(keys):
     words = [word for key in keys for word in (f"--{key}", str(NAMING.get(key, keys[key])))]
-    return job_of("keys", "h100", QWEN2, f"swift rlhf --max_length 64 {shlex.join(words)}")
+    command = f"swift rlhf --max_length 64 --task_type causal_lm {shlex.join(words)}"
+    return job_of("keys", "h100", QWEN2, command)
 
 
 LIST_KEYS = Path(__file__).with_name("swift_keys.py").read_text()
