@@ -119,6 +119,7 @@ def test_a_damaged_file_has_cpythons_tree_or_is_one_that_it_refuses(tmp_path):
         ("if a: b\n" + "elif a: b\n" * 5000, "nested too deeply"),
         ("".join(" " * depth + "if a:\n" for depth in range(500)), "nested too deeply"),
         ("a = 1\n" * 200_000, "is larger than"),
+        ("x = x.a; x()\n" * 70_000, "too many steps"),
         ("a = 'a'\n" + "a += a\n" * 64, "too many steps"),
         ("a = [1]\n" + "a = a + a\n" * 64, "too many steps"),
         ("".join(" " * n + "while a:\n" for n in range(40)) + " " * 40 + "b", "too many steps"),

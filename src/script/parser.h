@@ -3,6 +3,8 @@
 // Recursive descent, with the names of the rules in CPython's Grammar/python.gram. It accepts all
 // that CPython does, and leaves out the checks that need more than the grammar.
 
+#include <utility>
+
 #include "script/syntax.h"
 #include "script/tokens.h"
 

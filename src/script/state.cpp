@@ -12,6 +12,7 @@ namespace {
 
 constexpr std::size_t kMostWork = 400'000;
 constexpr int kDeepestRecursion = 600;
+constexpr int kLongestTerm = 64;
 constexpr std::size_t kMostOptions = 8;
 
 }  // namespace
@@ -50,6 +51,11 @@ void Evaluator::charge(std::size_t work) {
 Object* Evaluator::make(Kind kind, std::string text, Object* parent) {
   constexpr std::size_t kBytesInAStep = 64;
   charge(1 + text.size() / kBytesInAStep);
+  // Whatever reads a term walks all of it, so a long one forgets how it began.
+  int length = 0;
+  for (const Object* part = parent; part != nullptr && part->is_term(); part = part->parent)
+    ++length;
+  if (length > kLongestTerm) parent = unknown();
   Object& object = execution_.objects.emplace_back(Object{kind, here_, std::move(text)});
   object.parent = parent;
   object.serial = execution_.objects.size() - 1;
