@@ -162,7 +162,7 @@ def jobs():
         job_of("llama-trainer", SMALL_LLAMA, "t4", method="plain", train={"fp16": True}),
         job_of("qwen3-many", "Qwen/Qwen3-1.7B", "rtx3060", 512, train=MANY_TEXTS),
         job_of("qwen3-rank", "Qwen/Qwen3-8B", "l40s", lora={"r": 256}, train=PAGED),
-        job_of("llama-2", "meta-llama/Llama-2-13b-hf", "v100-16gb", 4096),
+        job_of("llama-2", "meta-llama/Llama-2-13b-hf", "rtx3090", 4096),
     ]
 
 
