@@ -176,7 +176,7 @@ void resolve_unsloth(Defaults& defaults) {
   if (options.own_layers) job.attention = Attention::Sdpa;
   // FlexAttention, and PyTorch's kernel for joined texts, need what FlashAttention does.
   if (!options.own_layers && joins_texts && job.device.capability >= 80 && is_half(job.dtype) &&
-      class_for(job.model, job.task)->flash)
+      is_among(job.model.model_type, kCheckedAsCompiled))
     job.attention = Attention::FlashAttention2;
   if (options.own_layers || joins_texts) job.padded = false;
   std::erase_if(job.assumptions, [&](const Assumption& one) {

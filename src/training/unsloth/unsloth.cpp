@@ -90,7 +90,8 @@ void fuse_as_compiled(models::Parts& parts) {
     const Module* gate = module.child("gate_proj");
     const Module* up = module.child("up_proj");
     const Module* down = module.child("down_proj");
-    if (gate == nullptr || up == nullptr || down == nullptr) continue;
+    if (gate == nullptr || up == nullptr || down == nullptr || !gate->layer->has_forward())
+      continue;
     module.add_hook(
         {Hook::Level::Replacement, [=](const Call& call) -> Tensors {
            const Tensor gated = (*gate)(call.inputs.at(0));
