@@ -123,7 +123,7 @@ def test_what_it_turns_down_is_foreseen(plan, keys, gpu, words):
     assert words in " ".join(plan(keys, f"--gpu {gpu}")["warnings"])
 
 
-def test_lora_is_unsure_under_zero_3(plan):
+def test_zero_3_is_unsure(plan):
     def doubts(stage):
         keys = f"{LORA}deepspeed: {{zero_optimization: {{stage: {stage}}}}}\n"
         return [one["setting"] for one in plan(keys, "--gpu 2xa100")["unsure"]]

@@ -268,13 +268,12 @@ void foresee_fsdp_refusals(Reader& reader) {
                             "cpu_ram_efficient_loading of 4-bit weights under FSDP2");
 }
 
-// A dry run fails in _allgather_params_coalesced, whatever peft_autocast_adapter_dtype says.
-void doubt_lora_under_zero3(const ModelConfig& /*model*/, Settings& settings) {
-  if (settings.get<std::int64_t>("zero_stage") != 3 || !settings.has("lora_r")) return;
+// Seen in dry runs whose config has "auto" for bf16.
+void doubt_axolotl_zero3(const ModelConfig& /*model*/, Settings& settings) {
+  if (settings.get<std::int64_t>("zero_stage") != 3) return;
   settings.doubt("zero_stage",
-                 "With LoRA in stage 3, Axolotl's DeepSpeed fails a dry run at the first step, on "
-                 "weights of two dtypes. Use FSDP2.",
-                 Code::EngineRefuses);
+                 "In stage 3, Axolotl may build the model in fp32, which needs more and fails with "
+                 "LoRA. That is not modelled: use FSDP2, or `dryfit run`.");
 }
 
 // ModelLoader._configure_embedding_dtypes and _set_device_map_config.
@@ -342,7 +341,7 @@ void read_axolotl(Reader& reader) {
   read_axolotl_evaluation(reader);
   doubt_lengths_of_data(reader);
   foresee_fsdp_refusals(reader);
-  reader.settings.for_model.emplace_back(doubt_lora_under_zero3);
+  reader.settings.for_model.emplace_back(doubt_axolotl_zero3);
 }
 
 }  // namespace

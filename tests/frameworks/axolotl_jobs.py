@@ -14,6 +14,7 @@ MODULE = "python -m axolotl.cli.train job.yaml"
 
 LLAMA, TINY_LLAMA = "meta-llama/Llama-3.2-1B", "TinyLlama/TinyLlama-1.1B-Chat-v1.0"
 MISTRAL, QWEN2, QWEN3 = "mistralai/Mistral-7B-v0.3", "Qwen/Qwen2.5-0.5B", "Qwen/Qwen3-0.6B"
+GEMMA3 = "google/gemma-3-1b-it"
 MOE = "Qwen/Qwen3-30B-A3B"
 
 # What is replaced in its own examples too.
@@ -45,6 +46,18 @@ def fsdp(version, **more):
     config = {"auto_wrap_policy": "TRANSFORMER_BASED_WRAP", "transformer_layer_cls_to_wrap": layer}
     config |= {"reshard_after_forward": True} if version == 2 else {}
     return {"fsdp_version": version, "fsdp_config": config | more}
+
+
+def zero(stage):
+    config = {
+        "zero_optimization": {"stage": stage, "overlap_comm": True},
+        "bf16": {"enabled": "auto"},
+        "gradient_accumulation_steps": "auto",
+        "gradient_clipping": "auto",
+        "train_batch_size": "auto",
+        "train_micro_batch_size_per_gpu": "auto",
+    }
+    return {"zero.json": json.dumps(config, indent=1)}
 
 
 def job_with(name, config, keys, gpu="a100-80gb", command=MODULE, files=None):
@@ -83,6 +96,31 @@ def on_one_card():
             LORA | FLASH | CUT | CHECKPOINTS | {"activation_offloading": True},
         ),
         job_of(
+            "full-offloaded",
+            TINY_LLAMA,
+            FLASH
+            | PACKED
+            | CUT
+            | CHECKPOINTS
+            | {"activation_offloading": True, "micro_batch_size": 8},
+        ),
+        job_of(
+            "regular-expression",
+            GEMMA3,
+            LORA
+            | targets
+            | CUT
+            | PACKED
+            | {"attn_implementation": "eager"}
+            | {"lora_target_modules": r"model.layers.[\d]+.(mlp|self_attn).(up|q|k|v|o)_proj"},
+        ),
+        job_of(
+            "qlora-fp16",
+            TINY_LLAMA,
+            QLORA | twice | {"fp16": True, "micro_batch_size": 1, "embeddings_skip_upcast": True},
+            gpu="t4",
+        ),
+        job_of(
             "quantised-experts",
             MOE,
             QLORA
@@ -105,6 +143,8 @@ def on_one_card():
             | {"val_set_size": 0.25, "eval_steps": 2},
         ),
         job_of("dpo", QWEN2, LORA | CHECKPOINTS | preferences("chatml.intel") | {"rl": "dpo"}),
+        job_of("dpo-full", TINY_LLAMA, CHECKPOINTS | preferences("chatml.intel") | {"rl": "dpo"}),
+        job_of("flattened", TINY_LLAMA, LORA | FLASH | {"batch_flattening": True}),
     ]
 
 
@@ -116,6 +156,15 @@ def on_several_cards():
         job_of("fsdp2-full", LLAMA, fsdp(2) | FLASH | PACKED | CHECKPOINTS | twice, **four),
         job_of("fsdp2-qlora", TINY_LLAMA, own_checkpoints | QLORA | FLASH | CUT, **four),
         job_of("fsdp1-full", TINY_LLAMA, fsdp(1) | FLASH | CHECKPOINTS | twice, **four),
+        job_of(
+            "zero3-full",
+            TINY_LLAMA,
+            CHECKPOINTS | {"deepspeed": "zero.json"},
+            files=zero(3),
+            **four,
+        ),
+        job_of("zero2-lora", LLAMA, LORA | CUT | {"deepspeed": "zero.json"}, files=zero(2), **four),
+        job_of("ddp-lora", QWEN2, LORA | FLASH | CUT | CHECKPOINTS, **four),
     ]
 
 
