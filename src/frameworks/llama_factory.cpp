@@ -9,7 +9,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "input/key_signs.h"
-#include "job/model_config.h"
+#include "job/job.h"
 
 namespace dryfit {
 namespace {
@@ -109,10 +109,7 @@ void read_factory_adapters(Reader& reader) {
   if (kind != "lora") return document.drop("lora_* additional_target use_dora");
   if (std::ranges::any_of(added.keys, [](const auto& key) { return !is_off(key.second); }))
     reader.suggest("LLaMA-Factory", {{"lora_modules_to_save", "embed_tokens,lm_head"}});
-  if (const Reader::Key* targets = document.find("lora_target");
-      targets != nullptr && trim(targets->text) == "all")
-    document.take("lora_target");
-  reader.suggest("LLaMA-Factory", {{"lora_r", "8"}, {"lora_target_modules", "all-linear"}});
+  read_factory_targets(reader, "lora_target");
 }
 
 void read_factory_quantisation(Reader& reader) {
@@ -212,7 +209,8 @@ void read_llama_factory(Reader& reader) {
   reader.suggest(
       "LLaMA-Factory",
       {{"transformers_version", "5.6"}, {"torch_version", "2.13"}, {"deepspeed_version", "0.18"}});
-  if (is_factory_v1(reader.document)) return read_factory_v1(reader);
+  if (reader.settings.loss_code == LossCode::LlamaFactoryV1 || is_factory_v1(reader.document))
+    return read_factory_v1(reader);
   reader.refuse_splitting(
       "tensor_model_parallel_size pipeline_model_parallel_size expert_model_parallel_size "
       "context_parallel_size");
@@ -242,8 +240,8 @@ void read_llama_factory(Reader& reader) {
   reader.settings.for_model.emplace_back(adapt_factory_defaults);
 }
 
-Assignments write_for_factory(const Change& change, const Document& document, const Job& /*job*/) {
-  if (is_factory_v1(document)) return write_for_factory_v1(change, document);
+Assignments write_for_factory(const Change& change, const Document& document, const Job& job) {
+  if (job.objective.code == LossCode::LlamaFactoryV1) return write_for_factory_v1(change, document);
   const Assignments own = write_change(factory_keys().rows, change, document);
   return own.empty() ? write_training_argument(change, document) : own;
 }
@@ -257,6 +255,7 @@ bool are_factory_flags(const Document& flags) {
 
 // llamafactory/launcher.py: it calls torchrun when it is forced to, or sees several devices.
 void launch_factory(Launching& line) {
+  if (line.is_on("USE_V1", false)) line.settings().loss_code = LossCode::LlamaFactoryV1;
   const bool is_forced = line.is_on("FORCE_TORCHRUN", false);
   const Launching::Count visible = line.visible_devices();
   const Launching::Count each = visible == 1 && !is_forced ? 1 : line.count_of("NPROC_PER_NODE");
@@ -295,6 +294,15 @@ void read_frozen_layers(Reader& reader, const std::string& prefix) {
         settings.suggest("trainable_modules", fmt::format("{}", fmt::join(trained, ",")),
                          "those of LLaMA-Factory's freeze tuning");
       });
+}
+
+void read_factory_targets(Reader& reader, std::string_view name) {
+  reader.suggest("LLaMA-Factory", {{"lora_r", "8"}});
+  const Reader::Key* targets = reader.document.find(name);
+  if (targets != nullptr && trim(targets->text) != "all") return;
+  reader.document.take(name);
+  if (!reader.settings.has("lora_target_modules"))
+    reader.suggest("LLaMA-Factory", {{"lora_target_linear", "true"}});
 }
 
 void read_factory_bits(Reader& reader, const Document::Key& bits) {

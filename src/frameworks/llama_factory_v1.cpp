@@ -65,12 +65,8 @@ void read_v1_adapters(Reader& reader) {
     refuse_value(*named, "lora and freeze");
   const std::string kind = plugin_name(reader, "peft_config");
   if (kind == "lora" || reader.settings.is_flag("lora_r")) {
-    if (const Reader::Key* targets = document.find("peft_config.target_modules");
-        targets != nullptr && targets->text == "all")
-      document.take("peft_config.target_modules");
-    reader.suggest("LLaMA-Factory", {{"lora_r", "8"},
-                                     {"lora_dropout", kind == "lora" ? "0.05" : "0"},
-                                     {"lora_target_modules", "all-linear"}});
+    read_factory_targets(reader, "peft_config.target_modules");
+    if (kind == "lora") reader.suggest("LLaMA-Factory", {{"lora_dropout", "0.05"}});
     return;
   }
   if (kind == "freeze") read_frozen_layers(reader, "peft_config.");

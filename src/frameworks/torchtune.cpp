@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "frameworks/reader.h"
+#include "job/model_config.h"
 
 namespace dryfit {
 namespace {
@@ -88,6 +89,17 @@ void read_torchtune_adapter(Reader& reader, const Key& component) {
                                {"kbit_upcast", "none"}});
   if (reader.take_flag("model.quantize_base") == true || last_part(component).starts_with("qlora_"))
     reader.set("load_in_4bit", "true", component);
+}
+
+// Its rotary tables are fp32, for all positions. Qwen's are twice as wide, and the LoRA builders of
+// most models make one a layer.
+void count_rotary_tables(const ModelConfig& model, Settings& settings) {
+  const bool is_qwen = model.model_type.starts_with("qwen");
+  const bool is_shared =
+      !settings.has("lora_r") || (model.model_type == "llama" && model.max_positions > 8192);
+  const Bytes each = model.max_positions * model.head_dim * (is_qwen ? 8 : 4);
+  settings.suggest("extra_buffers", fmt::format("{}B", each * (is_shared ? 1 : model.layers)),
+                   "torchtune's rotary tables");
 }
 
 void read_torchtune_optimizer(Reader& reader) {
@@ -173,7 +185,7 @@ void read_torchtune(Reader& reader) {
                                {"max_grad_norm", "0"}});
   read_torchtune_sharding(reader, component);
   reader.settings.program = "torchtune";
-  reader.suggest("torchtune", {{"alloc_conf", "expandable_segments:True"}});
+  reader.settings.for_model.emplace_back(count_rotary_tables);
   if (const Settings::Entry* dtype = reader.settings.find("dtype");
       as_name(dtype->text) == "fp16") {
     reader.settings.diagnostics.push_back(

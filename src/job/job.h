@@ -124,6 +124,7 @@ struct Job {
   bool steps_in_backward = false;  // an optimizer for each parameter
   OptimizerOptions optimizer_options;
 
+  Bytes extra_buffers = 0;
   std::string alloc_conf;
   std::string program;  // what builds on the framework, such as Axolotl; else empty
 

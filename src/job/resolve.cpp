@@ -109,6 +109,8 @@ Job resolve_job(const Settings& settings, ModelConfig model, Device device, std:
   resolve_objective(defaults);
   resolve_unsloth(defaults);
   check_parallelism(defaults);
+  if (defaults.settings.has("extra_buffers"))
+    job.extra_buffers = defaults.value_or<Bytes>("extra_buffers", "", "");
   job.alloc_conf = defaults.value<std::string>("alloc_conf");
   const bool has_engine = job.parallel.as<Replicated>() == nullptr;
   if (auto assumed = settle_outside_memory(settings, ranks, job.device, has_engine)) {

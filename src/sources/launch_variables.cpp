@@ -43,7 +43,7 @@ constexpr UnmodelledVariables kUnmodelledVariables[] = {
     {"ACCELERATE_DYNAMO_BACKEND", "compiles the model"},
     {"ACCELERATE_GRADIENT_ACCUMULATION_STEPS", "accumulates gradients", "1"},
     {"ACCELERATE_USE_CPU", "trains with no accelerator"},
-    {"USE_MCA USE_MEGATRON_BRIDGE USE_V1 USE_KT", "picks another of LLaMA-Factory's trainers"},
+    {"USE_MCA USE_MEGATRON_BRIDGE USE_KT", "picks another of LLaMA-Factory's trainers"},
     {"USE_RAY", "leaves the devices to Ray"},
     {"PYTORCH_NO_CUDA_MEMORY_CACHING", "turns PyTorch's allocator off"},
     {"CUDA_MODULE_LOADING", "loads every CUDA kernel at the start", "lazy"},

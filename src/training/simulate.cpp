@@ -10,6 +10,7 @@
 #include "training/losses.h"
 #include "training/optimizer_targets.h"
 #include "training/quantisation.h"
+#include "training/shards.h"
 #include "training/unsloth/unsloth.h"
 
 namespace dryfit {
@@ -74,6 +75,10 @@ SimulatedJob simulate(const Job& job, SimulationOptions options) {
   training::Trained trained;
   {
     models::Model model(job);
+    const sim::Tensor extra = job.extra_buffers == 0
+                                  ? sim::Tensor()
+                                  : training::flat_buffer("extra buffers", Category::Weights,
+                                                          job.extra_buffers, DType::UInt8);
     prepare(model, result.blocks);
     const std::unique_ptr<training::Objective> objective = training::make_objective(model);
     result.parameters = count(model.parts.modules.parameters());

@@ -64,7 +64,6 @@ RECIPES = {
     "full": (QWEN2, ONE, FULL),
     "full-pure-bf16": (LLAMA, ONE, {"finetuning_type": "full", "pure_bf16": True}),
     "full-8bit-adam": (UNTIED, ONE, FULL | {"optim": "adamw_bnb_8bit"}),
-    "full-muon": (UNTIED, ONE, FULL | {"use_muon": True}),
     "full-dft": (QWEN3, ONE, FULL | {"use_dft_loss": True}),
     "full-eaft": (QWEN3, ONE, FULL | {"use_eaft_loss": True}),
     "full-asft": (UNTIED, ONE, FULL | {"use_asft_loss": True}),

@@ -17,6 +17,7 @@ inline constexpr Setting kJobRows[] = {
   {.name = "gpu", .type = Text, .help = "devices, by name or size: h100, 8xA100-40GB, 8xgaudi3, tpu-v3-8, 8GB", .fallback = "(list the cards that fit)"},
   {.name = "capacity", .type = Size, .help = "the total memory that your own card reports, in place of the table's"},
   {.name = "outside_memory", .type = Size, .help = "memory in use outside PyTorch: the CUDA context, a desktop", .fallback = "(the card's usual range)"},
+  {.name = "extra_buffers", .type = Size, .help = "further tensors that stay on each card, such as a framework's own rotary tables"},
   {.name = "host_memory", .type = Size, .help = "the RAM of one machine, to check the job against"},
   {.name = "ignore", .type = Repeated, .help = "vouch that a key which dryfit is unsure of does not move memory; repeatable"},
   {.name = "unsure", .type = Repeated, .help = "'KEY: why', for a part of the job that no flag states, so that the answer is never 'fits'; repeatable"},
