@@ -58,6 +58,17 @@ void refuse_other_trainers(Reader& reader) {
     reader.settings.suggest("images", "1", "the name of its data set says so");
 }
 
+// Only an engine casts the weights, and there is no autocast.
+void foresee_mixed_dtypes(const ModelConfig& model, Settings& settings) {
+  if (settings.get<bool>("upcast_trainable") != true || settings.has("fsdp") ||
+      settings.has("zero_stage") || !is_half(model.stored_dtype.value_or(DType::Float32)))
+    return;
+  settings.diagnostics.push_back(failure(
+      Code::TechniqueRefused,
+      "With no FSDP2 or DeepSpeed, v1's freeze tuning fails where its fp32 layers meet the others. "
+      "Set cast_trainable_params_to_fp32 to false."));
+}
+
 void read_v1_adapters(Reader& reader) {
   Document& document = reader.document;
   const Reader::Key* named = document.find("peft_config.name");
@@ -69,7 +80,10 @@ void read_v1_adapters(Reader& reader) {
     if (kind == "lora") reader.suggest("LLaMA-Factory", {{"lora_dropout", "0.05"}});
     return;
   }
-  if (kind == "freeze") read_frozen_layers(reader, "peft_config.");
+  if (kind == "freeze") {
+    read_frozen_layers(reader, "peft_config.");
+    reader.settings.for_model.emplace_back(foresee_mixed_dtypes);
+  }
   if (reader.take_flag("peft_config.cast_trainable_params_to_fp32") != false)
     reader.suggest("LLaMA-Factory", {{"upcast_trainable", "true"}});
 }

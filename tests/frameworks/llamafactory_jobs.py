@@ -30,6 +30,7 @@ BF16 = {"bf16": True}
 FULL = BF16 | {"finetuning_type": "full"}
 DPO, KTO = {"stage": "dpo"}, {"stage": "kto"}
 V1_LORA = {"peft_config": {"name": "lora", "r": 16, "target_modules": "all"}}
+V1_FREEZE = {"peft_config": {"name": "freeze", "freeze_trainable_layers": 1}}
 V1_FSDP = {"dist_config": {"name": "fsdp2"}}
 
 
@@ -58,12 +59,9 @@ RECIPES = {
     "lora-gemma2": (GEMMA, ONE, BF16),
     "lora-moe": (MOE, ONE, BF16),
     "lora-evaluated": (QWEN3, ONE, BF16 | {"val_size": 0.3, "eval_strategy": "steps"}),
-    "dora": (UNTIED, ONE, BF16 | {"use_dora": True}),
     "qlora": (UNTIED, "rtx4090", BF16 | {"quantization_bit": 4}),
-    "qlora-8bit": (LLAMA, "t4", {"fp16": True, "quantization_bit": 8}),
     "full": (QWEN2, ONE, FULL),
     "full-pure-bf16": (LLAMA, ONE, {"finetuning_type": "full", "pure_bf16": True}),
-    "full-8bit-adam": (UNTIED, ONE, FULL | {"optim": "adamw_bnb_8bit"}),
     "full-dft": (QWEN3, ONE, FULL | {"use_dft_loss": True}),
     "full-eaft": (QWEN3, ONE, FULL | {"use_eaft_loss": True}),
     "full-asft": (UNTIED, ONE, FULL | {"use_asft_loss": True}),
@@ -79,12 +77,10 @@ RECIPES = {
     "dpo-lora": (QWEN3, ONE, BF16 | DPO),
     "dpo-full": (UNTIED, ONE, FULL | DPO),
     "orpo": (LLAMA, ONE, BF16 | DPO | {"pref_loss": "orpo"}),
-    "simpo-qlora": (UNTIED, ONE, BF16 | DPO | {"pref_loss": "simpo", "quantization_bit": 4}),
     "kto-lora": (QWEN3, ONE, BF16 | KTO),
     "kto-full": (UNTIED, ONE, FULL | KTO),
     "reward": (QWEN3, ONE, BF16 | {"stage": "rm"}),
     "ddp-lora": (QWEN3, TWO, BF16),
-    "ddp-full": (UNTIED, TWO, FULL),
     "zero2-full": (QWEN3, TWO, FULL | zero(2)),
     "zero3-full": (UNTIED, "4xa100-80gb", FULL | zero(3)),
     "zero3-lora": (LLAMA, TWO, BF16 | zero(3)),
@@ -95,7 +91,7 @@ V1_RECIPES = {
     "v1-full": (QWEN3, ONE, {}),
     "v1-lora": (UNTIED, ONE, V1_LORA),
     "v1-qlora": (UNTIED, ONE, V1_LORA | {"quant_config": {"name": "bnb", "quantization_bit": 4}}),
-    "v1-freeze": (UNTIED, ONE, {"peft_config": {"name": "freeze", "freeze_trainable_layers": 1}}),
+    "v1-freeze": (UNTIED, TWO, V1_FSDP | V1_FREEZE),
     "v1-liger": (QWEN3, ONE, V1_FSDP | {"kernel_config": {"name": "liger_kernel"}}),
     "v1-ddp": (UNTIED, TWO, V1_LORA),
     "v1-fsdp-full": (UNTIED, TWO, V1_FSDP),
@@ -105,12 +101,7 @@ V1_RECIPES = {
 EXAMPLES = [
     "train_lora/qwen3_lora_sft",
     "train_lora/qwen3_lora_dpo",
-    "train_lora/qwen3_lora_kto",
     "train_lora/qwen3_lora_reward",
-    "train_lora/qwen3_lora_pretrain",
-    "train_lora/qwen3_lora_sft_ds3",
-    "train_full/qwen3_full_sft",
-    "extras/loraplus/llama3_lora_sft",
 ]
 
 

@@ -12,7 +12,7 @@ inline constexpr Setting kJobRows[] = {
   {.name = "model_revision", .type = Text, .help = "the branch, tag or commit of a model on the Hub", .fallback = "main"},
   {.name = "model_subfolder", .type = Text, .help = "the folder within the model that has its config.json"},
   {.name = "recipe", .type = Repeated, .help = "a config file of DeepSpeed, Accelerate, TRL, Axolotl, LLaMA-Factory, torchtune, Donut or PEFT; repeatable"},
-  {.name = "launch", .type = Text, .help = "a file that holds the launch line, which is read and never run"},
+  {.name = "launch", .type = Text, .help = "a shell script, Python script or notebook, which is read and never run"},
   {.name = "launch_line", .type = Text, .help = "the line itself, as one word; the same as giving it after --"},
   {.name = "gpu", .type = Text, .help = "devices, by name or size: h100, 8xA100-40GB, 8xgaudi3, tpu-v3-8, 8GB", .fallback = "(list the cards that fit)"},
   {.name = "capacity", .type = Size, .help = "the total memory that your own card reports, in place of the table's"},
