@@ -9,11 +9,13 @@ from conformance.jobs import catalog_config
 from frameworks.job import Framework, Job
 from programs.catalog import AXOLOTL
 
-# The command `axolotl` imports the libraries once more for each process that it passes through.
+# The other two commands import the libraries once more for each process that they pass through.
 MODULE = "python -m axolotl.cli.train job.yaml"
+COMMAND = "axolotl train job.yaml"
 
 LLAMA, TINY_LLAMA = "meta-llama/Llama-3.2-1B", "TinyLlama/TinyLlama-1.1B-Chat-v1.0"
 MISTRAL, QWEN2, QWEN3 = "mistralai/Mistral-7B-v0.3", "Qwen/Qwen2.5-0.5B", "Qwen/Qwen3-0.6B"
+GEMMA2 = "google/gemma-2-2b"
 GEMMA3 = "google/gemma-3-1b-it"
 MOE = "Qwen/Qwen3-30B-A3B"
 
@@ -83,6 +85,13 @@ def on_one_card():
         job_of("full", QWEN3, twice),
         job_of("full-packed-sdpa", LLAMA, PACKED | FUSED_LOSS | {"attn_implementation": "sdpa"}),
         job_of(
+            "qlora-t4",
+            QWEN2,
+            QLORA | CHECKPOINTS | {"sequence_len": 1000},
+            gpu="t4",
+            command=COMMAND,
+        ),
+        job_of(
             "int8-evaluated",
             TINY_LLAMA,
             LORA
@@ -103,6 +112,11 @@ def on_one_card():
             | CUT
             | CHECKPOINTS
             | {"activation_offloading": True, "micro_batch_size": 8},
+        ),
+        job_of(
+            "liger-in-part",
+            GEMMA2,
+            FUSED_LOSS | FLASH | {"liger_rms_norm": True, "optimizer": "adamw_torch_8bit"},
         ),
         job_of(
             "regular-expression",
@@ -144,6 +158,9 @@ def on_one_card():
         ),
         job_of("dpo", QWEN2, LORA | CHECKPOINTS | preferences("chatml.intel") | {"rl": "dpo"}),
         job_of("dpo-full", TINY_LLAMA, CHECKPOINTS | preferences("chatml.intel") | {"rl": "dpo"}),
+        job_of(
+            "ipo-qlora", TINY_LLAMA, QLORA | FLASH | preferences("chatml.intel") | {"rl": "ipo"}
+        ),
         job_of("flattened", TINY_LLAMA, LORA | FLASH | {"batch_flattening": True}),
     ]
 
