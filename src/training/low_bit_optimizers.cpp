@@ -92,7 +92,7 @@ class TorchaoRule final : public StepRule {
       const bool quantised =
           count >= kSmallestQuantisedState && count % job_.optimizer_options.block == 0;
       if (entry->starts()) start(*entry, quantised);
-      const Tensors buffers = quantised && kind_.bits == 4 ? unfused_buffers(count) : Tensors();
+      const Tensors buffers = quantised ? unfused_buffers(count) : Tensors();
       in_place("optimizer step", entry->weight(), entry->grad());
     }
   }
@@ -105,6 +105,12 @@ class TorchaoRule final : public StepRule {
     const auto for_both_moments = [&](const char* name, std::int64_t elements, DType dtype) {
       for (int i = 0; i < 2; ++i) buffers.push_back(filled(name, {elements}, dtype));
     };
+    if (kind_.bits == 8) {
+      // PyTorch 2.13 writes out the moments. Those between it and this one were not run.
+      constexpr Version kMakesOneKernel = {2, 16};
+      if (job_.torch < kMakesOneKernel) for_both_moments("moment", count, DType::Float32);
+      return buffers;
+    }
     for_both_moments("scales", count / job_.optimizer_options.block, DType::Float32);
     for_both_moments("scaled moment", count, DType::Float32);
     for_both_moments("codes", count, DType::Int64);
