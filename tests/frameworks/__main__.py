@@ -3,6 +3,7 @@
 import argparse
 import fnmatch
 import random
+import statistics
 import sys
 from pathlib import Path
 
@@ -37,7 +38,7 @@ class Comparison:
         self.name, self.arguments = name, arguments
         self.framework = recorded.framework(name)
         self.prefix = arguments.folder.resolve() / self.framework.environment.name
-        self.failures = []
+        self.failures, self.errors, self.passed = [], [], 0
 
     def folder_of(self, job):
         return self.arguments.folder.resolve() / "jobs" / self.name / job.name
@@ -85,6 +86,8 @@ class Comparison:
             ours, theirs = planned["peak"], measured
             errors = [ours[f"{x}_bytes"] / theirs[x] - 1 for x in ("allocated", "reserved")]
             miss = miss_of(job, planned, measured)
+            self.errors.append(errors[0])
+            self.passed += not miss
             print(
                 f"| {job.name} | {theirs['allocated'] / 2**20:.0f} MiB | {errors[0]:+.2%} "
                 f"| {errors[1]:+.1%} | {miss} |",
@@ -129,6 +132,15 @@ class Comparison:
             self.fail(fixed, f"its fix is {verdict}: see {folder / 'log.txt'}")
         return row
 
+    def summary(self):
+        """Its row of the table in docs/frameworks.md."""
+        median, worst = statistics.median(map(abs, self.errors)), max(self.errors, key=abs)
+        fixes = [row["verdict"] for row in recorded.read(self.name, "fixes")[1].values()]
+        return (
+            f"| {self.name} | {len(self.errors)} | {self.passed} | {median:.2%} | {worst:+.1%} "
+            f"| {fixes.count('fits')} of {len(fixes)} |"
+        )
+
     def fail(self, job, why):
         print(f"| {job.name} | {why} |", flush=True)
         self.failures.append(f"{self.name} {job.name}: {why}")
@@ -142,6 +154,8 @@ def main():
         for kind in arguments.kinds:
             print(f"\n## {name}: {kind}\n")
             getattr(comparison, kind)()
+        if comparison.errors:
+            print(f"\n{comparison.summary()}")
         failures += comparison.failures
     return "\n".join(failures) or None
 
