@@ -44,7 +44,7 @@ RECIPES = {
         "model:\n  _component_: torchtune.models.qwen3.qwen3_0_6b_instruct\nbatch_size: 2\n"
         "optimizer:\n  _component_: bitsandbytes.optim.AdamW8bit\ntokenizer:\n  max_seq_len: 300",
         "--framework plain --batch_size 2 --max_length 300 --optim adamw_8bit --padded false "
-        "--use_cache false --max_grad_norm 0",
+        "--extra_buffers 40MiB --use_cache false --max_grad_norm 0",
     ),
     "peft": (
         json.dumps(
@@ -137,7 +137,7 @@ def test_private_flags_are_listed_and_the_line_is_never_run(folder):
 @pytest.mark.parametrize(
     ("line", "stand_in"),
     [
-        ("attn_implementation: XFormers", "attn_implementation: sdpa"),
+        ("attn_implementation: XFormers", "flash_attention: true"),
         ("attn_implementation: kernels-community/vllm-flash-attn3", "flash_attention: true"),
     ],
 )
@@ -149,7 +149,7 @@ def test_a_value_with_no_model_is_planned_as_its_like_and_says_so(folder, line, 
         return plan("--recipe job --gpu h100", cwd=folder)
 
     assert planned(line)["peak"] == planned(stand_in)["peak"]
-    assert f"{line.split()[1]} is not modelled" in planned(line)["unsure"][0]["why"]
+    assert f"{line.split()[1].lower()}, which is not modelled" in planned(line)["unsure"][0]["why"]
     assert (planned(line)["verdict"], planned(stand_in)["verdict"]) == ("tight", "fits")
 
 
@@ -167,7 +167,7 @@ def test_a_value_with_no_model_is_planned_as_its_like_and_says_so(folder, line, 
             "train_batch_size in job 7 is not 2 sequences",
         ),
         ("output_dir: x", "CUDA_VISIBLE_DEVICES=0 torchrun --nproc_per_node 2 t.py", "only 1"),
-        ("base_model: x\nrl: dpo", "", "rl is dpo"),
+        ("base_model: x\nrl: ebft", "", "rl is ebft"),
         ("base_model: x\ntensor_parallel_size: 2", "", "tensor_parallel_size is 2"),
         ("cutoff_len: 9\npipeline_model_parallel_size: 4", "", "asks for tensor, pipeline"),
         ("cutoff_len: 9\ndist_config:\n  name: fsdpturbo", "", "name is fsdpturbo"),

@@ -88,7 +88,6 @@ DOUBTS = [
     ),
     (AXOLOTL + "eval_sequence_len: 8192\n", "eval_sequence_len"),
     (AXOLOTL + "plugins: [mine.Plugin]\n", "plugins"),
-    (f"base_model: {MODEL}\n", "attn_implementation"),
     (FACTORY + "use_badam: true\n", "use_badam"),
     (FACTORY + "dataset: my_video\n", "dataset"),
     (TORCHTUNE + "tokenizer:\n  max_seq_len: null\n", "tokenizer.max_seq_len"),

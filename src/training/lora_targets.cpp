@@ -96,7 +96,10 @@ class TargetSearch {
   // Targets by the names of Transformers 4's experts reach the parameters that replaced them.
   void convert_targets() {
     names_ = lora_.targets;
-    if (lora_.targets_linear) std::ranges::copy(linear_leaves(), std::back_inserter(names_));
+    // A projector's layers are numbered, and such a name would match the blocks too.
+    const auto is_word = [](const std::string& leaf) { return !is_digit(leaf.front()); };
+    if (lora_.targets_linear)
+      std::ranges::copy_if(linear_leaves(), std::back_inserter(names_), is_word);
     std::ranges::sort(names_);
     names_.erase(std::unique(names_.begin(), names_.end()), names_.end());
     parameters_ = lora_.parameters;

@@ -210,7 +210,8 @@ def other(field):
     kind = str(field.type)
     return True if "bool" in kind else 4 if "int" in kind else 0.5 if "float" in kind else "x"
 fields = [field for group in parser._TRAIN_ARGS for field in dataclasses.fields(group)]
-print(json.dumps({field.name: other(field) for field in fields if field.init}))
+named = {"additional_target": "lm_head", "ref_model": "model", "lora_target": "q_proj"}
+print(json.dumps({field.name: other(field) for field in fields if field.init} | named))
 """
 
 FRAMEWORK = Framework(
