@@ -54,7 +54,7 @@ struct Fsdp {
   bool wraps_adapters = false;
   bool autocasts = true;  // or only casts the weights and inputs of each unit
   bool casts = true;      // Accelerate's mixed precision, which from_pretrained's sharding lacks
-  bool upcasts = true;     // the shards that are trained, where it casts
+  bool upcasts = true;    // the shards that are trained, where it casts
   std::optional<DType> reduce_dtype;  // none for that of the gathered weights
   bool offload = false;
   bool loads_on_one_rank = false;

@@ -128,7 +128,9 @@ def _process_groups(module: Any) -> None:
     module.gather_object, module.scatter_object_list = gather_object, scatter_object_list
 
     @around(module, "gather")
-    def gather(original: Function, tensor: Any, gather_list: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def gather(
+        original: Function, tensor: Any, gather_list: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
         work = original(tensor, gather_list, *args, **kwargs)
         for received in gather_list or ():  # the other ranks are taken to send the same
             received.copy_(tensor)
