@@ -10,13 +10,6 @@
 
 namespace dryfit {
 
-const Dialect& axolotl_dialect();
-const Dialect& donut_dialect();
-const Dialect& llama_factory_dialect();
-const Dialect& swift_dialect();
-const Dialect& torchtune_dialect();
-const Dialect& unsloth_dialect();
-
 std::span<const Dialect* const> all_dialects() {
   // clang-format off
   static const std::array kDialects = {

@@ -117,7 +117,7 @@ void read_factory_quantisation(Reader& reader) {
   const auto bits = reader.take("quantization_bit");
   if (!bits || is_off(*bits)) return;
   if (how && !is_among(as_name(how->text), "bnb bitsandbytes")) refuse_value(*how, "bnb");
-  read_factory_bits(reader, *bits);
+  read_bits(reader, *bits);
 }
 
 // prepare_model_for_training. Where that leaves it off, the Trainer may still turn it on.
@@ -303,12 +303,6 @@ void read_factory_targets(Reader& reader, std::string_view name) {
   reader.document.take(name);
   if (!reader.settings.has("lora_target_modules"))
     reader.suggest("LLaMA-Factory", {{"lora_target_linear", "true"}});
-}
-
-void read_factory_bits(Reader& reader, const Document::Key& bits) {
-  const std::int64_t count = parse_integer(bits.text).value_or(0);
-  if (count != 4 && count != 8) refuse_value(bits, "4 and 8");
-  reader.set(count == 4 ? SettingKey("load_in_4bit") : SettingKey("load_in_8bit"), "true", bits);
 }
 
 void doubt_fused_experts(Reader& reader, const Document::Key& key) {

@@ -10,7 +10,6 @@ namespace dryfit {
 void read_frozen_layers(Reader& reader, const std::string& prefix);
 // LoRA, with its targets under that key. "all" is find_all_linear_modules.
 void read_factory_targets(Reader& reader, std::string_view name);
-void read_factory_bits(Reader& reader, const Document::Key& bits);
 // Of the kernels that `key` turns on, only that for experts runs on a GPU.
 void doubt_fused_experts(Reader& reader, const Document::Key& key);
 

@@ -92,9 +92,8 @@ void read_v1_quantisation(Reader& reader) {
   const auto name = reader.take("quant_config.name");
   if (!name) return;
   if (!is_among(as_name(name->text), "bnb auto")) refuse_value(*name, "bnb");
-  read_factory_bits(
-      reader,
-      reader.take("quant_config.quantization_bit").value_or(Reader::Key{"4", name->origin}));
+  read_bits(reader,
+            reader.take("quant_config.quantization_bit").value_or(Reader::Key{"4", name->origin}));
 }
 
 void read_v1_kernels(Reader& reader) {

@@ -112,9 +112,7 @@ void read_swift_quantisation(Reader& reader) {
     throw Error("{}: {} needs quant_bits. Give 4 or 8.", printable(method->origin.place),
                 printable(method->origin.key));
   }
-  const std::optional<std::int64_t> count = parse_integer(bits->text);
-  if (count != 4 && count != 8) refuse_value(*bits, "4 and 8");
-  reader.set(count == 4 ? SettingKey("load_in_4bit") : SettingKey("load_in_8bit"), "true", *bits);
+  read_bits(reader, *bits);
 }
 
 // _reranker_data_collator: each positive that it draws comes with its own negatives.

@@ -64,6 +64,13 @@ struct Reader {
 
 [[noreturn]] void refuse_value(const Document::Key& key, std::string_view modelled);
 
+const Dialect& axolotl_dialect();
+const Dialect& donut_dialect();
+const Dialect& llama_factory_dialect();
+const Dialect& swift_dialect();
+const Dialect& torchtune_dialect();
+const Dialect& unsloth_dialect();
+
 // Parts of readers that several frameworks share.
 
 // trainer.cpp: Transformers' TrainingArguments, which most frameworks extend.
@@ -82,6 +89,8 @@ void read_method(Reader& reader);
 
 // technique_arguments.cpp: mappings, which no row can copy as they are.
 void read_techniques(Reader& reader);
+// A key that gives bitsandbytes' number of bits.
+void read_bits(Reader& reader, const Document::Key& bits);
 void read_rank_pattern(Reader& reader, std::string_view name);
 
 // accelerate.cpp: the Trainer's `parallelism_config`.

@@ -59,6 +59,12 @@ void read_rank_pattern(Reader& reader, std::string_view name) {
   set_mapping(reader, "lora_rank_pattern", name, ranks);
 }
 
+void read_bits(Reader& reader, const Document::Key& bits) {
+  const std::int64_t count = parse_integer(bits.text).value_or(0);
+  if (count != 4 && count != 8) refuse_value(bits, "4 and 8");
+  reader.set(count == 4 ? SettingKey("load_in_4bit") : SettingKey("load_in_8bit"), "true", bits);
+}
+
 void read_techniques(Reader& reader) {
   for (const SettingKey key : {SettingKey("liger_kernel_config"), SettingKey("optim_args")})
     set_mapping(reader, key, key.name(), take_mapping(reader, key.name()));

@@ -233,8 +233,8 @@ Object* Evaluator::call_library(Object* function, Arguments arguments, Object* s
   };
   Object* result = make(Kind::Call, "", function);
   for (Object* value : arguments.items) result->items.push_back(frozen(value));
-  for (const auto& [name, value, site] : arguments.keywords)
-    result->keywords.push_back({name, frozen(value), site});
+  result->keywords = std::move(arguments.keywords);
+  for (auto& keyword : result->keywords) keyword.value = frozen(keyword.value);
   result->is_open = arguments.is_open;
   result->subclass = subclass;
   execution_.steps.push_back({result, {}, here_, branch_});
