@@ -298,6 +298,11 @@ void read_frozen_layers(Reader& reader, const std::string& prefix) {
 
 void read_factory_targets(Reader& reader, std::string_view name) {
   reader.suggest("LLaMA-Factory", {{"lora_r", "8"}});
+  reader.settings.for_model.emplace_back([](const ModelConfig& /*model*/, Settings& settings) {
+    if (settings.get<bool>("use_dora") == true)
+      settings.doubt("use_dora",
+                     "DoRA needs more in LLaMA-Factory's PEFT than in the one modelled.");
+  });
   const Reader::Key* targets = reader.document.find(name);
   if (targets != nullptr && trim(targets->text) != "all") return;
   reader.document.take(name);

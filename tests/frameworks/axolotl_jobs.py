@@ -162,6 +162,7 @@ def on_one_card():
             "ipo-qlora", TINY_LLAMA, QLORA | FLASH | preferences("chatml.intel") | {"rl": "ipo"}
         ),
         job_of("flattened", TINY_LLAMA, LORA | FLASH | {"batch_flattening": True}),
+        job_of("qlora-experts", MOE, QLORA | FLASH | CUT | CHECKPOINTS, gpu="h100"),
     ]
 
 
@@ -192,6 +193,9 @@ def jobs():
 EXAMPLES = {
     "llama-3/lora-1b.yml": (LLAMA, "rtx4090"),
     "llama-3/fft-8b-liger-fsdp.yaml": ("meta-llama/Llama-3.1-8B", "8xh100"),
+    "gemma2/qlora.yml": ("google/gemma-2-9b", "rtx4090"),
+    "mistral/lora.yml": ("mistralai/Mistral-7B-v0.1", "a100-40gb"),
+    "qwen3/qlora-fsdp.yaml": ("Qwen/Qwen3-8B", "8xh100"),
 }
 OF_THE_HUB = re.compile(
     r"dataset|tokenizer|tokens$|chat_template|wandb|hub_|revision|_per_epoch|warmup|watchdog"
