@@ -89,8 +89,7 @@ Change shardable_storage(const Start& start, DType dtype) {
 std::optional<Changes> loading_for_shards(const Start& start) {
   const Job& job = start.job;
   if (job.quantisation == Quantisation::None) return Changes();
-  const bool four_bit =
-      job.quantisation == Quantisation::FourBit || job.quantisation == Quantisation::NestedFourBit;
+  const bool four_bit = is_four_bit(job.quantisation);
   if (!four_bit || job.model.quantised || job.autocast.value_or(job.dtype) != job.loaded_dtype)
     return std::nullopt;
   Changes changes = {shardable_storage(start, job.loaded_dtype)};

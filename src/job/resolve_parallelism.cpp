@@ -170,8 +170,7 @@ void foresee_sharding_failures(Defaults& defaults) {
         {Code::TrlRefuses, Severity::Failure, "teacher_model",
          "Under FSDP, TRL leaves the teacher on the host, and its first pass fails. Use ZeRO."});
   }
-  const bool four_bit =
-      job.quantisation == Quantisation::FourBit || job.quantisation == Quantisation::NestedFourBit;
+  const bool four_bit = is_four_bit(job.quantisation);
   const auto storage = defaults.settings.get<std::int64_t>("bnb_4bit_quant_storage");
   if (!four_bit || job.model.quantised || !job.parallel.shards_weights() || !storage ||
       *storage == std::ranges::find(kSentDTypes, job.loaded_dtype) - kSentDTypes.begin())

@@ -99,8 +99,7 @@ void doubt_unsloth_model(Defaults& defaults) {
     doubt("gpu", "Unsloth has been checked only on NVIDIA's cards.");
   if (job.parallel.ranks > 1 || job.parallel.as<Replicated>() == nullptr)
     doubt("gpu", "Unsloth has been checked only on one card, with no sharding.");
-  if (job.quantisation != Quantisation::None && job.quantisation != Quantisation::NestedFourBit &&
-      job.quantisation != Quantisation::FourBit)
+  if (job.quantisation != Quantisation::None && !is_four_bit(job.quantisation))
     doubt("quantization_config", "Unsloth has been checked only on weights in 4 or 16 bits.");
 }
 

@@ -9,14 +9,12 @@ namespace dryfit {
 namespace {
 
 std::string method_of(const Job& job) {
-  const char* base =
-      job.quantisation == Quantisation::None   ? ""
-      : job.quantisation == Quantisation::Fp8  ? " on FP8"
-      : job.quantisation == Quantisation::Gptq ? " on GPTQ"
-      : job.quantisation == Quantisation::Awq  ? " on AWQ"
-      : job.quantisation == Quantisation::FourBit || job.quantisation == Quantisation::NestedFourBit
-          ? " on 4 bits"
-          : " on 8 bits";
+  const char* base = job.quantisation == Quantisation::None   ? ""
+                     : job.quantisation == Quantisation::Fp8  ? " on FP8"
+                     : job.quantisation == Quantisation::Gptq ? " on GPTQ"
+                     : job.quantisation == Quantisation::Awq  ? " on AWQ"
+                     : is_four_bit(job.quantisation)          ? " on 4 bits"
+                                                              : " on 8 bits";
   const std::string task =
       job.task == Task::CausalLm || job.objective.method != Method::Sft
           ? std::string(title_of(job.objective.method))

@@ -18,8 +18,7 @@ Bytes vllm_weights(const Job& job, std::int64_t elements, std::int64_t in_ends) 
   using enum StoredQuantisation::Method;
   const std::optional<StoredQuantisation>& stored = job.model.quantised;
   const bool is_told = job.trl >= trl_since::kQuantisesVllm && job.trl < trl_since::kFusedHead &&
-                       (job.quantisation == Quantisation::FourBit ||
-                        job.quantisation == Quantisation::NestedFourBit);
+                       is_four_bit(job.quantisation);
   if (!stored && !is_told) return elements * kVllmElement;
   const std::int64_t bits = !stored                                              ? 4
                             : stored->method == Fp8 || stored->method == Bnb8bit ? 8

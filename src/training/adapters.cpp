@@ -44,8 +44,7 @@ void save_copy(models::Modules& modules, Module& module) {
 DType arriving_dtype(const Parameter& weight, const Job& job) {
   if (weight.kind != Parameter::Kind::Quantised) return weight.dtype;
   if (job.quantisation == Quantisation::Fp8) return weight.tensor.dtype();
-  if (job.quantisation != Quantisation::FourBit && job.quantisation != Quantisation::NestedFourBit)
-    return DType::Float32;
+  if (!is_four_bit(job.quantisation)) return DType::Float32;
   return job.model.quantised ? job.model.quantised->compute_dtype : job.dtype;
 }
 

@@ -10,11 +10,6 @@ namespace {
 using namespace sim;
 using models::Parameter;
 
-bool is_four_bit(const Job& job) {
-  return job.quantisation == Quantisation::FourBit ||
-         job.quantisation == Quantisation::NestedFourBit;
-}
-
 // dequantize_module_weight, with the outputs first, which is `shape`.
 Tensor dense_weight(const Job& job, const models::Module& module, const Shape& shape) {
   const Parameter& weight = module.weight();
@@ -70,7 +65,7 @@ void measure_magnitudes(const Job& job, const models::Module& module, const Tens
   const auto recording = no_grad();
   const Scoped site(state().site, {module.id, Category::Temporaries});
   const Parameter& stored = module.weight();
-  const bool is_copied = stored.kind == Parameter::Kind::Quantised && is_four_bit(job);
+  const bool is_copied = stored.kind == Parameter::Kind::Quantised && is_four_bit(job.quantisation);
   const Tensor copy = is_copied ? pointwise("clone", stored.tensor) : Tensor();  // without scales
   const Shape shape = {up.size(0), down.size(1)};
   const Tensor weight = dense_weight(job, module, shape);

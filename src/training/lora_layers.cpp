@@ -124,8 +124,7 @@ class LoraLayer final : public Layer {
       result = result + update;
       return to(result, dtype);
     }
-    const bool four_bit =
-        base_format_ == Quantisation::FourBit || base_format_ == Quantisation::NestedFourBit;
+    const bool four_bit = is_four_bit(base_format_);
     if (four_bit) result = clone(result);
 
     // The layers for bitsandbytes and AWQ leave the casts to autocast.

@@ -248,11 +248,7 @@ void cast_own(const Module& module, DType dtype) {
   for (const auto& parameter : module.layer->parameters) {
     if (parameter->kind == Parameter::Kind::Quantised || !is_differentiable(parameter->dtype))
       continue;
-    if (parameter->tensor) {
-      parameter->cast(dtype);
-    } else {
-      parameter->dtype = dtype;
-    }
+    parameter->cast(dtype);
   }
 }
 

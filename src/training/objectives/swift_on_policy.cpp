@@ -149,10 +149,6 @@ class SwiftGrpo final : public SwiftRollouts {
   std::optional<FrozenModel> reward_;
 };
 
-Tensor chunk_log_probabilities(const Tensor& logits) {
-  return call_rule("log_softmax", {logits, std::int64_t{-1}}).tensor();
-}
-
 // default_kl_div.
 Tensor summed_divergence(const Tensor& input, const Tensor& target) {
   const Tensor weights = call_rule("exp", {target}).tensor();
@@ -172,8 +168,8 @@ Tensor divergence_in_chunks(const Tensor& students, const Tensor& teachers, Dive
   Tensor mixture;
   for (std::int64_t done = 0; done < students.size(0); done += rows) {
     const std::int64_t count = std::min(rows, students.size(0) - done);
-    student = chunk_log_probabilities(slice(students, 0, count));
-    teacher = chunk_log_probabilities(slice(teachers, 0, count));
+    student = log_probabilities(slice(students, 0, count));
+    teacher = log_probabilities(slice(teachers, 0, count));
     Tensor part;
     if (kind == Divergence::Mixed) {
       mixture = log_of_mixture(student, teacher);
